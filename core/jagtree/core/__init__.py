@@ -1,0 +1,1 @@
+"""Data types, op signatures, errors and the wire codec, on NumPy and protobuf alone."""

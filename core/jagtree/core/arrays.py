@@ -1,0 +1,175 @@
+"""NumPy arrays and torch tensors behind one set of helpers. Nothing here imports torch first."""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+from jagtree.core.errors import InvalidArgumentError
+
+Array: TypeAlias = Any
+"""A NumPy array or a torch tensor."""
+Device: TypeAlias = Any
+"""A `torch.device`, or None for NumPy."""
+Host: TypeAlias = npt.NDArray[Any]
+Indices: TypeAlias = npt.NDArray[np.int64]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+BFLOAT16 = np.dtype([("bfloat16", "<u2")])
+"""NumPy has no bfloat16, so on the host its bits travel in this opaque type."""
+
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+NUMBERS = ("bool", *INTEGERS, *FLOATS)
+HOST_DTYPES: dict[str, np.dtype[Any]] = {
+    name: BFLOAT16 if name == "bfloat16" else np.dtype(name) for name in NUMBERS
+}
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+
+_NAMES: dict[Any, str] = {dtype: name for name, dtype in HOST_DTYPES.items()}
+
+
+class Chunks:
+    """Arrays of one type that stand for their concatenation, which is seldom worth making."""
+
+    __slots__ = ("dtype", "parts", "shape", "starts")
+
+    def __init__(self, parts: Sequence[Array]) -> None:
+        self.parts = parts
+        self.starts = list(accumulate([part.shape[0] for part in parts], initial=0))
+        self.dtype = parts[0].dtype
+        self.shape = (self.starts[-1], *parts[0].shape[1:])
+
+    def __getitem__(self, items: slice) -> Array:
+        return self.join()[items]
+
+    def join(self) -> Array:
+        if len(self.parts) > 1:
+            join = sys.modules["torch"].cat if is_tensor(self.parts[0]) else np.concatenate
+            self.parts, self.starts = [join(list(self.parts))], [0, self.shape[0]]
+        return self.parts[0]
+
+
+def joined(array: Array) -> Array:
+    return array.join() if type(array) is Chunks else array
+
+
+def is_tensor(value: object) -> bool:
+    if type(value) is np.ndarray:
+        return False
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def device_of(array: Array) -> Device:
+    if type(array) is Chunks:
+        array = array.parts[0]
+    return array.device if is_tensor(array) else None
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name that NumPy, torch and the wire share for a type: `"int64"`."""
+    name = _NAMES.get(dtype)
+    if name is None:
+        name = _NAMES[dtype] = str(dtype).removeprefix("torch.")
+    return name
+
+
+def itemsize(array: Array) -> int:
+    """Bytes in one element."""
+    return HOST_DTYPES[dtype_name(array.dtype)].itemsize
+
+
+def to_host(array: Array) -> Host:
+    """The array as NumPy, without a copy unless it is on a GPU."""
+    array = joined(array)
+    if not is_tensor(array):
+        return array  # type: ignore[no-any-return]
+    if dtype_name(array.dtype) == "bfloat16":
+        return to_host(array.detach().view(sys.modules["torch"].int16)).view(BFLOAT16)
+    return array.numpy(force=True)  # type: ignore[no-any-return]
+
+
+def to_device(array: Array, device: Device) -> Array:
+    """The array as the kind that `device` stands for, without a copy if it is there already."""
+    if device is None:
+        return to_host(array)
+    import torch
+
+    array = joined(array)
+    if not is_tensor(array):
+        # torch has no read-only, unaligned or reversed tensors.
+        if not array.flags.carray:
+            array = np.array(array, order="C")
+        if array.dtype == BFLOAT16:
+            array = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        else:
+            array = torch.from_numpy(array)
+    return array if array.device == device else array.to(device)
+
+
+def cast(array: Array, dtype: str) -> Array:
+    """The array in another type, or itself. Gradients pass through."""
+    array = joined(array)
+    if dtype_name(array.dtype) == dtype:
+        return array
+    if is_tensor(array):
+        return array.to(getattr(sys.modules["torch"], dtype))
+    if array.dtype == BFLOAT16:
+        return cast((array.view(np.uint16).astype(np.uint32) << 16).view(np.float32), dtype)
+    if dtype == "bfloat16":
+        floats = array.astype(np.float32)
+        bits = np.where(np.isnan(floats), np.uint32(0x7FC00000), floats.view(np.uint32))
+        nearest_even = (bits + (bits >> 16 & 1) + 0x7FFF) >> 16
+        return np.asarray(nearest_even, np.uint16).view(BFLOAT16)
+    return array.astype(dtype)
+
+
+def first_true(flags: Host) -> int | None:
+    """Where a check first fails, in flat order."""
+    return int(flags.argmax()) if flags.any() else None
+
+
+def require_within(name: str, values: Host, low: int, high: int, expected: str = "") -> None:
+    """Refuses the first of `values` outside `low..high`, both included."""
+    if values.size and (values.min() < low or values.max() > high):
+        place = np.unravel_index(((values < low) | (values > high)).argmax(), values.shape)
+        where = f"[{', '.join(map(str, place))}]" if place else ""
+        expected = expected or (f"{low} or more" if high == INT64_MAX else f"{low} to {high}")
+        raise InvalidArgumentError(f"{name}{where} is {values[place]}; expected {expected}")
+
+
+def offsets_of(lengths: npt.ArrayLike) -> Indices:
+    """`[0, l0, l0 + l1, ...]`."""
+    lengths = np.asarray(lengths)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=offsets[1:])
+    return offsets
+
+
+def expand_ranges(starts: Host, counts: Host) -> Indices:
+    """`range(start, start + count)` for each pair, end to end."""
+    offsets = offsets_of(counts)
+    positions: Indices = np.repeat(starts - offsets[:-1], counts)
+    positions += np.arange(len(positions))
+    return positions
+
+
+def untraced(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes `torch.compile` break its graph here, rather than trace NumPy and Numba calls."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_compiling():
+            eager: Callable[P, R] = sys.modules["torch"].compiler.disable(function)
+            return eager(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return call

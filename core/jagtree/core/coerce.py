@@ -1,0 +1,138 @@
+"""Callers' arguments turned into arrays and numbers, without changing a value on the way."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jagtree.core.arrays import (
+    FLOATS,
+    HOST_DTYPES,
+    INT64_MAX,
+    INTEGERS,
+    Array,
+    Host,
+    Indices,
+    cast,
+    dtype_name,
+    is_tensor,
+    require_within,
+    to_host,
+)
+from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.strings import Strings
+
+
+def as_values(name: str, value: Any) -> Array:
+    """An array, a tensor or Strings as it is; anything else through NumPy. `[]` is int64."""
+    if isinstance(value, Strings):
+        return value
+    if is_tensor(value):
+        if value.is_nested or value.is_sparse:
+            raise InvalidArgumentError(f"{name} is a nested or sparse tensor; expected a dense one")
+    elif type(value) is not np.ndarray:
+        if isinstance(value, list | tuple) and value and isinstance(value[0], str | bytes):
+            return Strings.from_list(value, name)
+        value = _from_python(name, value)
+    if dtype_name(value.dtype) in HOST_DTYPES:
+        return value
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "USTO" and value.ndim == 1:
+            return _from_objects(name, value)
+        if value.dtype.kind in "iuf" and not value.dtype.isnative:
+            return as_values(name, value.astype(value.dtype.newbyteorder("=")))
+    raise InvalidArgumentError(
+        f"{name} has dtype {value.dtype}; expected bool, integers, floats or a flat list of strings"
+    )
+
+
+def as_indices(name: str, value: Any) -> Indices:
+    """Integers as a contiguous int64 array on the host."""
+    values = as_values(name, value)
+    dtype = dtype_name(values.dtype)
+    if dtype not in INTEGERS and (dtype not in FLOATS or 0 not in values.shape):
+        raise InvalidArgumentError(f"{name} has dtype {dtype}; expected integers")
+    host = to_host(values)
+    if dtype == "uint64":
+        require_within(name, host, 0, INT64_MAX, "an integer that fits int64")
+    return np.asarray(host, np.int64, order="C")
+
+
+def as_int(name: str, value: Any, low: int = 0, high: int = INT64_MAX) -> int:
+    if type(value) is not int:
+        number = value.item() if getattr(value, "ndim", None) == 0 else value
+        if not isinstance(number, int) or isinstance(number, bool):
+            raise InvalidArgumentError(f"{name} is {brief(value)}; expected an integer")
+        value = int(number)
+    if not low <= value <= high:
+        expected = f"{low} or more" if value < low and high == INT64_MAX else f"{low} to {high}"
+        raise InvalidArgumentError(f"{name} is {value}; expected {expected}")
+    return value  # type: ignore[no-any-return]
+
+
+def as_choice(name: str, value: Any, *choices: str) -> str:
+    if not isinstance(value, str) or value not in choices:
+        expected = " or ".join(map(repr, choices))
+        raise InvalidArgumentError(f"{name} is {brief(value)}; expected {expected}")
+    return value
+
+
+def as_dtype(name: str, value: Any) -> str:
+    """A name, or a NumPy, torch or Python type, as one of our type names."""
+    if value is str or value in ("str", "string"):
+        return "string"
+    dtype = dtype_name(np.dtype(value) if isinstance(value, type) else value)
+    if dtype not in HOST_DTYPES:
+        raise InvalidArgumentError(f"{name} is {brief(value)}; expected one of {list(HOST_DTYPES)}")
+    return dtype
+
+
+def as_scalar(name: str, value: Any, dtype: str) -> Host:
+    """`value` as one element of `dtype`: floats may round, but nothing wraps or truncates."""
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(number, int | float):
+        raise InvalidArgumentError(f"{name} is {brief(value)}; expected a number")
+    if dtype in FLOATS and (isinstance(number, float) or number.bit_length() < 1000):
+        with np.errstate(over="ignore"):
+            scalar: Host = cast(np.array([number], np.float64), dtype)
+        if math.isinf(number) or not np.isinf(cast(scalar, "float64")[0]):
+            return scalar
+    elif dtype not in FLOATS and (isinstance(number, int) or number.is_integer()):
+        bounds = np.iinfo(np.uint8 if dtype == "bool" else dtype)
+        if bounds.min <= number <= (1 if dtype == "bool" else bounds.max):
+            return np.array([int(number)], dtype)
+    raise InvalidArgumentError(f"{name} is {brief(value)}, which {dtype} cannot hold")
+
+
+def _from_python(name: str, value: Any) -> Host:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        raise InvalidArgumentError(f"{name} is {brief(value)}; expected an array") from None
+    if hasattr(value, "dtype"):
+        return array
+    if not array.size:
+        return array.astype(np.int64)
+    # NumPy turns [-1, 2**63] into floats and [1, "a"] into strings.
+    if array.dtype.kind in "US" or (array.dtype.kind == "f" and np.abs(array).max() >= 2**63):
+        objects = np.array(value, object)
+        if array.dtype.kind in "US":
+            return objects
+        if all(isinstance(item, int | np.integer) for item in objects.flat):
+            if objects.min() < 0:
+                require_within(name, objects, -INT64_MAX - 1, INT64_MAX, "one that fits int64")
+            return objects.astype(np.uint64)
+    return array
+
+
+def _from_objects(name: str, objects: Host) -> Array:
+    items = objects.tolist()
+    if objects.dtype.kind != "O" or (items and isinstance(items[0], str | bytes)):
+        return Strings.from_list(items, name)
+    for position, item in enumerate(items):
+        is_number = isinstance(item, float | np.number | np.bool_)
+        if not is_number and not (isinstance(item, int) and -(2**63) <= item < 2**64):
+            raise InvalidArgumentError(
+                f"{name}[{position}] is {brief(item)}; expected a number of at most 64 bits"
+            )
+    return _from_python(name, items)

@@ -1,0 +1,88 @@
+"""Every error jagtree raises. The library and the clients raise the same classes."""
+
+from typing import ClassVar
+
+
+class JagtreeError(Exception):
+    """`status` names the gRPC status; `retryable` says whether the same call may yet succeed."""
+
+    status: ClassVar[str] = "INTERNAL"
+    retryable: ClassVar[bool] = False
+
+
+class InvalidArgumentError(JagtreeError, ValueError):
+    """An argument, or a file that was handed in, is malformed."""
+
+    status = "INVALID_ARGUMENT"
+
+
+class UnknownIdError(InvalidArgumentError):
+    """An item or node is not in the tree."""
+
+
+class NotFoundError(JagtreeError, LookupError):
+    """No tree has this name, or the tree has no such version."""
+
+    status = "NOT_FOUND"
+
+
+class UnknownPlanError(JagtreeError):
+    """The server has no pipeline with this hash; clients answer by sending the graph."""
+
+    status = "FAILED_PRECONDITION"
+
+
+class CorruptTreeError(JagtreeError):
+    """A stored tree is damaged."""
+
+    status = "DATA_LOSS"
+
+
+class TooLargeError(JagtreeError):
+    """A request or its result is over a limit, and will be on every try."""
+
+    status = "RESOURCE_EXHAUSTED"
+
+
+class OverloadedError(JagtreeError):
+    """The server has no room for the call just now."""
+
+    status = "RESOURCE_EXHAUSTED"
+    retryable = True
+
+
+class UnavailableError(JagtreeError, ConnectionError):
+    """No server answered."""
+
+    status = "UNAVAILABLE"
+    retryable = True
+
+
+class DeadlineExceededError(JagtreeError, TimeoutError):
+    """The call did not finish within its timeout."""
+
+    status = "DEADLINE_EXCEEDED"
+
+
+class CancelledError(JagtreeError):
+    """The caller gave the call up."""
+
+    status = "CANCELLED"
+
+
+class UnauthenticatedError(JagtreeError):
+    """The server wants a token, and got none or a wrong one."""
+
+    status = "UNAUTHENTICATED"
+
+
+class DeviceError(JagtreeError):
+    """The device that was asked for cannot be used."""
+
+    status = "FAILED_PRECONDITION"
+
+
+def brief(value: object, limit: int = 80) -> str:
+    """`repr(value)`, cut short: callers choose the values that messages quote."""
+    text = repr(value[: limit + 1] if isinstance(value, str | bytes | list | tuple) else value)
+    return text if len(text) <= limit else text[:limit] + "..."

@@ -1,0 +1,129 @@
+"""Checked offsets: the shape of a Ragged, apart from its values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jagtree.core.arrays import INT32_MAX, Indices, first_true, is_tensor, offsets_of, to_host
+from jagtree.core.errors import InvalidArgumentError, brief
+
+
+class Layout:
+    """Offsets per level, outermost first: int64, on the host, and never shown to callers.
+
+    Kernels index memory by them without another look, so only `checked` takes outside input.
+    `narrow` remembers that they came as int32, to give them back the same way.
+    """
+
+    __slots__ = ("_extremes", "levels", "narrow")
+
+    def __init__(self, levels: tuple[Indices, ...], narrow: bool = False) -> None:
+        self.levels = levels
+        self.narrow = narrow
+        self._extremes: tuple[int, int] | None = None
+
+    @classmethod
+    def checked(cls, offsets: Any, size: int | None = None, name: str = "offsets") -> "Layout":
+        """From one array of offsets or a sequence of them, over `size` values if that is known."""
+        nested = isinstance(offsets, list | tuple) and offsets and _is_sequence(offsets[0])
+        given = list(offsets) if nested else [offsets]
+        levels: list[Indices] = []
+        unit = "values"
+        for depth in reversed(range(len(given))):
+            label = f"{name}[{depth}]" if len(given) > 1 else name
+            levels.insert(0, check_level(label, given[depth], size, unit))
+            size, unit = len(levels[0]) - 1, f"lists in {label}"
+        return cls(tuple(levels), getattr(getattr(given[0], "dtype", 0), "itemsize", 8) == 4)
+
+    @classmethod
+    def uniform(cls, rows: int, length: int) -> "Layout":
+        return cls((np.arange(rows + 1) * length,))
+
+    @classmethod
+    def stack(cls, layouts: Sequence["Layout"]) -> "Layout":
+        """The rows of every layout, one after another."""
+        levels = tuple(_stack_level(parts) for parts in zip(*[each.levels for each in layouts]))
+        return cls(levels, layouts[0].narrow)
+
+    @property
+    def rows(self) -> int:
+        return len(self.levels[0]) - 1
+
+    @property
+    def size(self) -> int:
+        return int(self.levels[-1][-1])
+
+    def lengths(self, level: int = 0) -> Indices:
+        offsets = self.levels[level]
+        return offsets[1:] - offsets[:-1]
+
+    def longest(self, level: int = 0) -> int:
+        return int(self.lengths(level).max(initial=0))
+
+    def slice(self, start: int, stop: int) -> tuple["Layout", slice]:
+        """Rows `start:stop`, and the span of values that they cover."""
+        levels = []
+        for offsets in self.levels:
+            bounds = offsets[start : stop + 1]
+            start, stop = offsets.item(start), offsets.item(stop)
+            levels.append(bounds - start)
+        return Layout(tuple(levels), self.narrow), slice(start, stop)
+
+    def public(self, offsets: Indices) -> Any:
+        """A copy of offsets or lengths for a caller, in the type that the caller uses."""
+        fits = self.narrow and all(level[-1] <= INT32_MAX for level in self.levels)
+        return offsets.astype(np.int32 if fits else np.int64)
+
+    def require_lengths(self, min_len: int | None, max_len: int | None) -> None:
+        """Refuses a row outside the bounds. Every Ragged on this layout shares the one scan."""
+        if not self.rows or (min_len is None and max_len is None):
+            return
+        if self._extremes is None:
+            lengths = self.lengths()
+            self._extremes = int(lengths.min()), int(lengths.max())
+        shortest, longest = self._extremes
+        if min_len is not None and shortest < min_len:
+            row = self.lengths().argmin()
+            raise InvalidArgumentError(f"row {row} has {shortest} items; min_len is {min_len}")
+        if max_len is not None and longest > max_len:
+            row = self.lengths().argmax()
+            raise InvalidArgumentError(f"row {row} has {longest} items; max_len is {max_len}")
+
+
+def check_level(name: str, offsets: Any, size: int | None, unit: str) -> Indices:
+    """A private int64 copy of offsets that start at 0, never decrease and end at `size`."""
+    try:
+        given = np.asarray(to_host(offsets))
+    except ValueError:
+        raise InvalidArgumentError(f"{name} is {brief(offsets)}; expected integers") from None
+    if given.ndim != 1 or not given.size:
+        raise InvalidArgumentError(f"{name} has shape {given.shape}; expected [rows + 1]")
+    if given.dtype.kind != "i" or given.itemsize < 4:
+        raise InvalidArgumentError(f"{name} has dtype {given.dtype}; expected int32 or int64")
+    # Copy first: what is checked must be what is kept, whatever the caller does meanwhile.
+    level = given.astype(np.int64)
+    if level[0]:
+        raise InvalidArgumentError(f"{name}[0] is {level[0]}; expected 0")
+    if (at := first_true(level[1:] < level[:-1])) is not None:
+        raise InvalidArgumentError(
+            f"{name}[{at + 1}] is {level[at + 1]}, after {level[at]}; offsets never decrease"
+        )
+    if size is not None and level[-1] != size:
+        raise InvalidArgumentError(
+            f"{name}[{len(level) - 1}] is {level[-1]}; expected {size}, the number of {unit}"
+        )
+    return level
+
+
+def _is_sequence(value: object) -> bool:
+    if isinstance(value, np.ndarray) or is_tensor(value):
+        return bool(value.ndim)  # type: ignore[attr-defined]
+    return isinstance(value, list | tuple | range)
+
+
+def _stack_level(parts: Sequence[Indices]) -> Indices:
+    flat = np.concatenate(parts)
+    is_row = np.ones(len(flat) - 1, bool)
+    is_row[np.cumsum([len(part) for part in parts[:-1]], dtype=np.int64) - 1] = False
+    return offsets_of((flat[1:] - flat[:-1])[is_row])

@@ -1,0 +1,100 @@
+"""A column of strings, stored as Arrow stores one."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, overload
+
+import numpy as np
+
+from jagtree.core.arrays import Host, Indices, expand_ranges, offsets_of
+from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.layout import check_level
+
+
+class Strings:
+    """String `i` is the UTF-8 in `data[offsets[i]:offsets[i + 1]]`. It stays on the host."""
+
+    __slots__ = ("_data", "_offsets")
+    dtype = "string"
+
+    def __init__(self, data: bytes | Host, offsets: Any) -> None:
+        data = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.asarray(data)
+        if data.dtype != np.uint8 or data.ndim != 1:
+            raise InvalidArgumentError(
+                f"string data is {data.dtype} of shape {data.shape}; expected flat uint8"
+            )
+        self._data = np.ascontiguousarray(data)
+        self._offsets = check_level("string offsets", offsets, len(data), "bytes")
+
+    @classmethod
+    def unchecked(cls, data: Host, offsets: Indices) -> "Strings":
+        strings = cls.__new__(cls)
+        strings._data, strings._offsets = data, offsets
+        return strings
+
+    @classmethod
+    def from_list(cls, items: Iterable[str | bytes], name: str = "values") -> "Strings":
+        encoded = []
+        for position, item in enumerate(items):
+            if not isinstance(item, str | bytes):
+                raise InvalidArgumentError(
+                    f"{name}[{position}] is {brief(item)}; expected a string like the others"
+                )
+            encoded.append(item if isinstance(item, bytes) else _encode(item))
+        data = np.frombuffer(bytearray().join(encoded), np.uint8)
+        return cls.unchecked(data, offsets_of(np.fromiter(map(len, encoded), np.int64)))
+
+    @classmethod
+    def concatenate(cls, parts: "list[Strings]") -> "Strings":
+        lengths = np.concatenate([np.diff(part._offsets) for part in parts])
+        return cls.unchecked(np.concatenate([part._data for part in parts]), offsets_of(lengths))
+
+    @property
+    def data(self) -> Host:
+        return self._data
+
+    @property
+    def offsets(self) -> Indices:
+        view = self._offsets.view()
+        view.flags.writeable = False
+        return view
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice | Host) -> "Strings": ...
+    def __getitem__(self, index: int | slice | Host) -> "str | Strings":
+        """One string, a slice, or the strings at an array of positions."""
+        if isinstance(index, int | np.integer):
+            return self[np.array([index])].tolist()[0]
+        if isinstance(index, slice) and index.step is None:
+            span = range(len(self))[index]
+            bounds = self._offsets[span.start : span.start + len(span) + 1]
+            return Strings.unchecked(self._data[bounds[0] : bounds[-1]], bounds - bounds[0])
+        starts = self._offsets[:-1][index]
+        lengths = self._offsets[1:][index] - starts
+        return Strings.unchecked(self._data[expand_ranges(starts, lengths)], offsets_of(lengths))
+
+    def to_bytes(self) -> list[bytes]:
+        data = self._data.tobytes()
+        return [data[start:end] for start, end in pairwise(self._offsets.tolist())]
+
+    def tolist(self) -> list[str]:
+        return [item.decode(errors="surrogateescape") for item in self.to_bytes()]
+
+    def __repr__(self) -> str:
+        return f"Strings({brief(self[:8].tolist())}, count={len(self)})"
+
+
+def _encode(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise InvalidArgumentError(f"{brief(text)} has no UTF-8 form: {error.reason}") from None

@@ -1,0 +1,161 @@
+"""The Tree type."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from jagtree.core.arrays import Host, Indices
+from jagtree.core.strings import Strings
+from jagtree.core.tree.arrange import arrange
+from jagtree.core.tree.sections import flatten, unflatten
+from jagtree.core.tree.tables import read_tables
+
+
+@dataclass(frozen=True)
+class TreeInfo:
+    """What a model needs to know of a tree. `table_size` is the rows its embedding table needs."""
+
+    version: str
+    layer_sizes: tuple[int, ...]
+    items: int
+    table_size: int
+    root: int
+    string_items: bool
+    weighted: bool
+    attributes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tree:
+    """An immutable TDM tree. Make one with a `from_` method, which checks it.
+
+    Nodes are held by position: the root at 0, then layer by layer, ordered by parent and then by
+    id, so that siblings are neighbours and equal trees have equal bytes. Layer 0 is the root's
+    children. A path is a walk up `parents`.
+    """
+
+    node_ids: Host
+    """[nodes] int32 if all fit, else int64."""
+    layer_offsets: Indices
+    """[layers + 1] The positions that bound each layer; starts at 1."""
+    parents: Host
+    """[nodes] int32 positions; -1 for the root, and for a node of a table that is on no path."""
+    child_ranges: Host
+    """[nodes, 2] int32: the first child's position and the number of children."""
+    id_order: Host
+    """[nodes] int32 positions, by ascending node id."""
+    node_items: Host
+    """[nodes] int32: a leaf's index into `item_ids`, else -1."""
+    item_ids: Indices | Strings
+    """[items] Ascending; strings by their bytes."""
+    item_leaves: Host
+    """[items] int32 positions."""
+    next_id: int
+    """Above every id this tree has ever used, removed ones too."""
+    weights: Host | None = None
+    """[nodes] float64."""
+    attributes: Mapping[str, Host | Strings] = field(default_factory=dict)
+    """Columns of [nodes] or, for numbers, [nodes, n]."""
+
+    def __post_init__(self) -> None:
+        # Kernels index memory by these without checking them again.
+        for column in (*vars(self).values(), *self.attributes.values()):
+            if isinstance(column, np.ndarray):
+                column.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tree, tuple(getattr(self, each.name) for each in fields(self))
+
+    @classmethod
+    def from_tables(
+        cls, travel: Any, layer: Any, layer_offsets: Any, item_ids: Any = None, padding: int = 0
+    ) -> "Tree":
+        """From Paddle's tables. Items are row numbers unless `item_ids` names them.
+
+        `travel[row, l]` is an item's ancestor on layer `l`, with trailing `padding` below a shallow
+        leaf; a row of nothing but padding holds no item. `layer` lists the node ids layer by layer
+        and `layer_offsets` bounds the layers in it. The root takes `padding` as its id.
+        """
+        return cls(**read_tables(travel, layer, layer_offsets, item_ids, padding))
+
+    @classmethod
+    def from_parents(
+        cls,
+        node_ids: Any,
+        parents: Any,
+        item_ids: Any,
+        item_leaves: Any,
+        *,
+        weights: Any = None,
+        attributes: Mapping[str, Any] | None = None,
+        next_id: int | None = None,
+    ) -> "Tree":
+        """From nodes in any order, the root among them.
+
+        `parents` (-1 for the root) and `item_leaves` are indices into `node_ids`; `weights` and
+        each attribute have one entry per node.
+        """
+        return cls(
+            **arrange(node_ids, parents, item_ids, item_leaves, weights, attributes or {}, next_id)
+        )
+
+    @classmethod
+    def from_sections(cls, sections: Mapping[str, Host]) -> "Tree":
+        """The inverse of `sections`, without a copy. Checks that positions are in range."""
+        return cls(**unflatten(sections))
+
+    def sections(self) -> dict[str, Host]:
+        """The tree as named plain arrays: how it is stored, sent and hashed."""
+        return flatten({each.name: getattr(self, each.name) for each in fields(self)})
+
+    @cached_property
+    def checksum(self) -> str:
+        """SHA-256 over every section's name, type, shape and bytes, in name order."""
+        digest = hashlib.sha256()
+        for name, array in sorted(self.sections().items()):
+            digest.update(f"{name}\0{array.dtype.str}\0{list(array.shape)}\0".encode())
+            digest.update(array.reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()
+
+    @property
+    def version(self) -> str:
+        return self.checksum[:16]
+
+    @property
+    def root(self) -> int:
+        return int(self.node_ids[0])
+
+    @cached_property
+    def layer_sizes(self) -> tuple[int, ...]:
+        return tuple(np.diff(self.layer_offsets).tolist())
+
+    @cached_property
+    def layer_id_bounds(self) -> Indices:
+        """[layers, 2]: each layer's lowest and highest id."""
+        layers = [self.node_ids[start:end] for start, end in pairwise(self.layer_offsets)]
+        return np.array([(ids.min(), ids.max()) for ids in layers], np.int64)
+
+    def layer(self, index: int) -> Host:
+        """The node ids of one layer."""
+        index = range(len(self.layer_sizes))[index]
+        return self.node_ids[self.layer_offsets[index] : self.layer_offsets[index + 1]]
+
+    def info(self) -> TreeInfo:
+        return TreeInfo(
+            version=self.version,
+            layer_sizes=self.layer_sizes,
+            items=len(self.item_ids),
+            table_size=self.next_id,
+            root=self.root,
+            string_items=isinstance(self.item_ids, Strings),
+            weighted=self.weights is not None,
+            attributes=tuple(self.attributes),
+        )
+
+    def __repr__(self) -> str:
+        return f"Tree(items={len(self.item_ids)}, layer_sizes={self.layer_sizes})"

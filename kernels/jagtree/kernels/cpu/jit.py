@@ -1,0 +1,18 @@
+"""How every Numba kernel is compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Serial, without the GIL, cached on disk. `threads.spread` runs one over several cores."""
+    return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+
+
+def inlined(function: F) -> F:
+    """A helper that is compiled into the kernels that call it."""
+    return cast(F, numba.njit(forceinline=True, error_model="numpy")(function))

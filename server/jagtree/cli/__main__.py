@@ -1,0 +1,3 @@
+from jagtree.cli import main
+
+main()

@@ -9,7 +9,9 @@ from jagtree.core.arrays import INT64_MAX, Host, Indices, dtype_name, first_true
 from jagtree.core.coerce import as_indices, as_int, as_values
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.layout import check_level
-from jagtree.core.tree.arrange import arrange, as_item_ids, sorted_distinct
+from jagtree.core.tree.arrange import arrange
+from jagtree.core.tree.columns import as_item_ids
+from jagtree.core.tree.order import sorted_distinct
 
 
 def read_tables(

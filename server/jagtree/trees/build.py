@@ -1,0 +1,63 @@
+"""Builds balanced trees: dense node ids from 1 under a root of 0, every leaf on the last layer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jagtree.core.arrays import Host
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.tree import Tree
+from jagtree.core.tree.columns import as_attributes, as_column, as_item_ids, as_weights, take
+from jagtree.core.tree.order import sorted_distinct, stable_order
+from jagtree.trees.arrow import coded
+from jagtree.trees.progress import progress_bar
+from jagtree.trees.shape import Shape
+from jagtree.trees.summarise import Subtrees
+
+
+def build_by_category(
+    item_ids: Any,
+    categories: Any,
+    *,
+    branching: int = 2,
+    weights: Any = None,
+    attributes: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> Tree:
+    """Sorts the items by category and then by id, and splits them evenly, `branching` ways.
+
+    `categories` has a number or a string per item, or maps names to such columns, broadest first.
+    `weights` and each attribute have an entry per item. An inner node gets the sum of its items'
+    weights, the mean of their float attributes and the mode of the others.
+    """
+    levels = categories if isinstance(categories, Mapping) else {"categories": categories}
+    with progress_bar("Building", len(levels) + 2, progress) as advance:
+        items = _Items(item_ids, branching, weights, attributes)
+        row = np.arange(len(items.ids))
+        advance()
+        for name, given in reversed(list(levels.items())):
+            column = as_column(name, given, "item", len(row))
+            if len(column.shape) != 1:
+                raise InvalidArgumentError(f"{name} has shape {column.shape}; expected [items]")
+            row = row[stable_order(coded(column).codes[items.order[row]])]
+            advance()
+        return items.tree(row)
+
+
+class _Items:
+    """A builder's arguments, checked and sorted by id, so that their order changes nothing."""
+
+    def __init__(
+        self, item_ids: Any, branching: int, weights: Any, attributes: Mapping[str, Any] | None
+    ) -> None:
+        ids = as_item_ids("item_ids", item_ids)
+        self.shape = Shape(len(ids), branching)
+        self.order = order = sorted_distinct("item", ids)
+        self.ids = take(ids, order)
+        self._weights = None if weights is None else as_weights(weights, "item", ids)[order]
+        columns = as_attributes(attributes, "item", len(ids))
+        self._attributes = {name: take(column, order) for name, column in columns.items()}
+
+    def tree(self, row: Host) -> Tree:
+        return Subtrees(self.shape.tree(self.ids, row)).annotated(self._weights, self._attributes)

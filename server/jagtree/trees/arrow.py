@@ -55,6 +55,10 @@ def is_text(array: Arrow) -> bool:
     return array.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
+def is_list(array: Arrow) -> bool:
+    return isinstance(array.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
 def coded(column: Column) -> Coded:
     if not isinstance(column, Strings) and column.dtype == np.float16:
         column = column.astype(np.float32)
@@ -67,6 +71,15 @@ def coded(column: Column) -> Coded:
 
 def find(wanted: Column, among: Column) -> Indices:
     """Where each wanted value is, or -1. Both are strings, or both integers."""
+    if not isinstance(wanted, Strings) and not isinstance(among, Strings) and len(among):
+        low, high = int(among.min()), int(among.max())
+        if high - low < 4 * len(among):  # dense ids need no hashing
+            table = np.full(high - low + 1, -1, np.int32)
+            table[np.subtract(among, low, dtype=np.int64)] = np.arange(len(among), dtype=np.int32)
+            wanted = wanted.astype(np.int64, copy=False)
+            near = wanted.clip(low, high)
+            return np.where(near == wanted, table[near - low], np.int64(-1))
+        wanted, among = (each.astype(np.int64, copy=False) for each in (wanted, among))
     found = pc.index_in(to_arrow(wanted), value_set=to_arrow(among))
     return np.asarray(found.fill_null(-1), np.int64)
 
@@ -74,4 +87,4 @@ def find(wanted: Column, among: Column) -> Indices:
 def concatenate(first: Column, second: Column) -> Column:
     if isinstance(first, Strings) and isinstance(second, Strings):
         return Strings.concatenate([first, second])
-    return np.concatenate([first, second])  # type: ignore[list-item]
+    return np.concatenate([first, second])

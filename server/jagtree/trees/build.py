@@ -6,11 +6,22 @@ from typing import Any
 import numpy as np
 
 from jagtree.core.arrays import Host
+from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
-from jagtree.core.tree.columns import as_attributes, as_column, as_item_ids, as_weights, take
+from jagtree.core.tree.columns import (
+    Column,
+    as_attributes,
+    as_column,
+    as_item_ids,
+    as_weights,
+    show,
+    take,
+)
 from jagtree.core.tree.order import sorted_distinct, stable_order
 from jagtree.trees.arrow import coded
+from jagtree.trees.kmeans import cluster
 from jagtree.trees.progress import progress_bar
 from jagtree.trees.shape import Shape
 from jagtree.trees.summarise import Subtrees
@@ -45,13 +56,51 @@ def build_by_category(
         return items.tree(row)
 
 
+def build_by_kmeans(
+    item_ids: Any,
+    embeddings: Any,
+    *,
+    branching: int = 2,
+    seed: int = 0,
+    weights: Any = None,
+    attributes: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> Tree:
+    """Splits the items into `branching` clusters of equal size, and each of those again.
+
+    `embeddings` is [items, n]. The same items and seed give the same tree, in any order and on any
+    number of threads. `weights` and `attributes` are as in `build_by_category`.
+    """
+    seed = as_int("seed", seed, 0, 2**64 - 1)
+    items = _Items(item_ids, branching, weights, attributes)
+    points = as_embeddings("embeddings", embeddings, items.given_ids)
+    with progress_bar("Clustering", len(items.shape.widths), progress) as advance:
+        return items.tree(cluster(points, items.order, items.shape, seed, advance))
+
+
+def as_embeddings(name: str, given: Any, item_ids: Column) -> Host:
+    """Finite floats of shape [items, n]."""
+    points = as_column(name, given, "item", len(item_ids))
+    if isinstance(points, Strings) or points.ndim != 2:
+        raise InvalidArgumentError(
+            f"{name} is {points.dtype} of shape {points.shape}; expected [items, n] numbers"
+        )
+    if not np.isfinite([points.min(initial=0), points.max(initial=0)]).all():
+        row, at = np.unravel_index(np.isfinite(points).argmin(), points.shape)
+        raise InvalidArgumentError(
+            f"{name}[{row}, {at}], of item {show(item_ids, int(row))}, is {points[row, at]}; "
+            "expected a finite number"
+        )
+    return points.astype(np.promote_types(points.dtype, np.float32), copy=False)
+
+
 class _Items:
     """A builder's arguments, checked and sorted by id, so that their order changes nothing."""
 
     def __init__(
         self, item_ids: Any, branching: int, weights: Any, attributes: Mapping[str, Any] | None
     ) -> None:
-        ids = as_item_ids("item_ids", item_ids)
+        self.given_ids = ids = as_item_ids("item_ids", item_ids)
         self.shape = Shape(len(ids), branching)
         self.order = order = sorted_distinct("item", ids)
         self.ids = take(ids, order)

@@ -53,6 +53,17 @@ class Store:
             )
         return version
 
+    def previous(self, name: str) -> str:
+        """The version that the current one replaced."""
+        replaced = {release.version: release.replaced for release in self.history(name)}
+        version = replaced.get(self.current(name))
+        if version is None or version not in replaced:
+            raise NotFoundError(
+                f"tree {name!r} has no version from before the current one; "
+                f"name one of {brief(list(replaced), 200)}"
+            )
+        return version
+
     def versions(self, name: str) -> list[str]:
         """Oldest first."""
         return [release.version for release in self.history(name)]
@@ -121,14 +132,7 @@ class Store:
         """Makes a stored version current: by default, the one that the current one replaced."""
         self._pointer(name)
         with self._locked(name) as home:
-            if version is None:
-                current = self.current(name)
-                version = {each.version: each.replaced for each in self.history(name)}.get(current)
-            if version is None:
-                raise NotFoundError(
-                    f"the current version of tree {name!r} replaced none; "
-                    f"name one of {brief(self.versions(name), 200)}"
-                )
+            version = self.previous(name) if version is None else version
             self.load(name, version)  # a damaged file never becomes current
             _write(home / _POINTER, version)
         return version
@@ -138,7 +142,7 @@ class Store:
         keep = as_int("keep", keep, 1)
         self._pointer(name)
         with self._locked(name) as home:
-            current = self.path(name).stem
+            current = self.load(name).version  # if it is damaged, the others are needed
             others = [version for version in self.versions(name) if version != current]
             deleted = others[: max(len(others) - keep + 1, 0)]
             for version in deleted:

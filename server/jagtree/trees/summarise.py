@@ -59,7 +59,7 @@ class Subtrees:
         """An item with a NaN is left out."""
         rows = values.reshape(len(values), -1)
         means = self._at_leaves(rows, np.promote_types(rows.dtype, np.float32))
-        counts = self.sums((~np.isnan(rows).any(axis=1)).astype(np.int32))
+        counts = self.sums(np.asarray(~np.isnan(rows).any(axis=1), np.int32))
         _average(self.tree.child_ranges, counts, means)
         return means.reshape(-1, *values.shape[1:]).astype(values.dtype, copy=False)
 

@@ -1,0 +1,81 @@
+"""What changed from one tree to another."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from jagtree.core.arrays import Host, Indices
+from jagtree.core.strings import Strings
+from jagtree.core.tree import Tree
+from jagtree.core.tree.columns import Column, take
+from jagtree.trees.arrow import coded, concatenate, find
+
+
+class TreeDiff(NamedTuple):
+    """Each field but the last lists ids."""
+
+    added_items: Column
+    removed_items: Column
+    moved_items: Column
+    """Items of both trees whose paths, as node ids, differ."""
+    added_nodes: Host
+    removed_nodes: Host
+    moved_nodes: Host
+    """Nodes of both trees whose parents differ."""
+    reweighted_items: Column
+    changed_attributes: tuple[str, ...]
+    """Those that only one tree has, or that differ for an item of both."""
+
+
+def diff_trees(old: Tree, new: Tree) -> TreeDiff:
+    old_items, old_nodes = _match(new.item_ids, old.item_ids), _match(new.node_ids, old.node_ids)
+    kept = np.flatnonzero(old_items >= 0)
+    old_leaves, new_leaves = old.item_leaves[old_items[kept]], new.item_leaves[kept]
+
+    # One slot more, so that a parent of -1 maps to itself; nodes that are new map to -2.
+    was = np.append(np.where(old_nodes < 0, -2, old_nodes), -1)
+    same_parent = (old_nodes >= 0) & (was[new.parents] == old.parents[old_nodes])
+    same_path = same_parent.copy()
+    for start, end in pairwise(new.layer_offsets):
+        same_path[start:end] &= same_path[new.parents[start:end]]
+    stayed = same_path[new_leaves] & (old_nodes[new_leaves] == old_leaves)
+
+    def differs(before: Column | None, after: Column | None) -> Host:
+        if before is None or after is None:
+            return np.full(len(kept), before is not after)
+        return _differs(take(before, old_leaves), take(after, new_leaves))
+
+    return TreeDiff(
+        added_items=take(new.item_ids, np.flatnonzero(old_items < 0)),
+        removed_items=take(old.item_ids, _unmatched(old_items, len(old.item_ids))),
+        moved_items=take(new.item_ids, kept[~stayed]),
+        added_nodes=new.node_ids[old_nodes < 0],
+        removed_nodes=old.node_ids[_unmatched(old_nodes, len(old.node_ids))],
+        moved_nodes=new.node_ids[(old_nodes >= 0) & ~same_parent],
+        reweighted_items=take(new.item_ids, kept[differs(old.weights, new.weights)]),
+        changed_attributes=tuple(
+            name
+            for name in {**old.attributes, **new.attributes}
+            if (name in old.attributes) != (name in new.attributes)
+            or differs(old.attributes[name], new.attributes[name]).any()
+        ),
+    )
+
+
+def _match(ids: Column, among: Column) -> Indices:
+    alike = isinstance(ids, Strings) == isinstance(among, Strings)
+    return find(ids, among) if alike else np.full(len(ids), -1)
+
+
+def _unmatched(matches: Indices, size: int) -> Indices:
+    return np.flatnonzero(np.bincount(matches + 1, minlength=size + 1)[1:] == 0)
+
+
+def _differs(before: Column, after: Column) -> Host:
+    if before.dtype != after.dtype or before.shape != after.shape:
+        return np.ones(len(before), bool)
+    if isinstance(before, Strings) or isinstance(after, Strings):
+        before, after = np.split(coded(concatenate(before, after)).codes, 2)
+    unequal = (before != after) & ~(np.isnan(before) & np.isnan(after))
+    return np.asarray(unequal.any(axis=tuple(range(1, unequal.ndim))))

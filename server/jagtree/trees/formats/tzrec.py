@@ -1,0 +1,100 @@
+"""TorchEasyRec's tables: `node_table.txt` and `predict_edge_table.txt`."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from jagtree.core.arrays import Indices, first_true
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.strings import Strings
+from jagtree.core.tree import Tree
+from jagtree.core.tree.columns import Column, show, take
+from jagtree.core.tree.order import stable_order
+from jagtree.trees.arrow import find
+from jagtree.trees.formats.companions import required_beside
+from jagtree.trees.links import SOURCE_ID, Place, childless, find_parents, reading, require_distinct
+from jagtree.trees.sheets.cells import Cells
+from jagtree.trees.sheets.sheet import Sheet
+
+EDGES = "predict_edge_table.txt"  # edge_table.txt loses items when nodes have over two children
+_NODES = "node_table.txt"
+_NODE_COLUMNS = ("id:*", "weight:*", "feature:*")
+_DUMMY = "-1"
+
+
+def read(given: Path) -> Tree:
+    name = given.name.lower()
+    node_file = given if "node" in name else required_beside(given, _NODES)
+    edge_file = given if "predict" in name else required_beside(given, EDGES)
+    with reading(node_file):
+        nodes = Sheet(node_file, _NODE_COLUMNS)
+        _require_last_line_whole(node_file)
+        real = np.flatnonzero(pc.not_equal(nodes.column("id:*").text(), _DUMMY))
+        if not len(real):
+            raise InvalidArgumentError("the file has no nodes. Is it cut short?")
+        names, weighing, features = (nodes.column(column).at(real) for column in _NODE_COLUMNS)
+        kind = "string" if "string" in names.name.lower() else "int"
+        keys = names.ids(kind)
+        by_key = require_distinct("node", keys, names.place)
+        weights, attributes = weighing.weights(), _attributes(features)
+    with reading(edge_file):
+        parents = _parents(Sheet(edge_file, ["src_id:*", "dst_id:*"]), keys, kind, names.place)
+        leaves = np.flatnonzero(childless(parents))
+        ids = np.argsort(by_key) if isinstance(keys, Strings) else keys
+        if isinstance(keys, Strings):
+            attributes[SOURCE_ID] = keys
+        tree = Tree.from_parents(
+            ids, parents, take(keys, leaves), leaves, weights=weights, attributes=attributes
+        )
+    if not isinstance(keys, Strings):
+        return tree
+    positions = np.arange(len(ids), dtype=np.int32)
+    return replace(tree, node_ids=positions, id_order=positions)
+
+
+def _require_last_line_whole(path: Path) -> None:
+    with path.open("rb") as file:
+        size = file.seek(-1, os.SEEK_END) + 1
+        if file.read() not in b"\r\n":
+            raise InvalidArgumentError(
+                f"the last line, at byte {size:,}, has no line break, so the file may be cut "
+                "short. If it is whole, add one"
+            )
+
+
+def _parents(edges: Sheet, keys: Column, kind: str, node_place: Place) -> Indices:
+    """For each row of the node table, its parent's row."""
+    sources, targets = edges.column("src_id:*"), edges.column("dst_id:*")
+    children, is_top = targets.ids(kind), np.asarray(pc.equal(sources.text(), _DUMMY))
+    rows = find(children, keys)
+    targets.require(rows >= 0, f"a node of {_NODES}. Is one of the files cut short?")
+    sources.require(~is_top | (np.cumsum(is_top) == 1), "a node, not a second root")
+    above = find_parents(children, sources.ids(kind), is_top, edges.place)
+    if (at := first_true(np.bincount(rows, minlength=len(keys)) == 0)) is not None:
+        raise InvalidArgumentError(
+            f"node {show(keys, at)}, on {node_place(at)} of {_NODES}, is an orphan: no edge leads "
+            "to it. Is this file cut short?"
+        )
+    parents: Indices = np.where(is_top, -1, rows[above])[stable_order(rows)]
+    return parents
+
+
+def _attributes(features: Cells) -> dict[str, Column]:
+    """A feature is the level, the id and the attributes, joined by a delimiter of any kind."""
+    text = features.text()
+    if not (first := re.match(r"\d+(\D)", text[0].as_py())):
+        return {}
+    parts = pc.split_pattern(text, first[1])
+    lengths = pc.list_value_length(parts)
+    count = pc.mode(lengths)[0]["mode"].as_py()
+    features.require(pc.equal(lengths, count), f"{count} parts joined by {first[1]!r}, like others")
+    return {
+        f"attribute_{at - 2}": replace(features, array=pc.list_element(parts, at)).values(
+            strict=False
+        )
+        for at in range(2, count)
+    }

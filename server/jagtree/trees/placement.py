@@ -1,0 +1,138 @@
+"""Decides where new items go: beside which item, and then under which parent."""
+
+from typing import Any
+
+import numpy as np
+
+from jagtree.core.arrays import Host, Indices, offsets_of
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.tree import Tree
+from jagtree.core.tree.columns import Column, as_column, take
+from jagtree.core.tree.order import stable_order
+from jagtree.kernels.cpu.jit import kernel
+from jagtree.kernels.cpu.threads import spread
+from jagtree.trees.arrow import coded, concatenate
+from jagtree.trees.build import as_embeddings
+from jagtree.trees.lookup import embeddings_of
+from jagtree.trees.summarise import Subtrees, add_up
+
+_BEAM = 16
+
+
+def nearest_items(tree: Tree, embeddings: Any, queries: Any, *, item_ids: Any = None) -> Column:
+    """An item close to each row of `queries`, by a beam search over the nodes' mean embeddings.
+
+    `embeddings` has a row for each of `tree.item_ids`, or of `item_ids`.
+    """
+    subtrees = Subtrees(tree)
+    centres = subtrees.means(embeddings_of(tree, embeddings, item_ids))
+    queries = as_column("queries", queries, "query", len(queries))
+    queries = as_embeddings("queries", queries, np.arange(len(queries))).astype(centres.dtype)
+    if queries.shape[1] != centres.shape[1]:
+        raise InvalidArgumentError(
+            f"queries has {queries.shape[1]} columns; expected {centres.shape[1]}, as in embeddings"
+        )
+    leaves = np.empty(len(queries), np.int64)
+    cost = queries.size * _BEAM * len(tree.layer_sizes)
+    spread(_search, len(queries), cost, tree.child_ranges, subtrees.sizes, centres, queries, leaves)
+    return take(tree.item_ids, tree.node_items[leaves])
+
+
+def beside_equals(subtrees: Subtrees, old: Column, new: Column) -> Indices:
+    """For each new value, an item that has it, or else the next value up.
+
+    New items of one value are spread evenly over the items that have it.
+    """
+    codes, values = coded(concatenate(old, new))
+    old_codes, new_codes = codes[: len(old)], codes[len(old) :]
+    from_left = stable_order(subtrees.starts[subtrees.tree.item_leaves])
+    by_value = from_left[stable_order(old_codes[from_left])]
+    present = np.bincount(old_codes, minlength=len(values))
+    arriving = np.bincount(new_codes, minlength=len(values))
+    turn = np.argsort(stable_order(new_codes)) - offsets_of(arriving)[new_codes]
+    place = offsets_of(present)[new_codes] + turn * present[new_codes] // arriving[new_codes]
+    items: Indices = by_value[place.clip(max=len(old) - 1)]
+    return items
+
+
+def parents_near(subtrees: Subtrees, neighbours: Indices, max_children: int | None) -> Indices:
+    """For each neighbour, the position of the closest parent of leaves that still has room."""
+    tree = subtrees.tree
+    hosts = np.flatnonzero(np.bincount(tree.parents[tree.item_leaves]))
+    children = tree.child_ranges[hosts, 1].astype(np.int64)
+    if max_children is None:
+        average = (children.sum() + len(neighbours)) / len(hosts)
+        max_children = max(int(children.max()), int(2 * average))
+    own_room = np.zeros(len(tree.parents), np.int64)
+    own_room[hosts] = (max_children - children).clip(0)
+    room = own_room.copy()
+    add_up(tree.parents, room)
+    if room[0] < len(neighbours):
+        raise InvalidArgumentError(
+            f"with max_children={max_children} the tree has room for {room[0]:,} more items, "
+            f"not {len(neighbours):,}; raise it, or insert without it and recluster"
+        )
+    places = tree.item_leaves[neighbours].astype(np.int64)
+    _claim(tree.parents, tree.child_ranges, subtrees.starts, own_room, room, places)
+    return places
+
+
+@kernel
+def _claim(
+    parents: Host, child_ranges: Host, starts: Host, own_room: Host, room: Host, places: Indices
+) -> None:
+    """Turns each place from a leaf into a parent. `room` counts the free slots in a subtree."""
+    for item in range(len(places)):
+        node = parents[places[item]]
+        while not room[node]:
+            node = parents[node]
+        while not own_room[node]:
+            first, closest = child_ranges[node, 0], np.inf
+            for child in range(first, first + child_ranges[node, 1]):
+                gap = abs(starts[child] - starts[places[item]])
+                if room[child] and gap < closest:
+                    node, closest = child, gap
+        places[item] = node
+        own_room[node] -= 1
+        while node >= 0:
+            room[node] -= 1
+            node = parents[node]
+
+
+@kernel
+def _search(
+    start: int,
+    stop: int,
+    child_ranges: Host,
+    sizes: Host,
+    centres: Host,
+    queries: Host,
+    leaves: Indices,
+) -> None:
+    """centres: [nodes, n]; queries: [count, n]. One call owns some queries."""
+    beam, kept = np.empty(_BEAM, np.int64), np.empty(_BEAM + 1, np.int64)
+    distances = np.empty(_BEAM + 1, np.float64)
+    for query in range(start, stop):
+        beam[0], width, best, leaves[query] = 0, 1, np.inf, -1
+        while width:
+            found = 0
+            for node in beam[:width]:
+                first = child_ranges[node, 0]
+                for child in range(first, first + child_ranges[node, 1]):
+                    if not sizes[child]:
+                        continue
+                    distance = 0.0
+                    for i in range(queries.shape[1]):
+                        distance += np.float64(centres[child, i] - queries[query, i]) ** 2
+                    if child_ranges[child, 1]:
+                        at = found  # an insertion sort that forgets all but the nearest
+                        while at and distances[at - 1] > distance:
+                            kept[at], distances[at] = kept[at - 1], distances[at - 1]
+                            at -= 1
+                        kept[at], distances[at] = child, distance
+                        found = min(found + 1, _BEAM)
+                    elif distance < best or leaves[query] < 0:
+                        leaves[query], best = child, distance
+            width = found
+            for at in range(found):
+                beam[at] = kept[at]

@@ -1,0 +1,80 @@
+"""One table, whichever kind of file it came from."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from jagtree.core.coerce import as_choice
+from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.trees.links import Place, damaged
+from jagtree.trees.sheets.cells import Cells
+from jagtree.trees.sheets.delimited import DelimitedFile
+from jagtree.trees.sheets.names import require_columns, select
+
+PARQUET_MAGIC = b"PAR1"
+
+
+class Sheet:
+    """The `wanted` columns of a Parquet file or of delimited text, told apart by content."""
+
+    def __init__(
+        self,
+        path: Path,
+        wanted: Sequence[str],
+        *,
+        header: bool = True,
+        separator: str | None = None,
+        decimal: str = ".",
+    ) -> None:
+        self._decimal = as_choice("decimal", decimal, ".", ",")
+        if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n\0'):
+            raise InvalidArgumentError(f"separator is {brief(separator)}; expected one character")
+        with path.open("rb") as file:
+            self._typed = file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC
+        self.place: Place = row_place
+        if self._typed:
+            with open_parquet(path) as parquet:
+                names = parquet.schema_arrow.names
+                require_columns(names, wanted)
+                chosen = {names[at] for name in wanted for at in select(names, name)}
+                self._table = parquet.read([name for name in names if name in chosen])
+            self._names = self._table.column_names
+        else:
+            text = DelimitedFile(path, wanted, header, separator)
+            self._table, self._names, self.place = text.read(), text.names, text.place
+        if not len(self._table):
+            raise InvalidArgumentError("the file has no rows")
+
+    def columns(self, wanted: str) -> list[Cells]:
+        return [self._cells(at) for at in select(self._names, wanted)]
+
+    def column(self, wanted: str) -> Cells:
+        found = self.columns(wanted)
+        if len(found) != 1:
+            raise InvalidArgumentError(
+                f"{brief(wanted)} matches the columns {brief([cells.name for cells in found])}; "
+                "expected one"
+            )
+        return found[0]
+
+    def _cells(self, at: int) -> Cells:
+        array = self._table.column(at)
+        if pa.types.is_dictionary(array.type):
+            array = array.cast(array.type.value_type)
+        return Cells(self._names[at], array, self.place, self._typed, self._decimal)
+
+
+def row_place(row: int) -> str:
+    return f"row {row + 1}"
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as parquet:
+            yield parquet
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise damaged(path, error) from None

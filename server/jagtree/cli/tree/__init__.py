@@ -1,0 +1,19 @@
+"""`jagtree tree`: the commands that make, inspect and change stored trees."""
+
+from collections.abc import Callable
+
+import typer
+
+from jagtree.cli.tree import change, files, look, versions
+
+app = typer.Typer(help="Make, inspect and change stored trees.", no_args_is_help=True)
+
+_PANELS: dict[str, dict[str, Callable[..., None]]] = {
+    "Make": {"build": files.build, "import": files.import_, "export": files.export},
+    "Inspect": {"list": look.list_, "show": look.show, "diff": look.diff},
+    "Change": {"insert": change.insert, "remove": change.remove, "recluster": change.recluster},
+    "Versions": {"rollback": versions.rollback, "prune": versions.prune},
+}
+for _panel, _commands in _PANELS.items():
+    for _name, _command in _commands.items():
+        app.command(_name, rich_help_panel=_panel)(_command)

@@ -1,0 +1,86 @@
+"""Commands that make a tree from files, or files from a tree."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jagtree import trees
+from jagtree.cli.tree import options
+from jagtree.cli.tree.output import outline, publish, say
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.trees import Store
+from jagtree.trees.store import require_name
+
+
+def build(
+    file: options.ItemFile,
+    id: options.Id,
+    name: options.NewName,
+    folder: options.Folder,
+    category: Annotated[
+        list[str] | None, options.column("--category", "Repeat it for levels, broadest first.")
+    ] = None,
+    embedding: options.Embedding = None,
+    weight: options.Weight = None,
+    attribute: Annotated[
+        list[str] | None,
+        options.column("--attribute", "A column to keep. May end in :int, :float or :string."),
+    ] = None,
+    branching: Annotated[int, typer.Option(min=2, help="Children per node.")] = 2,
+    seed: options.Seed = 0,
+    header: options.Header = True,
+    separator: options.Separator = None,
+    decimal: options.Decimal = ".",
+) -> None:
+    """Build a balanced tree, by category or by k-means over embeddings."""
+    require_name(name)
+    if bool(category) == bool(embedding):
+        raise InvalidArgumentError("give either --category or --embedding")
+    items = trees.read_items(
+        file,
+        id=id,
+        columns=[*(category or ()), *(attribute or ())],
+        embedding=embedding or (),
+        weight=weight,
+        header=header,
+        separator=separator,
+        decimal=decimal,
+    )
+    shared: dict[str, Any] = {
+        "branching": branching,
+        "weights": items.weights,
+        "attributes": items.columns,
+    }
+    if category:
+        levels = dict(list(items.columns.items())[: len(set(category))])
+        tree = trees.build_by_category(items.ids, levels, progress=True, **shared)
+    else:
+        tree = trees.build_by_kmeans(
+            items.ids, items.embeddings, seed=seed, progress=True, **shared
+        )
+    publish(Store(folder), name, tree)
+
+
+def import_(
+    path: Annotated[Path, typer.Argument(help="A file, or the folder of a tree's tables.")],
+    name: options.NewName,
+    folder: options.Folder,
+) -> None:
+    """Import a tree from Paddle, XDL, TorchEasyRec or an export."""
+    publish(Store(folder), require_name(name), trees.import_tree(path))
+
+
+def export(
+    name: options.Name,
+    path: Annotated[Path, typer.Argument(help="The Parquet file, or the folder for the tables.")],
+    folder: options.Folder,
+    format: Annotated[str, typer.Option(help="parquet or paddle.")] = "parquet",
+    version: options.Version = None,
+) -> None:
+    """Write a tree as Parquet, or as Paddle's tables."""
+    tree = Store(folder).load(name, version)
+    trees.export_tree(tree, path, format=format)
+    say(f"Exported {name} {tree.version}: {outline(tree)}")
+    if format == "paddle" and (tree.weights is not None or tree.attributes):
+        say("Paddle's tables have no place for its weights and attributes; Parquet keeps them.")

@@ -1,0 +1,133 @@
+"""Commands that only read the store."""
+
+from typing import Annotated
+
+import typer
+
+from jagtree import trees
+from jagtree.cli.tree import options
+from jagtree.cli.tree.output import counted, outline, plain, say, table
+from jagtree.core.errors import InvalidArgumentError, JagtreeError
+from jagtree.core.limits import format_bytes
+from jagtree.core.tree.columns import Column
+from jagtree.trees import Store, Tree
+
+_EXAMPLES = 5
+
+
+def list_(
+    folder: options.Folder,
+    name: Annotated[str | None, typer.Argument(help="List this tree's versions.")] = None,
+) -> None:
+    """List the trees, or the versions of one. Every file listed is checked."""
+    store = Store(folder)
+    if name is not None:
+        current, history = store.current(name), store.history(name)
+        rows = [
+            (
+                "*" * (version == current),
+                version,
+                plain(time or ""),
+                *_contents(store, name, version),
+            )
+            for version, time, _ in reversed(history)
+        ]
+        say(table(("", "version", "published", "size", "contents"), rows))
+    elif names := store.names():
+        say(
+            table(
+                ("name", "current", "versions", "size", "contents"),
+                (_row(store, each) for each in names),
+            )
+        )
+    else:
+        say("The store has no trees. Make one with `jagtree tree build` or `jagtree tree import`.")
+
+
+def show(
+    name: options.Name,
+    folder: options.Folder,
+    version: options.Version = None,
+    negatives: Annotated[
+        str | None, typer.Option(help="Show the width of a sample: 6, or 1,2,6 by layer.")
+    ] = None,
+    item: Annotated[str | None, typer.Option(help="Draw this item's path.")] = None,
+    depth: Annotated[int, typer.Option(min=0, max=8, help="Layers of the top to draw.")] = 2,
+) -> None:
+    """Show a tree's layers and balance, and draw its top or an item's path."""
+    from jagtree.cli.tree.picture import Picture
+    from jagtree.trees.lookup import item_numbers
+
+    tree = Store(folder).load(name, version)
+    counts = None if negatives is None else _counts(tree, negatives)
+    asked = item_numbers(tree, "--item", options.parse_items(tree, [] if item is None else [item]))
+    headings = ["layer", "nodes", "leaves", "items per node", "children per node"]
+    rows: list[list[str | int]] = [
+        [number, layer.nodes, layer.leaves, _span(*layer.items), _span(*layer.children)]
+        for number, layer in enumerate(trees.describe_layers(tree))
+    ]
+    if counts is not None:
+        headings, rows = [*headings, "negatives"], [[*row, n] for row, n in zip(rows, counts)]
+    say(f"{name} {tree.version}: {outline(tree)}, embedding table of {tree.next_id:,} rows", "")
+    say(table(headings, rows))
+    if counts is not None:
+        say("", f"Sample width: {sum(counts) + len(counts):,} ({sum(counts):,} without positives)")
+    picture = Picture(tree)
+    say("")
+    say(*picture.path(int(tree.item_leaves[asked[0]])) if len(asked) else [picture.top(depth)])
+
+
+def diff(
+    name: options.Name,
+    folder: options.Folder,
+    old: Annotated[
+        str | None, typer.Argument(help="By default, the one that NEW replaced.")
+    ] = None,
+    new: Annotated[str | None, typer.Argument(help="By default, the current version.")] = None,
+) -> None:
+    """Compare two versions of a tree."""
+    after = (store := Store(folder)).load(name, new)
+    before = store.load(name, old or store.previous(name))
+    say(f"old {before.version}: {outline(before)}", f"new {after.version}: {outline(after)}", "")
+    rows = [
+        (field.replace("_", " "), len(ids), _examples(ids[: _EXAMPLES + 1]))
+        for field, ids in trees.diff_trees(before, after)._asdict().items()
+    ]
+    say(table(("change", "count", "such as"), rows))
+
+
+def _row(store: Store, name: str) -> tuple[str | int, ...]:
+    try:
+        version = store.current(name)
+        return name, version, len(store.versions(name)), *_contents(store, name, version)
+    except JagtreeError as error:
+        return name, "", "", "", str(error)
+
+
+def _contents(store: Store, name: str, version: str) -> tuple[str, str]:
+    try:
+        return format_bytes(store.size(name, version)), outline(store.load(name, version))
+    except JagtreeError as error:
+        return "", str(error)
+
+
+def _counts(tree: Tree, negatives: str) -> list[int]:
+    counts = options.parse_integers("--negatives", negatives.replace(",", " ").split())
+    most = [size - 1 for size in tree.layer_sizes]
+    if len(counts) == 1 and counts[0] >= 0:
+        return [min(counts[0], limit) for limit in most]
+    if len(counts) != len(most) or not all(0 <= n <= limit for n, limit in zip(counts, most)):
+        raise InvalidArgumentError(
+            f"--negatives has {counted(len(counts), 'count')}; expected one, or one for each layer "
+            f"below the root, from 0 to its size minus 1. The sizes are {list(tree.layer_sizes)}"
+        )
+    return counts
+
+
+def _span(least: int, most: int) -> str:
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
+
+
+def _examples(ids: Column | tuple[str, ...]) -> str:
+    listed = ids if isinstance(ids, tuple) else ids.tolist()
+    return ", ".join(map(plain, listed[:_EXAMPLES])) + ", ..." * (len(listed) > _EXAMPLES)

@@ -1,0 +1,55 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.strings import Strings
+from jagtree.trees import Tree
+
+
+def column(flag: str, text: str) -> Any:
+    return typer.Option(flag, metavar="COLUMN", help=text, rich_help_panel="Columns")
+
+
+def _text_file(*flags: str, text: str) -> Any:
+    return typer.Option(*flags, help=text, rich_help_panel="CSV files")
+
+
+Folder = Annotated[
+    Path, typer.Option("--trees", envvar="JAGTREE_TREES", metavar="DIR", help="The tree store.")
+]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="A tree in the store.")]
+NewName = Annotated[str, typer.Option("--name", help="The name to publish under.")]
+Version = Annotated[str | None, typer.Option(help="By default, the current one.")]
+Seed = Annotated[int, typer.Option(help="For k-means.")]
+
+ItemFile = Annotated[Path, typer.Argument(metavar="FILE", help="CSV or Parquet, a row per item.")]
+Id = Annotated[str, column("--id", "Item ids. Add :int or :string to set their type.")]
+Embedding = Annotated[
+    list[str] | None, column("--embedding", "A column of lists, or several: 'e*', e1..e32.")
+]
+Weight = Annotated[str | None, column("--weight", "Item weights, such as clicks.")]
+Header = Annotated[bool, _text_file(text="Without a header, columns are named 1, 2, 3.")]
+Separator = Annotated[str | None, _text_file(text="By default, the one in the header.")]
+Decimal = Annotated[str, _text_file(text="The decimal mark: . or ,")]
+
+
+def like_items(tree: Tree, name: str) -> str:
+    """A column name with the type of the tree's item ids, which says how to read 007."""
+    from jagtree.trees.items import split_kind
+
+    return f"{split_kind(name)[0]}:{'string' if isinstance(tree.item_ids, Strings) else 'int'}"
+
+
+def parse_items(tree: Tree, texts: list[str]) -> list[str] | list[int]:
+    return texts if isinstance(tree.item_ids, Strings) else parse_integers("--item", texts)
+
+
+def parse_integers(flag: str, texts: list[str]) -> list[int]:
+    try:
+        return [int(text) for text in texts]
+    except ValueError:
+        raise InvalidArgumentError(f"{flag} is {brief(texts)}; expected integers") from None

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
@@ -78,7 +78,9 @@ def dtype_name(dtype: Any) -> str:
     """The name that NumPy, torch and the wire share for a type: `"int64"`."""
     name = _NAMES.get(dtype)
     if name is None:
-        name = _NAMES[dtype] = str(dtype).removeprefix("torch.")
+        name = str(dtype).removeprefix("torch.")
+        if name in HOST_DTYPES:
+            _NAMES[dtype] = name
     return name
 
 
@@ -132,6 +134,22 @@ def cast(array: Array, dtype: str) -> Array:
     return array.astype(dtype)
 
 
+def reinterpret(array: Array, dtype: str) -> Array:
+    """The same bytes as another type."""
+    return array.view(
+        getattr(sys.modules["torch"], dtype) if is_tensor(array) else HOST_DTYPES[dtype]
+    )
+
+
+def split(array: Array, bounds: Sequence[int]) -> Sequence[Array]:
+    """Views of `array[bounds[i]:bounds[i + 1]]`."""
+    if type(array) is Chunks and array.starts == bounds:
+        return array.parts
+    if is_tensor(array):  # one autograd node, where each slice would make a full-size gradient
+        return array.split([end - start for start, end in pairwise(bounds)])  # type: ignore[no-any-return]
+    return [array[start:end] for start, end in pairwise(bounds)]
+
+
 def first_true(flags: Host) -> int | None:
     """Where a check first fails, in flat order."""
     return int(flags.argmax()) if flags.any() else None
@@ -173,3 +191,8 @@ def untraced(function: Callable[P, R]) -> Callable[P, R]:
         return function(*args, **kwargs)
 
     return call
+
+
+def wider_float(first: str, second: str) -> str:
+    """The narrowest float type that holds both."""
+    return first if first == second else "float64" if "float64" in (first, second) else "float32"

@@ -15,6 +15,7 @@ from jagtree.core.arrays import (
     Indices,
     cast,
     dtype_name,
+    first_true,
     is_tensor,
     require_within,
     to_host,
@@ -70,6 +71,11 @@ def as_int(name: str, value: Any, low: int = 0, high: int = INT64_MAX) -> int:
     return value  # type: ignore[no-any-return]
 
 
+def as_bounds(min_len: Any, max_len: Any) -> tuple[int | None, int | None]:
+    low = None if min_len is None else as_int("min_len", min_len)
+    return low, None if max_len is None else as_int("max_len", max_len, low or 0)
+
+
 def as_choice(name: str, value: Any, *choices: str) -> str:
     if not isinstance(value, str) or value not in choices:
         expected = " or ".join(map(repr, choices))
@@ -79,9 +85,9 @@ def as_choice(name: str, value: Any, *choices: str) -> str:
 
 def as_dtype(name: str, value: Any) -> str:
     """A name, or a NumPy, torch or Python type, as one of our type names."""
-    if value is str or value in ("str", "string"):
+    dtype = str(np.dtype(value) if isinstance(value, type) else value).removeprefix("torch.")
+    if value is str or dtype in ("str", "string"):
         return "string"
-    dtype = dtype_name(np.dtype(value) if isinstance(value, type) else value)
     if dtype not in HOST_DTYPES:
         raise InvalidArgumentError(f"{name} is {brief(value)}; expected one of {list(HOST_DTYPES)}")
     return dtype
@@ -102,6 +108,21 @@ def as_scalar(name: str, value: Any, dtype: str) -> Host:
         if bounds.min <= number <= (1 if dtype == "bool" else bounds.max):
             return np.array([int(number)], dtype)
     raise InvalidArgumentError(f"{name} is {brief(value)}, which {dtype} cannot hold")
+
+
+def as_typed(name: str, items: list[Any], dtype: Any) -> Array:
+    """Python values as an array of `dtype`: floats may round, but nothing wraps or truncates."""
+    dtype = as_dtype("dtype", dtype)
+    if dtype == "string":
+        return Strings.from_list(items, name)
+    values = as_values(name, items)
+    if isinstance(values, Strings):
+        raise InvalidArgumentError(f"{name} holds strings; expected {dtype}")
+    with np.errstate(invalid="ignore"):
+        typed = cast(values, dtype)
+    if dtype not in FLOATS and (at := first_true(typed != values)) is not None:
+        raise InvalidArgumentError(f"{name}[{at}] is {values.flat[at]}, which {dtype} cannot hold")
+    return typed
 
 
 def _from_python(name: str, value: Any) -> Host:

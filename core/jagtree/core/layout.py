@@ -52,7 +52,7 @@ class Layout:
 
     @property
     def size(self) -> int:
-        return int(self.levels[-1][-1])
+        return self.levels[-1].item(-1)
 
     def lengths(self, level: int = 0) -> Indices:
         offsets = self.levels[level]

@@ -1,1 +1,1 @@
-"""The primitives on the CPU, in Numba."""
+"""The primitives on the CPU, in Numba. They take NumPy arrays and fill the first of them."""

@@ -1,0 +1,116 @@
+"""What all ops share, and how one becomes a function or a method."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+
+import numpy as np
+
+from jagtree.core.arrays import Device, device_of, untraced
+from jagtree.core.batch import Member, Packed, slots_of
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.ops.specs import Spec, Value
+from jagtree.core.ragged import Ragged
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PLAIN = frozenset({int, float, str, bool, list, tuple, type(None), np.ndarray})
+
+OPS: "dict[str, type[Op[Any]]]" = {}
+"""The ops that a saved pipeline or a request may name."""
+
+
+class Op(Generic[R]):
+    """One call. Making it checks it, as far as its arguments are known.
+
+    Arguments are data in a direct call and may be a pipeline's Values in a graph. When the graph
+    runs, the op is made again with the data, so one set of checks serves both.
+    """
+
+    op_name: ClassVar[str]
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, public: bool = True) -> None:
+        cls.op_name = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
+        if public:
+            OPS[cls.op_name] = cls
+
+    def result_spec(self) -> Spec | Mapping[str, Spec]:
+        """What is known of the result, or of each of its named parts, before there is data."""
+        raise NotImplementedError
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: self.__dict__[name] for name in self.__dataclass_fields__}
+
+    def device(self) -> Device:
+        """Where the result belongs. For a call on data, so no argument may be a Value."""
+        return device_among(self.arguments().values())
+
+    def _keep(self, **fields: Any) -> None:
+        """Stores arguments in their checked form."""
+        self.__dict__.update(fields)
+
+
+def device_among(arguments: Iterable[Any]) -> Device:
+    """The first GPU that any argument is on; else the CPU, if any is a tensor; else None."""
+    found = None
+    for argument in arguments:
+        kind = type(argument)
+        if kind in _PLAIN:
+            continue
+        if kind is Ragged:
+            values, weights = argument.columns
+            device = device_of(values) or device_of(weights)
+        elif kind is Value:
+            raise InvalidArgumentError(f"{argument} is a pipeline's Value; expected data")
+        elif kind is Member or isinstance(argument, Packed):
+            device = device_among([(argument.batch if kind is Member else argument).packed])
+        elif isinstance(argument, Mapping):
+            in_use = "torch" in sys.modules
+            device = device_among(slots_of(argument).values()) if in_use else None
+        else:
+            device = device_of(argument)
+        if device is not None:
+            if device.type != "cpu":
+                return device
+            found = device
+    return found
+
+
+class Runner(Protocol):
+    def apply(self, op: Op[Any], /) -> Any: ...
+
+
+def function(op: Callable[P, Op[R]], execute: Callable[[Op[R]], R]) -> Callable[P, R]:
+    """The op as a function with the dataclass's signature."""
+
+    @untraced
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        return execute(op(*args, **kwargs))
+
+    return described_as(op, call)
+
+
+def method(op: Callable[P, Op[R]]) -> Callable[Concatenate[Runner, P], R]:
+    """The op as a method of a class that has `apply`."""
+
+    @untraced
+    def call(self: Runner, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.apply(op(*args, **kwargs))  # type: ignore[no-any-return]
+
+    return described_as(op, call, method=True)
+
+
+def described_as(op: Any, call: F, method: bool = False) -> F:
+    """Gives `call` the op's name, docstring and signature."""
+    call.__name__ = call.__qualname__ = op.op_name
+    call.__doc__ = op.__doc__
+    parameters = list(inspect.signature(op).parameters.values())
+    if method:
+        parameters.insert(0, inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY))
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return call

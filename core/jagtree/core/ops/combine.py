@@ -1,0 +1,162 @@
+"""Ops that pair each row with a row of something else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from jagtree.core.arrays import FLOATS, INTEGERS
+from jagtree.core.coerce import as_choice, as_int
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.layout import Layout
+from jagtree.core.ops import specs
+from jagtree.core.ops.base import Op
+from jagtree.core.ops.ids import as_modulus
+from jagtree.core.ops.specs import Spec
+from jagtree.core.ops.window import is_per_row
+from jagtree.core.ragged import Ragged
+
+
+@dataclass(frozen=True)
+class Cross(Op[Ragged]):
+    """Per row, hashes every distinct id of `x` with every distinct id of `y`, x-major.
+
+    An id is MurmurHash64A of the pair, modulo `buckets` if given; its weight is the product of the
+    two weights. `duplicates` says whether a repeated id has the "sum" of its weights or the
+    "first". `rows` pairs the rows: "equal" counts, the "shortest" count, "broadcast" a one-row
+    side, or an array that gives each row of `y` its row of `x`.
+    """
+
+    x: Any
+    y: Any
+    duplicates: str = "sum"
+    rows: Any = "equal"
+    buckets: int | None = None
+
+    def __post_init__(self) -> None:
+        x = specs.ragged("x", self.x, INTEGERS, levels=1, item_ndim=0)
+        y = specs.ragged("y", self.y, INTEGERS, levels=1, item_ndim=0)
+        as_choice("duplicates", self.duplicates, "sum", "first")
+        if self.buckets is not None:
+            self._keep(buckets=as_modulus("buckets", self.buckets))
+        if not isinstance(self.rows, str):
+            rows, spec = specs.dense("rows", self.rows, INTEGERS, "rows of y")
+            specs.agree("the length of rows and the rows of y", spec.rows, y.rows)
+            self._keep(rows=rows)
+            return
+        mode = as_choice("rows", self.rows, "equal", "shortest", "broadcast")
+        if x.rows == y.rows or None in (x.rows, y.rows) or mode == "shortest":
+            return
+        if mode == "equal" or 1 not in (x.rows, y.rows):
+            expected = "equal counts" if mode == "equal" else "one row on either side"
+            raise InvalidArgumentError(
+                f"x has {x.rows} rows and y has {y.rows}; rows={mode!r} expects {expected}"
+            )
+
+    def result_spec(self) -> Spec:
+        return Spec(True, "int64", (), 1)
+
+
+@dataclass(frozen=True)
+class Concat(Op[Ragged]):
+    """Per row: the first `prefix` items of `right`, all of `left`, then the rest of `right`.
+
+    Either side may be dense, `[rows, n, ...]`. A side without weights has weights of 1.
+    """
+
+    left: Any
+    right: Any
+    prefix: int = 0
+
+    def __post_init__(self) -> None:
+        left, right = (_side(name, getattr(self, name)) for name in ("left", "right"))
+        self._keep(left=left[0], right=right[0], prefix=as_int("prefix", self.prefix))
+        self.result_spec()
+
+    def result_spec(self) -> Spec:
+        left, right = _side("left", self.left)[1], _side("right", self.right)[1]
+        return Spec(
+            True,
+            specs.agree("the dtypes of left and right", left.dtype, right.dtype),
+            specs.agree("the item shapes of left and right", left.shape, right.shape),
+            specs.agree("the levels of left and right", left.levels, right.levels),
+            None if left.max_len is None or right.max_len is None else left.max_len + right.max_len,
+            specs.agree("the rows of left and right", left.rows, right.rows),
+        )
+
+
+def _side(name: str, value: Any) -> tuple[Any, Spec]:
+    """A side of a concat, described as the Ragged that it stands for."""
+    value, spec = specs.either(name, value)
+    if spec.ragged:
+        return value, spec
+    specs.dense(name, value, axes="rows, n, ...")
+    item, length = specs.axes_from(spec, 2), specs.axis(spec, 1)
+    return value, Spec(True, spec.dtype, item, 1, length, spec.rows)
+
+
+class Halves(NamedTuple):
+    left: Ragged
+    right: Ragged
+
+
+@dataclass(frozen=True)
+class Split(Op[Halves]):
+    """The inverse of `concat`. Give either side as a fixed length, as offsets, or as a Ragged.
+
+    The right side includes the prefix.
+    """
+
+    x: Any
+    left: Any = None
+    right: Any = None
+    prefix: int = 0
+
+    def __post_init__(self) -> None:
+        rows = specs.ragged("x", self.x).rows
+        if self.left is None and self.right is None:
+            raise InvalidArgumentError("split needs left= or right=: a length, or offsets")
+        for name in ("left", "right"):
+            side = getattr(self, name)
+            if type(side) in (Ragged, Layout, specs.Value) or is_per_row(side):
+                side = specs.offsets(name, side)[0]
+                known = side.rows if type(side) is Layout else None
+                specs.agree(f"the rows of x and {name}", rows, known)
+            elif side is not None:
+                side = as_int(name, side)
+            self._keep(**{name: side})
+        self._keep(prefix=as_int("prefix", self.prefix))
+
+    def result_spec(self) -> Mapping[str, Spec]:
+        x = specs.spec_of("x", self.x)
+        sides = {"left": self.left, "right": self.right}
+        return {
+            name: x._replace(max_len=n if type(n) is int else None) for name, n in sides.items()
+        }
+
+
+@dataclass(frozen=True)
+class BmmAdd(Op[Ragged]):
+    """Row `b` of `x`, `[n, K]`, times `dense[b]`, `[K, N]`, plus `bias[b]`, with no padding.
+
+    The float types may differ, and the result has x's. Sums are float32, or float64 if any is.
+    """
+
+    x: Any
+    dense: Any
+    bias: Any = None
+
+    def __post_init__(self) -> None:
+        x = specs.ragged("x", self.x, FLOATS, levels=1, item_ndim=1)
+        dense, matrices = specs.dense("dense", self.dense, FLOATS, "rows, K, N")
+        specs.agree("the rows of x and dense", x.rows, matrices.rows)
+        specs.agree("K in x and dense", specs.axis(x, 0), specs.axis(matrices, 1))
+        self._keep(dense=dense)
+        if self.bias is not None:
+            bias, vectors = specs.dense("bias", self.bias, FLOATS, "rows, N")
+            specs.agree("the rows of dense and bias", matrices.rows, vectors.rows)
+            specs.agree("N in dense and bias", specs.axis(matrices, 2), specs.axis(vectors, 1))
+            self._keep(bias=bias)
+
+    def result_spec(self) -> Spec:
+        columns = specs.axis(specs.spec_of("dense", self.dense), 2)
+        return specs.spec_of("x", self.x)._replace(shape=(columns,), levels=1)

@@ -1,0 +1,188 @@
+"""Between ragged rows and dense or sparse arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from jagtree.core.arrays import INTEGERS, NUMBERS, Array, is_tensor, to_device
+from jagtree.core.coerce import as_choice, as_int, as_scalar
+from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.layout import Layout
+from jagtree.core.ops import specs
+from jagtree.core.ops.base import Op
+from jagtree.core.ops.specs import Spec
+from jagtree.core.ops.window import by_name, for_rows, sides
+from jagtree.core.ragged import Ragged
+
+LONGEST = "longest"
+
+
+@dataclass(frozen=True)
+class ToDense(Op[Any]):
+    """Pads rows with `fill` to `[rows, a width per level..., item shape...]`.
+
+    A width of None is the declared `max_len`, else the longest row, as "longest" always is. Only an
+    explicit width cuts, from the `drop` side, and a cut list takes its sublists with it.
+
+    Many features give a mapping by name; `widths` may then be a mapping too.
+    """
+
+    x: Any
+    widths: Any = None
+    fill: Any = 0
+    drop: Any = "right"
+    pad: Any = "right"
+
+    def __post_init__(self) -> None:
+        if type(self.x) is not Ragged and isinstance(self.x, Mapping):
+            if isinstance(self.widths, Mapping):
+                by_name("widths", self.widths, self.x)
+            return  # each batch is checked as it is packed
+        x = specs.ragged("x", self.x, NUMBERS)
+        self._keep(widths=as_widths("widths", self.widths, x.levels))
+        as_scalar("fill", self.fill, x.dtype or "float64")
+        for_rows("drop", self.drop, sides, x.rows)
+        for_rows("pad", self.pad, sides, x.rows)
+
+    def result_spec(self) -> Spec:
+        x = specs.spec_of("x", self.x)
+        widths = self.widths if isinstance(self.widths, tuple) else (None,) * (x.levels or 0)
+        if x.shape is None or not widths:
+            return Spec(False, x.dtype, rows=x.rows)
+        known = [width if isinstance(width, int) else None for width in widths]
+        return Spec(False, x.dtype, (x.rows, *known, *x.shape), rows=x.rows)
+
+
+def as_widths(name: str, widths: Any, levels: int | None) -> Any:
+    """One width per level, or None if all are defaults. One alone is for the outermost level."""
+    if widths is None:
+        return None
+    widths = widths.tolist() if hasattr(widths, "tolist") else widths
+    if not isinstance(widths, list | tuple):
+        outermost = _width(name, widths)
+        return (outermost, *[None] * (levels - 1)) if levels else outermost
+    if not widths or levels not in (None, len(widths)):
+        raise InvalidArgumentError(
+            f"{name} is {brief(widths)}; expected one width for each of {levels or 'the'} levels"
+        )
+    return tuple(
+        None if width is None else _width(f"{name}[{level}]", width)
+        for level, width in enumerate(widths)
+    )
+
+
+def _width(name: str, width: Any) -> int | str:
+    return as_choice(name, width, LONGEST) if isinstance(width, str) else as_int(name, width)
+
+
+@dataclass(frozen=True)
+class FromDense(Op[Ragged]):
+    """Rows of `dense` without their trailing `fill`. Fill before the last other item stays."""
+
+    dense: Any
+    fill: Any = 0
+
+    def __post_init__(self) -> None:
+        dense, spec = specs.dense("dense", self.dense, NUMBERS, "rows, width, ...")
+        as_scalar("fill", self.fill, spec.dtype or "float64")
+        self._keep(dense=dense)
+
+    def result_spec(self) -> Spec:
+        dense = specs.spec_of("dense", self.dense)
+        return Spec(True, dense.dtype, specs.axes_from(dense, 2), 1, rows=dense.rows)
+
+
+@dataclass(frozen=True)
+class Unpad(Op[Ragged]):
+    """The inverse of `to_dense` for known `offsets`: arrays, or a Ragged that has them."""
+
+    dense: Any
+    offsets: Any
+    pad: str = "right"
+
+    def __post_init__(self) -> None:
+        offsets, levels = specs.offsets("offsets", self.offsets)
+        axes = f"rows, {'width, ' * (levels or 1)}..."
+        dense, spec = specs.dense("dense", self.dense, NUMBERS, axes)
+        as_choice("pad", self.pad, "left", "right")
+        if type(offsets) is Layout:
+            specs.agree("the rows of dense and offsets", spec.rows, offsets.rows)
+            for level, width in enumerate((spec.shape or ())[1 : 1 + len(offsets.levels)]):
+                if width is not None and (longest := offsets.longest(level)) > width:
+                    raise InvalidArgumentError(
+                        f"row {offsets.lengths(level).argmax()} of offsets has {longest} items, "
+                        f"but axis {level + 1} of dense is only {width} wide"
+                    )
+        self._keep(dense=dense, offsets=offsets)
+
+    def result_spec(self) -> Spec:
+        dense, (_, levels) = specs.spec_of("dense", self.dense), specs.offsets("", self.offsets)
+        item = None if levels is None else specs.axes_from(dense, 1 + levels)
+        return Spec(True, dense.dtype, item, levels, rows=dense.rows)
+
+
+class Sparse(NamedTuple):
+    """A coalesced COO tensor: `indices` is `[1 + levels, total]`."""
+
+    indices: Array
+    values: Array
+    shape: tuple[int, ...]
+    weights: Array | None
+
+    def to_torch(self) -> Array:
+        import torch
+
+        device = self.values.device if is_tensor(self.values) else "cpu"
+        indices, values = to_device(self.indices, device), to_device(self.values, device)
+        return torch.sparse_coo_tensor(
+            indices, values, self.shape, is_coalesced=True, check_invariants=False
+        )
+
+
+@dataclass(frozen=True)
+class ToSparse(Op[Sparse]):
+    """A Sparse of shape `[rows, the longest per level..., item shape...]`. Zeros are stored."""
+
+    x: Any
+
+    def __post_init__(self) -> None:
+        specs.ragged("x", self.x)
+
+    def result_spec(self) -> Mapping[str, Spec]:
+        x = specs.spec_of("x", self.x)
+        return {
+            "indices": Spec(False, "int64", (x.levels and x.levels + 1, None)),
+            "values": Spec(False, x.dtype, None if x.shape is None else (None, *x.shape)),
+        }
+
+
+@dataclass(frozen=True)
+class Tile(Op[Any]):
+    """`[rows, width, ...]`: the rows of `table` at the first `width` indices of each row of `x`.
+
+    Short rows get zeros on the `pad` side. Many features give a DenseBatch, filled by one launch;
+    `width` may then be a mapping by name.
+    """
+
+    x: Any
+    table: Any
+    width: Any
+    pad: Any = "right"
+
+    def __post_init__(self) -> None:
+        self._keep(table=specs.dense("table", self.table, NUMBERS, "entries, ...")[0])
+        if type(self.x) is Ragged or not isinstance(self.x, Mapping):
+            rows = specs.ragged("x", self.x, INTEGERS, levels=1, item_ndim=0).rows
+            self._keep(width=as_int("width", self.width))
+            for_rows("pad", self.pad, sides, rows)
+        elif isinstance(self.width, Mapping):
+            by_name("width", self.width, self.x)
+            widths = {name: as_int(f"width[{brief(name)}]", self.width[name]) for name in self.x}
+            self._keep(width=widths)
+        else:
+            self._keep(width=as_int("width", self.width))
+
+    def result_spec(self) -> Spec:
+        rows, table = specs.spec_of("x", self.x).rows, specs.spec_of("table", self.table)
+        shape = None if table.shape is None else (rows, self.width, *table.shape[1:])
+        return Spec(False, table.dtype, shape, rows=rows)

@@ -1,0 +1,72 @@
+"""Ops that turn each value into an int64 id. They take a Ragged or an array, and give the same."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jagtree.core.arrays import FLOATS, INTEGERS, cast, dtype_name, first_true, to_host
+from jagtree.core.coerce import as_choice, as_int
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.ops import specs
+from jagtree.core.ops.base import Op
+from jagtree.core.ops.specs import Spec
+from jagtree.core.strings import Strings
+
+_ORDERED = INTEGERS + FLOATS
+
+
+def as_modulus(name: str, value: Any) -> int:
+    return as_int(name, value, 1, 2**63)
+
+
+@dataclass(frozen=True)
+class IdOp(Op[Any], public=False):
+    x: Any
+
+    def result_spec(self) -> Spec:
+        return specs.spec_of("x", self.x)._replace(dtype="int64")
+
+
+@dataclass(frozen=True)
+class HashStrings(IdOp):
+    """The "murmur" (MurmurHash64A, seed 0) or "farm" (FarmHash Fingerprint64) hash of the UTF-8."""
+
+    kind: str = "murmur"
+
+    def __post_init__(self) -> None:
+        x = Strings.from_list(self.x, "x") if isinstance(self.x, list | tuple) else self.x
+        self._keep(x=specs.either("x", x, ("string",))[0])
+        as_choice("kind", self.kind, "murmur", "farm")
+
+
+@dataclass(frozen=True)
+class Modulo(IdOp):
+    """Each id, read as unsigned 64 bits, modulo `n`: -1 modulo 1000 is 615."""
+
+    n: int
+
+    def __post_init__(self) -> None:
+        self._keep(x=specs.either("x", self.x, INTEGERS)[0], n=as_modulus("n", self.n))
+
+
+@dataclass(frozen=True)
+class Bucketize(IdOp):
+    """How many of the ascending `bounds` are at most each value, exactly. NaN goes last."""
+
+    bounds: Any
+
+    def __post_init__(self) -> None:
+        x = specs.either("x", self.x, _ORDERED)[0]
+        bounds = specs.dense("bounds", self.bounds, _ORDERED, "n")[0]
+        if type(bounds) is not specs.Value:
+            bounds = to_host(bounds)
+            if dtype_name(bounds.dtype) in FLOATS:
+                bounds = cast(bounds, "float64")
+            if (at := first_true(np.isnan(bounds))) is not None:
+                raise InvalidArgumentError(f"bounds[{at}] is NaN")
+            if (at := first_true(bounds[1:] < bounds[:-1])) is not None:
+                raise InvalidArgumentError(
+                    f"bounds[{at + 1}] is {bounds[at + 1]}, after {bounds[at]}; expected ascending"
+                )
+        self._keep(x=x, bounds=bounds)

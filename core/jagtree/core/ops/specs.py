@@ -1,0 +1,161 @@
+"""What is known of an argument, be it data or a pipeline's Value, and the checks on that."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS, dtype_name
+from jagtree.core.coerce import as_values
+from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.layout import Layout
+from jagtree.core.ragged import Ragged
+
+T = TypeVar("T")
+Shape = tuple[int | None, ...]
+
+_KINDS: dict[Collection[str], str] = {INTEGERS: "integers", FLOATS: "floats", NUMBERS: "numbers"}
+
+
+class Spec(NamedTuple):
+    """None stands for whatever only the data will tell."""
+
+    ragged: bool
+    dtype: str | None = None
+    shape: Shape | None = None
+    """A dense array's shape, or the shape of one item of a Ragged."""
+    levels: int | None = None
+    max_len: int | None = None
+    rows: int | None = None
+
+    def __str__(self) -> str:
+        words = ["ragged" if self.ragged else "dense", self.dtype]
+        if self.shape:
+            words.append(f"[{', '.join('?' if n is None else str(n) for n in self.shape)}]")
+        if self.levels not in (None, 1):
+            words.append(f"levels={self.levels}")
+        if self.max_len is not None:
+            words.append(f"max_len={self.max_len}")
+        return " ".join(filter(None, words))
+
+
+@dataclass(frozen=True)
+class Value:
+    """The result of a pipeline's node, or one named part of it, such as a cutoff's `kept`."""
+
+    graph: Any
+    node: int
+    part: str = ""
+
+    @property
+    def spec(self) -> Spec | Mapping[str, Spec]:
+        spec = self.graph.specs[self.node]
+        return spec[self.part] if self.part else spec  # type: ignore[no-any-return]
+
+    def __getattr__(self, part: str) -> "Value":
+        if part.startswith("_") or isinstance(self.spec, Spec) or part not in self.spec:
+            raise AttributeError(part)
+        return Value(self.graph, self.node, part)
+
+    def to_dense(self, fill: Any = 0) -> "Value":
+        """Of a cutoff: its rows with the padding written."""
+        return self.graph.pad_cutoff(self, fill)  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return f"%{self.node}.{self.part}" if self.part else f"%{self.node}"
+
+
+def spec_of(name: str, value: Any) -> Spec:
+    if type(value) is Ragged:
+        values = value.columns[0]
+        dtype, item = dtype_name(values.dtype), tuple(values.shape[1:])
+        return Spec(True, dtype, item, value.levels, value.max_len, value.rows)
+    if type(value) is not Value:
+        shape = tuple(value.shape)
+        return Spec(False, dtype_name(value.dtype), shape, rows=shape[0] if shape else None)
+    if not isinstance(spec := value.spec, Spec):
+        raise InvalidArgumentError(f"{name} has several parts; pick one of .{', .'.join(spec)}")
+    return spec
+
+
+def ragged(
+    name: str,
+    value: Any,
+    dtypes: Collection[str] | None = None,
+    levels: int | None = None,
+    item_ndim: int | None = None,
+) -> Spec:
+    """Checks an argument that must be a Ragged."""
+    if type(value) not in (Ragged, Value) or not (spec := spec_of(name, value)).ragged:
+        kind = "dense" if type(value) is Value else f"of type {type(value).__name__}"
+        raise InvalidArgumentError(f"{name} is {kind}; expected a Ragged")
+    require_dtype(name, spec, dtypes)
+    if levels is not None and spec.levels not in (None, levels):
+        raise InvalidArgumentError(f"{name} has {spec.levels} levels; expected {levels}")
+    if item_ndim is not None and spec.shape is not None and len(spec.shape) != item_ndim:
+        expected = "single numbers" if item_ndim == 0 else "vectors"
+        raise InvalidArgumentError(f"{name} has items of shape {spec.shape}; expected {expected}")
+    return spec
+
+
+def dense(
+    name: str, value: Any, dtypes: Collection[str] | None = None, axes: str = "..."
+) -> tuple[Any, Spec]:
+    """Checks an argument that must be an array with `axes`, such as "rows, width, ..."."""
+    value, spec = either(name, value, dtypes)
+    if spec.ragged:
+        raise InvalidArgumentError(f"{name} is a Ragged; expected an array [{axes}]")
+    if spec.shape is not None:
+        extra = len(spec.shape) - axes.count(",") - 1
+        if extra < -1 if axes.endswith("...") else extra:
+            raise InvalidArgumentError(f"{name} has shape {spec.shape}; expected [{axes}]")
+    return value, spec
+
+
+def either(name: str, value: Any, dtypes: Collection[str] | None = None) -> tuple[Any, Spec]:
+    """Checks an argument that may be a Ragged or an array."""
+    if type(value) not in (Ragged, Value):
+        value = as_values(name, value)
+    spec = spec_of(name, value)
+    require_dtype(name, spec, dtypes)
+    return value, spec
+
+
+def offsets(name: str, value: Any) -> tuple[Any, int | None]:
+    """Checks offsets, given as arrays or as a Ragged that has them. Also gives their levels."""
+    if type(value) is Value:
+        spec = spec_of(name, value)
+        if not spec.ragged:
+            dense(name, value, ("int32", "int64"), "rows + 1")
+        return value, spec.levels if spec.ragged else 1
+    if isinstance(value, list | tuple) and value and type(value[0]) is Value:
+        return tuple(dense(name, level, ("int32", "int64"), "n")[0] for level in value), len(value)
+    if type(value) is not Layout:
+        value = value.layout if type(value) is Ragged else Layout.checked(value, name=name)
+    return value, len(value.levels)
+
+
+def require_dtype(name: str, spec: Spec, dtypes: Collection[str] | None) -> None:
+    if dtypes is not None and spec.dtype is not None and spec.dtype not in dtypes:
+        expected = _KINDS.get(dtypes) or " or ".join(dtypes)
+        hint = " (hash_strings makes ids of strings)" if spec.dtype == "string" else ""
+        raise InvalidArgumentError(f"{name} has dtype {spec.dtype}; expected {expected}{hint}")
+
+
+def agree(what: str, first: T | None, second: T | None) -> T | None:
+    """Whichever is known of two things that must be equal."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
+        if all(None in pair or pair[0] == pair[1] for pair in zip(first, second)):
+            return first
+    elif first == second:
+        return first
+    raise InvalidArgumentError(f"{what} differ: {brief(first)} and {brief(second)}")
+
+
+def axis(spec: Spec, index: int) -> int | None:
+    return None if spec.shape is None else spec.shape[index]
+
+
+def axes_from(spec: Spec, index: int) -> Shape | None:
+    return None if spec.shape is None else spec.shape[index:]

@@ -1,0 +1,119 @@
+"""Which items of each row are kept: `keep`, `drop` and `pad`, for one feature or many."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jagtree.core.arrays import INT64_MAX, INTEGERS, Host, Indices, first_true, require_within
+from jagtree.core.batch import RaggedBatch, check_names, pack
+from jagtree.core.coerce import as_choice, as_indices, as_int
+from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.ops import specs
+from jagtree.core.strings import Strings
+
+Parser = Callable[[str, Any], Host]
+
+_IS_LEFT = {"left": np.array([True]), "right": np.array([False])}
+
+
+class Window(NamedTuple):
+    """Each field has one entry per row, or one for all rows."""
+
+    keep: Indices
+    drop_left: Host
+    pad_left: Host
+
+    def rows(self, start: int, stop: int) -> "Window":
+        return Window(*(field if len(field) == 1 else field[start:stop] for field in self))
+
+
+def counts(name: str, value: Any) -> Indices:
+    """A number or an array of them, none negative. A number becomes an array of one."""
+    if type(value) is int:
+        return np.array([as_int(name, value)])
+    numbers = np.array(as_indices(name, value), ndmin=1)
+    require_within(name, numbers, 0, INT64_MAX)
+    return numbers
+
+
+def sides(name: str, value: Any) -> Host:
+    """Whether a side, or each of an array of sides, is "left"."""
+    if not is_per_row(value):
+        return _IS_LEFT[as_choice(name, value, "left", "right")]
+    words = np.array(value.tolist() if isinstance(value, Strings) else value, object)
+    is_left: Host = words == "left"
+    if (at := first_true(~is_left & (words != "right"))) is not None:
+        as_choice(f"{name}[{at}]", words.flat[at], "left", "right")
+    return is_left
+
+
+def is_per_row(value: Any) -> bool:
+    if type(value) in (int, str):
+        return False
+    return isinstance(value, list | tuple | range) or bool(getattr(value, "shape", ()))
+
+
+def for_rows(name: str, value: Any, parse: Parser, rows: int | None) -> Host:
+    """An option of one feature. In a graph, only what is known is checked."""
+    if type(value) is specs.Value:
+        specs.dense(name, value, INTEGERS if parse is counts else ("string",))
+        return np.empty(0)
+    parsed = parse(name, value)
+    if is_per_row(value) and (parsed.ndim != 1 or rows not in (None, len(parsed))):
+        expected = "one per row" if rows is None else f"one for each of {rows} rows"
+        raise InvalidArgumentError(
+            f"{name} has shape {parsed.shape}; expected one value, or {expected}"
+        )
+    return parsed
+
+
+def by_name(name: str, value: Any, features: Collection[str]) -> Mapping[str, Any] | None:
+    """An option of many features, as a mapping with their names, or None if it is one value."""
+    if isinstance(value, Mapping):
+        if value.keys() != set(features):
+            odd = min(value.keys() ^ set(features), key=str)
+            problem = "names no feature" if odd in value else "is missing"
+            raise InvalidArgumentError(f"{name}[{brief(odd)}] {problem}")
+        return value
+    if not is_per_row(value):
+        return None
+    if len(value) != len(features) or not all(map(is_per_row, value)):
+        raise InvalidArgumentError(
+            f"{name} is ambiguous for many features: give one value, a mapping by name, or an "
+            f"array of shape [{len(features)} features, rows]"
+        )
+    return dict(zip(features, value))
+
+
+def for_batch(
+    name: str, value: Any, parse: Parser, features: Collection[str], batch: RaggedBatch
+) -> Host:
+    """An option of many features, for the rows of one batch of them."""
+    if (named := by_name(name, value, features)) is None:
+        return parse(name, value)
+    given = [named[feature] for feature in batch.names]
+    if set(map(type, given)) in ({int}, {str}):
+        try:
+            return parse(name, given).repeat(batch.rows)
+        except InvalidArgumentError:
+            pass  # the slow way below names the feature
+    parts = [
+        np.broadcast_to(for_rows(f"{name}[{brief(feature)}]", each, parse, rows), rows)
+        for feature, each, rows in zip(batch.names, given, batch.rows.tolist())
+    ]
+    return np.concatenate(parts)
+
+
+def batches_of(
+    features: Mapping[str, Any], dtypes: Collection[str] | None = None, **checks: int
+) -> list[RaggedBatch]:
+    """Many features as one batch per type, each checked as `specs.ragged` checks one."""
+    if not isinstance(features, RaggedBatch) and features:
+        check_names(list(features))
+    batches, others = pack(features)
+    for name, value in others.items():
+        specs.ragged(f"x[{brief(name)}]", value)
+    for batch in batches:
+        specs.ragged(f"x[{brief(batch.names[0])}]", batch.packed, dtypes, **checks)
+    return batches  # type: ignore[return-value]

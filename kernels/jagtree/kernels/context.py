@@ -1,0 +1,180 @@
+"""Where one call runs, what it may allocate, and the primitives as ops call them."""
+
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from jagtree.core.arrays import (
+    HOST_DTYPES,
+    Array,
+    Chunks,
+    Device,
+    Host,
+    dtype_name,
+    to_device,
+    to_host,
+)
+from jagtree.core.coerce import as_choice
+from jagtree.core.errors import DeviceError, TooLargeError
+from jagtree.core.limits import format_bytes
+from jagtree.kernels.cpu import primitives as numba_primitives
+from jagtree.kernels.segments import Segments, Selection
+
+_MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_chosen_device: ContextVar[Device] = ContextVar("jagtree_device", default=None)
+
+
+class Budget:
+    """What a call may allocate: in process, any array that fits the machine."""
+
+    def spend(self, count: float) -> None:
+        """Called before each allocation whose size the caller controls."""
+        if count > _MEMORY_BYTES:
+            raise TooLargeError(
+                f"the result needs {format_bytes(count)}; this machine has "
+                f"{format_bytes(_MEMORY_BYTES)}"
+            )
+
+    def checkpoint(self) -> None:
+        """Called between the steps of a long call, which it may end by raising."""
+
+
+UNLIMITED = Budget()
+
+
+def triton_device(wanted: str = "cuda") -> Device:
+    """The device that Triton kernels run on: a GPU, or the CPU under `TRITON_INTERPRET=1`."""
+    import torch
+
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise DeviceError(f"there is no usable GPU: torch {torch.__version__} finds no CUDA device")
+    index = torch.device(wanted).index
+    if (index or 0) >= (count := torch.cuda.device_count()):
+        raise DeviceError(f"there is no {wanted}: torch finds {count} CUDA devices")
+    return torch.device("cuda", torch.cuda.current_device() if index is None else index)
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Inside, "triton" runs host arrays on the GPU as well. "auto" runs each where it is."""
+    as_choice("backend", name, "auto", "triton")
+    token = _chosen_device.set(triton_device() if name == "triton" else None)
+    try:
+        yield
+    finally:
+        _chosen_device.reset(token)
+
+
+def needs_gradient(*arrays: Array) -> bool:
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return False
+    for array in arrays:
+        for part in array.parts if type(array) is Chunks else (array,):
+            if getattr(part, "requires_grad", False):
+                return torch.is_grad_enabled()  # type: ignore[no-any-return]
+    return False
+
+
+class Context:
+    """Results go to `device`, None being NumPy. Triton works on `triton`, if set, else Numba."""
+
+    __slots__ = ("budget", "device", "primitives", "triton")
+
+    def __init__(self, device: Device = None, budget: Budget = UNLIMITED, triton: Device = None):
+        self.device, self.budget, self.triton = device, budget, triton
+        self.primitives: Any = numba_primitives
+        if triton is not None:
+            from jagtree.kernels.gpu import primitives
+
+            self.primitives = primitives
+
+    @classmethod
+    def for_caller(cls, device: Device) -> "Context":
+        """For a library call whose tensors, if it has any, are on `device`."""
+        if device is None or device.type == "cpu":
+            return cls(device, UNLIMITED, _chosen_device.get())
+        if device.type != "cuda":
+            raise DeviceError(f"a tensor is on {device}; expected the CPU or a CUDA device")
+        return cls(device, UNLIMITED, device)
+
+    @property
+    def host(self) -> "Context":
+        """For offsets and strings, which never leave the host."""
+        return Context(None, self.budget)
+
+    def take(self, array: Array) -> Array:
+        """The array as a primitive reads it: contiguous, aligned, and where the work is done."""
+        if self.triton is not None:
+            from jagtree.kernels.gpu.transfer import upload
+
+            return upload(array, self.triton)
+        host = array if type(array) is np.ndarray else to_host(array)
+        return host if host.flags.c_contiguous and host.flags.aligned else host.copy()
+
+    def give(self, array: Array) -> Array:
+        """The array as the caller's kind."""
+        if self.device is None and type(array) is np.ndarray:
+            return array
+        return to_device(array, self.device)
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        """An output for a primitive, paid for first."""
+        size = HOST_DTYPES[dtype].itemsize * math.prod(shape)
+        self.budget.spend(size)
+        if not size:
+            require_shape(shape)
+        return allocate(shape, dtype, self.triton)
+
+    def copy(self, source: Array, segments: Segments, fill: Host | None = None) -> Array:
+        """Copies segments of `source` along its first axis, with `fill`, or zeros, between them."""
+        if type(source) is Selection:
+            source, segments = source.source, source.through(segments)
+        parts = source.parts if type(source) is Chunks else (source,)
+        if self.device is not None and needs_gradient(source):
+            from jagtree.kernels.autograd import Copy
+
+            return Copy.apply(self, segments, fill, *[self.give(part) for part in parts])
+        shape = (segments.size, *source.shape[1:])
+        out = self.empty(shape, dtype_name(source.dtype))
+        if 0 not in shape:
+            repeated = b"" if fill is None else fill.tobytes() * (8 // fill.itemsize)
+            pattern = int.from_bytes(repeated, "little", signed=True)
+            self.primitives.copy_segments(
+                out, Chunks(list(map(self.take, parts))), segments, pattern
+            )
+        return self.give(out)
+
+    def gather(self, table: Array, indices: Array) -> Array:
+        """Rows of `table`, and zeros for -1."""
+        if needs_gradient(table):
+            from jagtree.kernels.autograd import Gather
+
+            return Gather.apply(self, self.give(table), indices)
+        shape = (indices.shape[0], *table.shape[1:])
+        out = self.empty(shape, dtype_name(table.dtype))
+        if 0 not in shape:
+            self.primitives.gather_rows(out, self.take(table), self.take(indices))
+        return self.give(out)
+
+
+def require_shape(shape: tuple[int, ...]) -> None:
+    """Refuses a shape that would overflow row arithmetic, even one that holds nothing."""
+    if math.prod(filter(None, shape)) >= 2**48:
+        raise TooLargeError(f"the result would have the shape {shape}; no array is that large")
+
+
+def allocate(shape: tuple[int, ...], dtype: str, device: Device) -> Array:
+    """Every primitive's output starts here. NumPy, unlike torch, asks for huge pages."""
+    if device is None:
+        return np.empty(shape, HOST_DTYPES[dtype])
+    torch = sys.modules["torch"]
+    return torch.empty(shape, dtype=getattr(torch, dtype), device=device)

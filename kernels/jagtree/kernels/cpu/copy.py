@@ -1,0 +1,134 @@
+"""Copying segments and gathering rows, as bytes."""
+
+import math
+
+import numpy as np
+
+from jagtree.core.arrays import Chunks, Host, Indices
+from jagtree.kernels.cpu.jit import inlined, kernel
+from jagtree.kernels.cpu.memory import copy_bytes, read, write, zero_bytes
+from jagtree.kernels.cpu.threads import spread
+from jagtree.kernels.segments import Segments
+
+_NANOSECONDS_PER_BYTE = 0.04
+_NANOSECONDS_PER_SEGMENT = 6
+
+
+def copy_segments(out: Host, source: Chunks, segments: Segments, pattern: int) -> None:
+    """`pattern` is the fill, repeated to 8 bytes. Shares split the output, long rows too."""
+    item = out.itemsize * math.prod(out.shape[1:])
+    parts = np.array([[part.ctypes.data for part in source.parts], source.starts[:-1]])
+    cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(segments.counts) * _NANOSECONDS_PER_SEGMENT
+    spread(_copy_segments, len(out), cost, out.ctypes.data, item, parts, *segments, pattern)
+
+
+@kernel
+def _copy_segments(
+    start: int,
+    stop: int,
+    out: int,
+    item: int,
+    parts: Indices,  # [2, parts]: each part's address, and its first item
+    starts: Indices,
+    counts: Indices,
+    targets: Indices,
+    pattern: int,
+) -> None:
+    written, part = start, 0
+    for segment in range(max(int(np.searchsorted(targets, start, side="right")) - 1, 0), len(counts)):
+        target = targets[segment]
+        if target >= stop:
+            break
+        begin, end = max(target, start), min(target + counts[segment], stop)
+        if begin >= end:
+            continue
+        if written < begin:
+            _fill(out + written * item, (begin - written) * item, pattern)
+        first = starts[segment] + begin - target
+        while part + 1 < parts.shape[1] and first >= parts[1, part + 1]:
+            part += 1
+        while first < parts[1, part]:
+            part -= 1
+        source = parts[0, part] + (first - parts[1, part]) * item
+        copy_bytes(out + begin * item, source, (end - begin) * item)
+        written = end
+    _fill(out + written * item, (stop - written) * item, pattern)
+
+
+@inlined
+def _fill(address: int, count: int, pattern: int) -> None:
+    if pattern == 0:
+        zero_bytes(address, count)
+        return
+    for word in range(count >> 3):
+        write(address + 8 * word, pattern)
+    for byte in range(count & ~7, count):
+        write(address + byte, np.uint8(pattern >> 8 * (byte & 7)))
+
+
+def gather_rows(out: Host, table: Host, indices: Indices) -> None:
+    """`out[i] = table[indices[i]]`, or zeros where the index is -1."""
+    row = out.nbytes // len(out)
+    cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(out) * _NANOSECONDS_PER_SEGMENT
+    spread(_gather_rows, len(out), cost, out.ctypes.data, table.ctypes.data, row, indices)
+
+
+@kernel
+def _gather_rows(start: int, stop: int, out: int, table: int, row: int, indices: Indices) -> None:
+    i = start
+    while i < stop:
+        end = i + 1
+        if indices[i] < 0:
+            while end < stop and indices[end] < 0:
+                end += 1
+            zero_bytes(out + i * row, (end - i) * row)
+        elif row == 8:
+            write(out + i * 8, read(table + indices[i] * 8, np.uint64))
+        else:
+            copy_bytes(out + i * row, table + indices[i] * row, row)
+        i = end
+
+
+def scatter_add_rows(out: Host, rows: Host, indices: Indices) -> None:
+    """`out[j]` is the sum, in order, of the `rows[i]` whose index is `j`. Both are [n, width]."""
+    cost = (out.nbytes + rows.nbytes) * _NANOSECONDS_PER_BYTE
+    spread(_scatter_add_rows, len(out), cost, out, rows, indices)
+
+
+@kernel
+def _scatter_add_rows(start: int, stop: int, out: Host, rows: Host, indices: Indices) -> None:
+    # A share owns a range of the output, so sums need no atomics and never change order.
+    zero_bytes(out[start:stop].ctypes.data, (stop - start) * out.strides[0])
+    for i in range(len(indices)):
+        if start <= indices[i] < stop:
+            entry = np.uint64(indices[i])
+            for column in range(out.shape[1]):
+                out[entry, column] += rows[i, column]
+
+
+def trimmed_lengths(bits: Host, mask: int, low: int, high: int) -> Indices:
+    """Per row of signed bits: how many precede the last run of `low <= b & mask <= high`."""
+    lengths = np.empty(len(bits), np.int64)
+    spread(_trimmed_lengths, len(bits), bits.size * 0.2, lengths, bits, mask, low, high)
+    return lengths
+
+
+@kernel
+def _trimmed_lengths(
+    start: int, stop: int, lengths: Indices, bits: Host, mask: int, low: int, high: int
+) -> None:
+    block = 32
+    for index in range(start, stop):
+        row = bits[index]
+        end = len(row)
+        while end >= block:  # a block at a time, which vectorises
+            tail = row[end - block : end]
+            others = 0
+            for i in range(len(tail)):
+                others += (tail[i] & mask < low) | (tail[i] & mask > high)
+            if others:
+                break
+            end -= block
+        while end and low <= row[end - 1] & mask <= high:
+            end -= 1
+        lengths[index] = end

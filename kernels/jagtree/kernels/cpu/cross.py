@@ -1,0 +1,125 @@
+"""Dropping each row's repeated ids, and hashing every pair that remains."""
+
+import secrets
+from collections.abc import Sequence
+
+import numpy as np
+
+from jagtree.core.arrays import Host, Indices
+from jagtree.kernels.cpu import murmur, simd
+from jagtree.kernels.cpu.jit import inlined, kernel
+from jagtree.kernels.cpu.threads import spread
+from jagtree.kernels.sides import Distinct, Side
+
+_LANES = simd.REGISTER_BYTES // 4
+_MIN_TABLE_BITS = 11
+# Unknown to callers, so that no choice of ids can make them collide in the table.
+_SALT = secrets.randbits(63) | 1
+
+
+def distinct(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) -> list[Distinct]:
+    """Each row's distinct ids stay at the start of that row, so rows are independent."""
+    results = []
+    for ids, weights, offsets in sides:
+        rows = len(offsets) - 1
+        found = Distinct(
+            np.empty(len(ids), np.uint64),
+            np.empty(len(ids), dtype),
+            offsets,
+            np.empty(rows, np.int64),
+            np.empty(len(ids) if with_slots else 0, np.int64),
+        )
+        given = np.empty(0, dtype) if weights is None else weights
+        spread(_distinct, rows, len(ids) * 1.5, ids, given, add, _SALT, *found)
+        results.append(found)
+    return results
+
+
+@inlined
+def _table_bits(length: int) -> int:
+    bits = _MIN_TABLE_BITS
+    while 1 << bits < 2 * length:
+        bits += 1
+    return bits
+
+
+@kernel
+def _distinct(
+    start: int,
+    stop: int,
+    ids: Indices,
+    weights: Host,  # empty for ones
+    add: bool,
+    salt: int,
+    kept: Host,
+    kept_weights: Host,
+    offsets: Indices,
+    counts: Indices,
+    slots: Indices,
+) -> None:
+    longest = 0
+    for row in range(start, stop):
+        longest = max(longest, offsets[row + 1] - offsets[row])
+    # An entry is a position in `kept`, plus 1. Earlier rows' are lower, and so read as free.
+    table = np.zeros(1 << _table_bits(longest), np.uint64)
+    one = np.uint64(1)
+    for row in range(start, stop):
+        bits = _table_bits(offsets[row + 1] - offsets[row])
+        shift, last = np.uint64(64 - bits), np.uint64((1 << bits) - 1)
+        first = end = np.uint64(offsets[row])
+        for i in range(first, np.uint64(offsets[row + 1])):
+            word = murmur.scramble(np.uint64(ids[i]))
+            weight = weights[i] if len(weights) else np.float32(1)
+            bucket = word * np.uint64(salt) >> shift
+            while table[bucket] > first and kept[table[bucket] - one] != word:
+                bucket = (bucket + one) & last
+            if table[bucket] <= first:
+                kept[end], kept_weights[end] = word, weight
+                end += one
+                table[bucket] = end
+            elif add:
+                kept_weights[table[bucket] - one] += weight
+            if len(slots):
+                slots[i] = table[bucket] - one
+        counts[row] = end - first
+
+
+def cross(ids: Indices, weights: Host, x: Distinct, y: Distinct, offsets: Indices) -> None:
+    """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`."""
+    out = ids.view(np.uint64)
+    spread(_cross, len(ids), len(ids) * 0.4, out, weights, offsets, *x[:4], *y[:4])
+
+
+@kernel
+def _cross(
+    start: int,
+    stop: int,
+    ids: Host,
+    weights: Host,
+    offsets: Indices,
+    x_words: Host,
+    x_weights: Host,
+    x_starts: Indices,
+    x_counts: Indices,
+    y_words: Host,
+    y_weights: Host,
+    y_starts: Indices,
+    y_counts: Indices,
+) -> None:
+    # A share owns the runs, of one x against all of y, that begin in its range.
+    for row in range(np.searchsorted(offsets, start, side="right") - 1, len(offsets) - 1):
+        at, width = offsets[row], y_counts[row]
+        if at >= stop:
+            break
+        for x in range(x_starts[row], x_starts[row] + x_counts[row]):
+            if start <= at < stop:
+                state = murmur.absorb(x_words[np.uint64(x)], murmur.PAIR_START)
+                weight = x_weights[np.uint64(x)]
+                for j in range(0, width, _LANES):
+                    y, left = y_starts[row] + j, width - j
+                    words = simd.load(y_words, y, left, _LANES)
+                    simd.store(ids, at + j, left, murmur.finish(murmur.absorb(words, state)))
+                    simd.store(
+                        weights, at + j, left, simd.load(y_weights, y, left, _LANES) * weight
+                    )
+            at += width

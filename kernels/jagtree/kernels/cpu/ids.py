@@ -1,0 +1,53 @@
+"""Mapping numbers to ids."""
+
+import numpy as np
+
+from jagtree.core.arrays import Host, Indices
+from jagtree.kernels.cpu.jit import kernel
+from jagtree.kernels.cpu.simd import multiply_high
+from jagtree.kernels.cpu.threads import spread
+
+_BLOCK = 256
+_FEW_BOUNDS = 48
+
+
+def modulo(out: Indices, ids: Indices, n: int) -> None:
+    """`out` may be `ids`."""
+    reciprocal = np.uint64((2**64 - 1) // n)
+    spread(_modulo, len(out), len(out) * 0.6, out, ids, np.uint64(n), reciprocal)
+
+
+@kernel
+def _modulo(
+    start: int, stop: int, out: Indices, ids: Indices, n: np.uint64, reciprocal: np.uint64
+) -> None:
+    out, ids = out[start:stop], ids[start:stop]
+    for i in range(len(ids)):
+        # The quotient from the reciprocal is right or one too low, and far quicker than a division.
+        rest = np.uint64(ids[i]) - multiply_high(np.uint64(ids[i]), reciprocal) * n
+        out[i] = min(rest, rest - n)
+
+
+def bucketize(out: Indices, values: Host, bounds: Host) -> None:
+    """How many of `bounds`, which have the values' dtype, are not above each value."""
+    cost = len(out) * 0.4 * max(len(bounds).bit_length(), 1)
+    spread(_bucketize, len(out), cost, out, values, bounds)
+
+
+@kernel
+def _bucketize(start: int, stop: int, out: Indices, values: Host, bounds: Host) -> None:
+    # A block of values takes each step together, so that no step waits on the one before.
+    for first in range(start, stop, _BLOCK):
+        block, found = values[first : min(first + _BLOCK, stop)], out[first:]
+        found[: len(block)] = 0
+        if len(bounds) <= _FEW_BOUNDS:
+            for bound in bounds:
+                for i in range(len(block)):
+                    found[i] += not block[i] < bound
+            continue
+        span = len(bounds) + 1
+        while span > 1:
+            half = span >> 1
+            for i in range(len(block)):
+                found[i] += half * (not block[i] < bounds[np.uint64(found[i] + half - 1)])
+            span -= half

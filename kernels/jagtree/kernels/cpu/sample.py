@@ -1,0 +1,122 @@
+"""Paths up a tree, and uniform negatives as `kernels.draws` describes them."""
+
+from typing import Any
+
+import numpy as np
+
+from jagtree.core.arrays import Host, Indices
+from jagtree.core.tree import Tree
+from jagtree.kernels import hashes
+from jagtree.kernels.cpu import simd
+from jagtree.kernels.cpu.jit import inlined, kernel
+from jagtree.kernels.cpu.threads import spread
+
+_LANES = simd.REGISTER_BYTES // 2
+"""Rows drawn at once: two registers, so that one works while the other waits."""
+_STEP = np.uint64(hashes.SPLITMIX_STEP)
+_FIRST, _SECOND = np.uint64(hashes.SPLITMIX_FIRST), np.uint64(hashes.SPLITMIX_SECOND)
+
+
+def paths(out: Host, tree: Tree, leaves: Host) -> None:
+    """`out[layer, i]` is the position of `leaves[i]`'s ancestor there, or -1 below the leaf."""
+    spread(_paths, len(leaves), out.size * 2, out, tree.parents, tree.layer_offsets, leaves)
+
+
+@kernel
+def _paths(
+    start: int, stop: int, out: Host, parents: Host, layer_offsets: Indices, leaves: Host
+) -> None:
+    # All rows climb one layer at a time, so that their cache misses overlap.
+    here = leaves[start:stop].copy()
+    for layer in range(len(out) - 1, -1, -1):
+        found, first = out[layer, start:stop], layer_offsets[layer]
+        for i in range(len(here)):
+            found[i] = -1
+            if here[i] >= first:
+                found[i] = here[i]
+                here[i] = parents[np.uint32(here[i])]
+
+
+def sample(
+    out: Host, tree: Tree, path: Host, blocks: Indices, positive: bool, key: int, first_row: int
+) -> None:
+    """Fills `out`, [rows, width], from the rows' paths."""
+    groups = -(-len(out) // _LANES)
+    spread(_sample, groups, out.size, out, tree.node_ids, path, blocks, positive, key, first_row)
+
+
+@inlined
+def draw_key(key: int, row: int, layer: int) -> Any:
+    """64 bits for one row and layer of a call."""
+    mixed = np.uint64(key) + np.uint64(row * 256 + layer) * _STEP
+    mixed = (mixed ^ mixed >> np.uint64(30)) * _FIRST
+    mixed = (mixed ^ mixed >> np.uint64(27)) * _SECOND
+    return mixed ^ mixed >> np.uint64(31)
+
+
+@inlined
+def _round(half: Any, key: Any) -> Any:
+    mixed = (half ^ key) * hashes.ROUND_FIRST
+    return (mixed ^ (mixed >> 15)) * hashes.ROUND_SECOND
+
+
+@inlined
+def _permute(x: Any, key: Any, key_step: Any, low_bits: int, high_range: int, pairs: int) -> Any:
+    low_mask = (1 << low_bits) - 1
+    low, high = x & low_mask, x >> low_bits
+    for _ in range(pairs):
+        high = high + simd.multiply_high(_round(low, key), high_range)
+        high = simd.where_at_least(high, high_range, high - high_range)
+        key = key + key_step
+        low = (low + (_round(high, key) >> (32 - low_bits))) & low_mask
+        key = key + key_step
+    return (high << low_bits) + low
+
+
+@kernel
+def _sample(
+    start: int,
+    stop: int,
+    out: Host,
+    node_ids: Host,
+    path: Host,
+    blocks: Indices,
+    positive: bool,
+    key: int,
+    first_row: int,
+) -> None:
+    keys, key_steps = np.zeros(_LANES, np.uint32), np.zeros(_LANES, np.uint32)
+    skipped, drawn = np.zeros(_LANES, np.uint32), np.zeros(_LANES, np.uint32)
+    zeros = simd.load(drawn, 0, 0, _LANES)
+    for top in range(start * _LANES, stop * _LANES, _LANES):
+        rows = out[top : top + _LANES]
+        for block in range(len(blocks)):
+            layer, column, count, first, others, is_range, lowest, bits, high, pairs = blocks[block]
+            positions = path[layer, top : top + _LANES]
+            for lane in range(len(rows)):
+                position = max(positions[lane], first)
+                node = node_ids[np.uint64(position)]
+                if positive:
+                    rows[lane, column - 1] = node
+                skipped[lane] = node - lowest if is_range else position - first
+                own = draw_key(key, first_row + top + lane, layer)
+                keys[lane], key_steps[lane] = own, own >> np.uint64(32) | np.uint64(1)
+            own_keys = simd.load(keys, 0, _LANES, _LANES)
+            own_steps = simd.load(key_steps, 0, _LANES, _LANES)
+            positives = simd.load(skipped, 0, _LANES, _LANES)
+            for j in range(count):
+                x = _permute(zeros + j, own_keys, own_steps, bits, high, pairs)
+                while simd.any_at_least(x, others):
+                    again = _permute(x, own_keys, own_steps, bits, high, pairs)
+                    x = simd.where_at_least(x, others, again)
+                simd.store(drawn, 0, _LANES, simd.where_at_least(x, positives, x + 1))
+                at = np.uint64(column + j)
+                if is_range:
+                    for lane in range(len(rows)):
+                        rows[lane, at] = lowest + drawn[lane]
+                else:
+                    for lane in range(len(rows)):
+                        rows[lane, at] = node_ids[np.uint64(first + drawn[lane])]
+            for lane in range(len(rows)):
+                if positions[lane] < 0:
+                    rows[lane, column - positive : column + count] = 0

@@ -1,0 +1,167 @@
+"""Explicit vectors for Numba kernels whose inner loops are too short to be vectorised for them.
+
+A Vector is an LLVM vector, which LLVM maps to whatever registers the CPU has. Its operators work
+lane by lane, wrap like C's unsigned types, and take a number on the right.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+
+_I32 = ir.IntType(32)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    blank = ir.VectorType(value.type, lanes)(ir.Undefined)
+    first = builder.insert_element(blank, value, _I32(0))
+    return builder.shuffle_vector(first, blank, ir.VectorType(_I32, lanes)(None))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    return _splat(builder, context.cast(builder, value, given, vector.dtype), vector.lanes)
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _suffix(vector: Vector) -> str:
+    return (
+        f"v{vector.lanes}{'f' if vector.dtype in types.real_domain else 'i'}{vector.dtype.bitwidth}"
+    )
+
+
+def _access(context: Any, builder: Any, array: Any, vector: Vector, args: Any) -> tuple[Any, ...]:
+    """The pointer, alignment and mask for the first `count` lanes from `array.flat[index]`."""
+    data = context.make_array(array)(context, builder, args[0]).data
+    pointer = builder.gep(data, [args[1]])
+    lanes = ir.IntType(64)(vector.lanes)
+    count = builder.trunc(
+        builder.select(builder.icmp_signed("<", args[2], lanes), args[2], lanes), _I32
+    )
+    numbers = ir.VectorType(_I32, vector.lanes)(list(range(vector.lanes)))
+    return pointer, _I32(1), builder.icmp_signed("<", numbers, _splat(builder, count, vector.lanes))
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
+    """`lanes` elements of a contiguous array. Those from `count` on are not read, and are 0."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zeros = context.get_value_type(vector)(None)
+        access = _access(context, builder, array, vector, args)
+        return _call(builder, f"llvm.masked.load.{_suffix(vector)}.p0", zeros.type, *access, zeros)
+
+    return vector(array, types.int64, types.int64, lanes), build
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
+    """Writes the first `count` lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        access = _access(context, builder, array, vector, args)
+        _call(builder, f"llvm.masked.store.{_suffix(vector)}.p0", ir.VoidType(), args[3], *access)
+
+    return types.void(array, types.int64, types.int64, vector), build
+
+
+@intrinsic
+def multiply_add(typing: Any, a: Any, b: Any, total: Any) -> Any:
+    """`a * b + total` on floats, fused where the CPU can."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        factor = _as_vector(context, builder, args[1], b, a)
+        return _call(builder, f"llvm.fmuladd.{_suffix(a)}", factor.type, args[0], factor, args[2])
+
+    return a(a, b, total), build
+
+
+@intrinsic
+def any_at_least(typing: Any, vector: Any, bound: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bounds = _as_vector(context, builder, args[1], bound, vector)
+        bits = ir.IntType(vector.lanes)
+        flags = builder.bitcast(builder.icmp_unsigned(">=", args[0], bounds), bits)
+        return builder.icmp_unsigned("!=", flags, bits(0))
+
+    return types.boolean(vector, bound), build
+
+
+@intrinsic
+def where_at_least(typing: Any, vector: Any, bound: Any, chosen: Any) -> Any:
+    """`chosen` in the lanes where `vector >= bound`, else `vector`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bounds = _as_vector(context, builder, args[1], bound, vector)
+        return builder.select(builder.icmp_unsigned(">=", args[0], bounds), args[2], args[0])
+
+    return vector(vector, bound, chosen), build
+
+
+@intrinsic
+def multiply_high(typing: Any, a: Any, b: Any) -> Any:
+    """The top half of the double-width product, of vectors or of unsigned numbers."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = args
+        bits = a.dtype.bitwidth if isinstance(a, Vector) else a.bitwidth
+        wide, shift = ir.IntType(2 * bits), ir.IntType(2 * bits)(bits)
+        if isinstance(a, Vector):
+            right = _as_vector(context, builder, right, b, a)
+            wide, shift = ir.VectorType(wide, a.lanes), _splat(builder, shift, a.lanes)
+        product = builder.mul(builder.zext(left, wide), builder.zext(right, wide))
+        return builder.trunc(builder.lshr(product, shift), left.type)
+
+    return a(a, b if isinstance(a, Vector) else a), build
+
+
+def _define(symbol: Callable[..., Any], on_integers: str, on_floats: str = "") -> None:
+    @intrinsic
+    def apply(typing: Any, a: Any, b: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            instruction = getattr(
+                builder, on_floats if a.dtype in types.real_domain else on_integers
+            )
+            return instruction(args[0], _as_vector(context, builder, args[1], b, a))
+
+        return a(a, b), build
+
+    @overload(symbol, jit_options={"forceinline": True}, strict=False)
+    def choose(a: Any, b: Any) -> Any:
+        return (lambda a, b: apply(a, b)) if isinstance(a, Vector) else None
+
+
+_define(operator.add, "add", "fadd")
+_define(operator.sub, "sub", "fsub")
+_define(operator.mul, "mul", "fmul")
+_define(operator.xor, "xor")
+_define(operator.and_, "and_")
+_define(operator.lshift, "shl")
+_define(operator.rshift, "lshr")

@@ -1,0 +1,82 @@
+"""How uniform negatives are drawn, and the table that tells either back end what to draw.
+
+Negative `j` of a row and layer is `p(j)`, where `p` is a pseudorandom permutation of the layer
+without the positive, keyed on the call, the row and the layer. So negatives are distinct with no
+memory of each other, cost the same however many are asked for, and can be computed in any order.
+
+`p` is a Feistel network. A number splits into low bits and a high part; each round adds a hash of
+one to the other, modulo its range. The two ranges multiply to a little more than the count, and a
+result beyond it goes through again (cycle walking).
+"""
+
+import math
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from jagtree.core.arrays import Indices
+from jagtree.core.sampling import Columns
+from jagtree.core.tree import Tree
+
+# A pair of rounds over N numbers shrinks the bias of any two results N times, so small layers need
+# more of them. This is the bias that is left, in bits.
+_BIAS_BITS = 20
+_TABLES_PER_TREE = 64
+
+
+class Block(NamedTuple):
+    """One sampled layer: a row of the table."""
+
+    layer: int
+    column: int
+    """Of the first negative."""
+    negatives: int
+    start: int
+    """The layer's first position."""
+    others: int
+    """The layer's size less 1."""
+    is_range: int
+    """Whether the ids are consecutive, in any order. Then ids are drawn, and not looked up."""
+    lowest_id: int
+    low_bits: int
+    high_range: int
+    round_pairs: int
+
+
+_tables: WeakKeyDictionary[Tree, dict[Columns, Indices]] = WeakKeyDictionary()
+
+
+def block_table(tree: Tree, columns: Columns) -> Indices:
+    """[sampled layers, the fields of Block]"""
+    known = _tables.setdefault(tree, {})
+    if (table := known.get(columns)) is None:
+        if len(known) >= _TABLES_PER_TREE:
+            known.clear()
+        blocks = [_block(tree, columns, index) for index in range(len(columns.layers))]
+        table = known[columns] = np.array(blocks, np.int64)
+    return table
+
+
+def network_for(count: int) -> tuple[int, int, int]:
+    """`low_bits`, `high_range` and `round_pairs` of a permutation of `range(count)`."""
+    low_bits = max(1, (count.bit_length() - 1) // 2)
+    high_range = max(2, -(-count >> low_bits))
+    pairs = 1 + math.ceil(_BIAS_BITS / math.log2(high_range << low_bits))
+    return low_bits, high_range, pairs if count > 1 else 0
+
+
+def _block(tree: Tree, columns: Columns, index: int) -> Block:
+    layer = columns.layers[index]
+    lowest, highest = tree.layer_id_bounds[layer].tolist()
+    others = tree.layer_sizes[layer] - 1
+    return Block(
+        layer,
+        columns.bounds[index] + columns.output_positive,
+        columns.negatives[index],
+        tree.layer_offsets[layer],
+        others,
+        highest - lowest == others,
+        lowest,
+        *network_for(others),
+    )

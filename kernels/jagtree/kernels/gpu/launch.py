@@ -1,0 +1,39 @@
+"""How every Triton kernel is declared and started."""
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def gpu_kernel(*aligned: str) -> Callable[[Callable[..., None]], Any]:
+    """Compiles for types and constexprs alone, so that no length or view ever recompiles it.
+
+    The exceptions are the `aligned` pointers: whole allocations, which Triton may access widely.
+    """
+
+    def declare(function: Callable[..., None]) -> Any:
+        varying = [
+            name
+            for name, parameter in inspect.signature(function).parameters.items()
+            if name not in aligned and parameter.annotation is not tl.constexpr
+        ]
+        return triton.jit(function, do_not_specialize=varying)
+
+    return declare
+
+
+def device_function(function: Callable[..., Any]) -> Any:
+    return triton.jit(function)
+
+
+def launch(kernel: Any, programs: int, out: torch.Tensor, *args: Any, **constants: Any) -> None:
+    """On the current stream of `out`'s device. Only grid axis 0 goes beyond 65,535."""
+    with torch.cuda.device(out.device if out.is_cuda else -1):
+        kernel[(programs,)](out, *args, **constants)

@@ -1,0 +1,48 @@
+"""A pipeline's steps as text."""
+
+from typing import Any
+
+from jagtree.core import ops
+from jagtree.core.errors import brief
+from jagtree.core.pipeline import Pipeline
+from jagtree.kernels import compiler
+from jagtree.kernels.compiler import Graph, Node
+
+_NODES_SHOWN = 3
+
+
+def explain(pipeline: Pipeline) -> str:
+    """The steps as written, then as compiled. Nodes under one heading share a launch."""
+    written = compiler.lower(pipeline)
+    compiled = compiler.optimize(written)
+    return "\n".join([*_describe("As written", written), "", *_describe("Compiled", compiled)])
+
+
+def _describe(title: str, graph: Graph) -> list[str]:
+    work = sum(step[0].kind is not ops.Input for step in graph.steps)
+    lines = [f"{title}, {work} {'step' if work == 1 else 'steps'}:"]
+    for step in graph.steps:
+        if len(step) == 1:
+            lines.append(f"  {_line(step[0])}")
+            continue
+        lines.append(f"  {len(step)} x {step[0].kind.op_name}, together:")
+        lines += [f"    {_line(node)}" for node in step[:_NODES_SHOWN]]
+        if len(step) > _NODES_SHOWN:
+            lines.append(f"    and {len(step) - _NODES_SHOWN} more")
+    return lines + [f"  output {name!r} = {value}" for name, value in graph.outputs.items()]
+
+
+def _line(node: Node) -> str:
+    fields = node.kind.__dataclass_fields__
+    shown = [
+        f"{name}={_show(argument)}"
+        for name, argument in node.arguments.items()
+        if argument is not None and not compiler.interchangeable([argument, fields[name].default])
+    ]
+    return f"%{node.index} = {node.kind.op_name}({', '.join(shown)})"
+
+
+def _show(argument: Any) -> str:
+    if hasattr(argument, "tobytes"):
+        return f"<{argument.dtype} {list(argument.shape)}>"
+    return brief(argument)

@@ -1,0 +1,105 @@
+"""Finding items in a tree. It runs on the host, which must know of an unknown item anyway."""
+
+import numpy as np
+
+from jagtree.core.arrays import Host, Indices
+from jagtree.core.errors import InvalidArgumentError, UnknownIdError, brief
+from jagtree.core.strings import Strings
+from jagtree.core.tree import Tree
+from jagtree.kernels.cpu.jit import inlined, kernel
+from jagtree.kernels.cpu.threads import spread
+
+_BLOCK = 256
+
+
+def find_leaves(tree: Tree, items: Indices | Strings, unknown: str, name: str = "items") -> Host:
+    """Each item's leaf, as int32 positions. With `unknown="mask"`, 0 (the root) for no leaf."""
+    leaves = np.empty(len(items), np.int32)
+    known = tree.item_ids
+    if not len(items):
+        return leaves
+    if isinstance(items, Strings) and isinstance(known, Strings):
+        columns = _read_only(items.data), items.offsets, _read_only(known.data), known.offsets
+        spread(_find_strings, len(items), len(items) * 400, leaves, tree.item_leaves, *columns)
+    elif isinstance(items, Strings) or isinstance(known, Strings):
+        kinds = ("strings", "integers") if isinstance(items, Strings) else ("integers", "strings")
+        raise InvalidArgumentError(f"{name} holds {kinds[0]}; this tree's item ids are {kinds[1]}")
+    else:
+        spread(_find_integers, len(items), len(items) * 30, leaves, tree.item_leaves, items, known)
+    if unknown == "error" and not leaves.all():
+        at = int(leaves.argmin())
+        item = brief(items[at]) if isinstance(items, Strings) else items[at]
+        raise UnknownIdError(
+            f'{name}[{at}] is {item}, which is not in the tree; unknown="mask" would mask it'
+        )
+    return leaves
+
+
+def depths_of(tree: Tree, leaves: Host, deepest_layer: int) -> Host | None:
+    """How many layers each leaf's path has, as uint8, or None if all reach `deepest_layer`."""
+    if not len(leaves) or leaves.min() >= tree.layer_offsets[deepest_layer]:
+        return None
+    return np.searchsorted(tree.layer_offsets, leaves, side="right").astype(np.uint8)
+
+
+def _read_only(array: Host) -> Host:
+    """Numba would compile once more for a writable array."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel
+def _find_integers(
+    start: int, stop: int, leaves: Host, item_leaves: Host, items: Indices, known: Indices
+) -> None:
+    count = np.uint64(len(known))
+    if np.uint64(known[-1] - known[0]) == count - np.uint64(1):  # consecutive ids need no search
+        for i in range(start, stop):
+            rank = np.uint64(items[i] - known[0])
+            leaves[i] = item_leaves[rank] if rank < count else 0
+        return
+    ranks = np.empty(_BLOCK, np.uint64)
+    for first in range(start, stop, _BLOCK):
+        # A block of items takes each step of the search together, so that cache misses overlap.
+        block = items[first : min(first + _BLOCK, stop)]
+        ranks[:] = 0
+        span = count
+        while span > 1:
+            half = span >> np.uint64(1)
+            for i in range(len(block)):
+                ranks[i] += half * np.uint64(known[ranks[i] + half] <= block[i])
+            span -= half
+        for i in range(len(block)):
+            leaves[first + i] = item_leaves[ranks[i]] if known[ranks[i]] == block[i] else 0
+
+
+@kernel
+def _find_strings(
+    start: int,
+    stop: int,
+    leaves: Host,
+    item_leaves: Host,
+    data: Host,
+    offsets: Indices,
+    known_data: Host,
+    known_offsets: Indices,
+) -> None:
+    for i in range(start, stop):
+        item = data[offsets[i] : offsets[i + 1]]
+        low, high, leaves[i] = 0, len(item_leaves), 0
+        while low < high:
+            middle = (low + high) >> 1
+            order = _compare(item, known_data[known_offsets[middle] : known_offsets[middle + 1]])
+            if order == 0:
+                leaves[i] = item_leaves[middle]
+                break
+            low, high = (low, middle) if order < 0 else (middle + 1, high)
+
+
+@inlined
+def _compare(first: Host, second: Host) -> int:
+    for i in range(min(len(first), len(second))):
+        if first[i] != second[i]:
+            return -1 if first[i] < second[i] else 1
+    return len(first) - len(second)

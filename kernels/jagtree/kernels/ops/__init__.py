@@ -1,0 +1,1 @@
+"""How each op runs: row arithmetic on the host, then a primitive."""

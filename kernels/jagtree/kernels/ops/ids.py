@@ -1,0 +1,71 @@
+"""Ops that map each value to an id."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jagtree.core import ops
+from jagtree.core.arrays import FLOATS, INT64_MAX, Array, Host, cast, dtype_name, wider_float
+from jagtree.core.ragged import Ragged
+from jagtree.kernels.context import Context
+from jagtree.kernels.cpu import string_hashes
+
+_INT64_MIN = -INT64_MAX - 1
+
+
+def hash_strings(context: Context, op: ops.HashStrings) -> Any:
+    def fill(out: Array, strings: Array) -> None:
+        string_hashes.hash_strings(out, strings, op.kind)
+
+    return _map(context, context.host, op.x, fill)
+
+
+def modulo(context: Context, op: ops.Modulo) -> Any:
+    def fill(out: Array, ids: Array) -> None:
+        context.primitives.modulo(out, context.take(cast(ids, "int64")).reshape(-1), op.n)
+
+    return _map(context, context, op.x, fill)
+
+
+def bucketize(context: Context, op: ops.Bucketize) -> Any:
+    def fill(out: Array, values: Array) -> None:
+        dtype = dtype_name(values.dtype)
+        if dtype in FLOATS:
+            working = wider_float(dtype, "float32")
+            flat, bounds = context.take(cast(values, working)), _float_bounds(op.bounds, working)
+        else:
+            flat, shift = context.take(cast(values, "int64")), _INT64_MIN * (dtype == "uint64")
+            flat, bounds = flat ^ shift if shift else flat, _integer_bounds(op.bounds, shift)
+        context.primitives.bucketize(out, flat.reshape(-1), context.take(bounds))
+
+    return _map(context, context, op.x, fill)
+
+
+def _map(context: Context, worker: Context, x: Any, fill: Callable[[Array, Array], None]) -> Any:
+    values = x.values if type(x) is Ragged else x
+    out = worker.empty(tuple(values.shape), "int64")
+    if 0 not in out.shape:
+        fill(out.reshape(-1), values)
+    if type(x) is not Ragged:
+        return context.give(out)
+    weights = None if x.weights is None else context.give(x.weights)
+    return Ragged.unchecked(context.give(out), x.layout, weights, x.max_len, x.min_len)
+
+
+def _float_bounds(bounds: Host, dtype: str) -> Host:
+    """Each bound rounded up to `dtype`, which no value of that type can tell from the bound."""
+    with np.errstate(over="ignore"):
+        rounded = bounds.astype(dtype)
+    exact = bounds if bounds.dtype.kind == "f" else bounds.astype(object)
+    too_low = rounded.astype(exact.dtype) < exact
+    return np.where(too_low, np.nextafter(rounded, np.array(np.inf, dtype)), rounded)
+
+
+def _integer_bounds(bounds: Host, shift: int) -> Host:
+    """Likewise for integers moved by `shift`. Bounds above every integer are left out."""
+    if bounds.dtype.kind == "i" and not shift:
+        return bounds.astype(np.int64)
+    ceilings = [math.ceil(max(b, -(2**64))) + shift for b in bounds.tolist() if b < math.inf]
+    return np.array([max(b, _INT64_MIN) for b in ceilings if b <= INT64_MAX], np.int64)

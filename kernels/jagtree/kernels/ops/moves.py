@@ -1,0 +1,168 @@
+"""Ops that move runs of items from one Ragged into another."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jagtree.core import ops
+from jagtree.core.arrays import (
+    Array,
+    Indices,
+    cast,
+    dtype_name,
+    first_true,
+    offsets_of,
+    wider_float,
+)
+from jagtree.core.batch import RaggedBatch
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.layout import Layout
+from jagtree.core.ops.window import Window
+from jagtree.core.ragged import Ragged
+from jagtree.core.strings import Strings
+from jagtree.kernels.context import Context
+from jagtree.kernels.ops.dense import to_dense
+from jagtree.kernels.segments import Segments, Selection, cut_rows, slots_needed
+
+
+def cutoff(context: Context, op: ops.Cutoff) -> Any:
+    kept = [cut(context, x, window) for x, window, _ in op.stacks]
+    return op.result(kept, partial(_densify, context.device))
+
+
+def _densify(device: Any, op: ops.ToDense) -> Array:
+    return to_dense(Context.for_caller(device), op)
+
+
+def cut(context: Context, x: Ragged, window: Window) -> Ragged:
+    """The kept items of each row. With inner lists, rows are also padded with empty ones."""
+    offsets, nested = x.layout.levels[0], x.levels > 1
+    if nested:
+        context.budget.spend(8 * slots_needed(window.keep, x.rows))
+    segments = cut_rows(offsets[:-1], offsets[1:], window, padded=nested)
+    outer = offsets_of(np.broadcast_to(window.keep, x.rows)) if nested else segments.targets
+    return move(context, x, segments, outer)
+
+
+def cut_in_place(context: Context, x: Ragged, window: Window) -> Ragged:
+    """As `cut`, for `to_dense` alone, whose copy then reads the kept items where they are."""
+    if x.levels > 1 or x.dtype == "string":
+        return cut(context, x, window)
+    offsets = x.layout.levels[0]
+    segments = cut_rows(offsets[:-1], offsets[1:], window, padded=False)
+    return Ragged.unchecked(Selection(x.columns[0], segments), Layout((segments.targets,)))
+
+
+def concat(context: Context, op: ops.Concat) -> Ragged:
+    left, right = _as_ragged(op.left), _as_ragged(op.right)
+    _require_prefix(op.prefix, right.layout.lengths())
+    both = RaggedBatch.stack(("left", "right"), _weighted_alike(left, right)).packed
+    rows, offsets = left.rows, both.layout.levels[0]
+    lengths = offsets[1:] - offsets[:-1]
+    # Three segments a row: the prefix, the left side, the rest of the right side.
+    starts, counts = np.empty((2, rows, 3), np.int64)
+    starts[:, 0], counts[:, 0] = offsets[rows:-1], op.prefix
+    starts[:, 1], counts[:, 1] = offsets[:rows], lengths[:rows]
+    starts[:, 2], counts[:, 2] = offsets[rows:-1] + op.prefix, lengths[rows:] - op.prefix
+    segments = _end_to_end(starts, counts)
+    return move(context, both, segments, segments.targets[::3].copy(), op.result_spec().max_len)
+
+
+def split(context: Context, op: ops.Split) -> ops.Halves:
+    offsets, total = op.x.layout.levels[0], op.x.layout.lengths()
+    left, right = (_side_lengths(name, getattr(op, name), total) for name in ("left", "right"))
+    if (
+        left is not None
+        and right is not None
+        and (at := first_true(left + right != total)) is not None
+    ):
+        raise InvalidArgumentError(
+            f"row {at} of x has {total[at]} items; left and right add up to {(left + right)[at]}"
+        )
+    left = total - right if left is None else left
+    _require_prefix(op.prefix, total - left)
+    starts, counts = np.empty((2, len(total), 2), np.int64)
+    starts[:, 0], counts[:, 0] = offsets[:-1], op.prefix
+    starts[:, 1], counts[:, 1] = offsets[:-1] + op.prefix + left, total - left - op.prefix
+    inner, outer = _end_to_end(offsets[:-1] + op.prefix, left), _end_to_end(starts, counts)
+    halves = op.result_spec()
+    return ops.Halves(
+        move(context, op.x, inner, inner.targets, halves["left"].max_len),
+        move(context, op.x, outer, outer.targets[::2].copy(), halves["right"].max_len),
+    )
+
+
+def move(
+    context: Context, x: Ragged, segments: Segments, outer: Indices, max_len: int | None = None
+) -> Ragged:
+    """Rows bounded by `outer`, of the segments of x's outermost items. A gap holds empty lists."""
+    levels = [outer]
+    for offsets in x.layout.levels[1:]:
+        moved, segments = _move_lists(context, offsets, segments)
+        levels.append(moved)
+    values, weights = x.columns
+    return Ragged.unchecked(
+        move_column(context, values, segments),
+        Layout(tuple(levels), x.layout.narrow),
+        None if weights is None else context.copy(weights, segments),
+        max_len,
+    )
+
+
+def move_column(context: Context, column: Array, segments: Segments) -> Array:
+    if type(column) is not Strings:
+        return context.copy(column, segments)
+    offsets, segments = _move_lists(context, column.offsets, segments)
+    return Strings.unchecked(context.host.copy(column.data, segments), offsets)
+
+
+def _move_lists(context: Context, offsets: Indices, lists: Segments) -> tuple[Indices, Segments]:
+    """The offsets of the moved lists, and the segments that move their items."""
+    moved = offsets_of(context.host.copy(offsets[1:] - offsets[:-1], lists))
+    starts = offsets[lists.starts]
+    return moved, Segments(
+        starts, offsets[lists.starts + lists.counts] - starts, moved[lists.targets]
+    )
+
+
+def _end_to_end(starts: Indices, counts: Indices) -> Segments:
+    return Segments(starts.reshape(-1), counts.reshape(-1), offsets_of(counts.reshape(-1)))
+
+
+def _as_ragged(side: Any) -> Ragged:
+    if type(side) is Ragged:
+        return side
+    rows, length, *item = side.shape
+    return Ragged.unchecked(side.reshape(rows * length, *item), Layout.uniform(rows, length))
+
+
+def _weighted_alike(*sides: Ragged) -> list[Ragged]:
+    """The sides with weights of one type, or with none if neither has any."""
+    dtypes = [dtype_name(x.weights.dtype) for x in sides if x.weights is not None]
+    alike = []
+    for x in sides:
+        weights = None
+        if dtypes:
+            weights = np.ones(x.layout.size, np.float32) if x.weights is None else x.weights
+            weights = cast(weights, wider_float(dtypes[0], dtypes[-1]))
+        alike.append(Ragged.unchecked(x.values, x.layout, weights))
+    return alike
+
+
+def _side_lengths(name: str, side: Any, total: Indices) -> Any:
+    if side is None:
+        return None
+    lengths = side.lengths() if type(side) is Layout else np.full(len(total), side)
+    if (at := first_true(lengths > total)) is not None:
+        raise InvalidArgumentError(
+            f"{name} takes {lengths[at]} items of row {at}, but x has only {total[at]} there"
+        )
+    return lengths
+
+
+def _require_prefix(prefix: int, right: Indices) -> None:
+    if prefix and (at := first_true(right < prefix)) is not None:
+        raise InvalidArgumentError(
+            f"row {at} of right has {right[at]} items; expected at least the prefix, {prefix}"
+        )

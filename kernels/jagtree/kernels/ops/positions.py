@@ -1,0 +1,85 @@
+"""Ops whose results are positions, and so are row arithmetic alone."""
+
+import numpy as np
+
+from jagtree.core import ops
+from jagtree.core.arrays import INT32_MAX, Indices, first_true, require_within
+from jagtree.core.coerce import as_indices
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.layout import Layout
+from jagtree.core.ragged import Ragged
+from jagtree.kernels.context import Context
+from jagtree.kernels.cpu.jit import kernel
+from jagtree.kernels.cpu.threads import spread
+from jagtree.kernels.ops.moves import move_column
+from jagtree.kernels.segments import Segments
+
+
+def to_sparse(context: Context, op: ops.ToSparse) -> ops.Sparse:
+    layout, values, weights = op.x.layout, op.x.values, op.x.weights
+    depth, size = len(layout.levels), layout.size
+    indices = context.host.empty((depth + 1, size), "int64")
+    # Row 0 holds each value's list on the level in hand, and at last its outermost row.
+    innermost = layout.levels[-1]
+    spread(_number_items, len(innermost) - 1, size, innermost, indices[0], indices[depth])
+    for level in reversed(range(depth - 1)):
+        offsets = layout.levels[level]
+        owner, place = np.empty((2, offsets[-1]), np.int64)
+        _number_items(0, len(offsets) - 1, offsets, owner, place)
+        indices[level + 1], indices[0] = place[indices[0]], owner[indices[0]]
+    everything = Segments(np.array([0]), np.array([size]), np.array([0, size]))
+    return ops.Sparse(
+        context.give(indices),
+        move_column(context, values, everything),
+        (layout.rows, *map(layout.longest, range(depth)), *values.shape[1:]),
+        None if weights is None else context.copy(weights, everything),
+    )
+
+
+@kernel
+def _number_items(start: int, stop: int, offsets: Indices, owner: Indices, place: Indices) -> None:
+    for row in range(start, stop):
+        owners, places = owner[offsets[row] : offsets[row + 1]], place[offsets[row] :]
+        for i in range(len(owners)):
+            owners[i], places[i] = row, i
+
+
+def topk_index(context: Context, op: ops.TopkIndex) -> Ragged:
+    layout, topk = op.offsets, as_indices("topk", op.topk)
+    dropped, padded = as_indices("dropped", op.dropped), as_indices("padded", op.padded)
+    rows = np.arange(len(topk)) if op.rows is None else as_indices("rows", op.rows).copy()
+    require_within("rows", rows, 0, layout.rows - 1, f"one of the {layout.rows} rows of offsets")
+    require_within("padded", padded, 0, INT32_MAX)
+    lengths = layout.lengths()
+    if (at := first_true((dropped < 0) | (dropped > lengths))) is not None:
+        raise InvalidArgumentError(
+            f"dropped[{at}] is {dropped[at]}; expected 0 to {lengths[at]}, the length of that row"
+        )
+    firsts = layout.levels[0][:-1] + dropped * (op.drop == "left")
+    leads = padded * (op.pad == "left")
+    positions = context.host.empty((topk.size,), "int64")
+    offsets = np.empty(len(topk) + 1, np.int64)
+    _kept_positions(topk, rows, firsts, lengths - dropped, leads, positions, offsets)
+    return Ragged.unchecked(
+        context.give(positions[: offsets[-1]]), Layout((offsets,), layout.narrow)
+    )
+
+
+@kernel
+def _kept_positions(
+    topk: Indices,
+    rows: Indices,
+    firsts: Indices,
+    kept: Indices,
+    leads: Indices,
+    positions: Indices,
+    offsets: Indices,
+) -> None:
+    found = offsets[0] = 0
+    for i in range(len(rows)):
+        first, count, lead = firsts[rows[i]], kept[rows[i]], leads[rows[i]]
+        for k in range(topk.shape[1]):
+            item = topk[i, k] - lead
+            positions[np.uint64(found)] = first + item
+            found += int(np.uint64(item) < np.uint64(count))
+        offsets[i + 1] = found

@@ -1,0 +1,92 @@
+"""sample: each item's ancestors as positives, and other nodes of their layers as negatives."""
+
+from typing import Any
+
+from jagtree.core.arrays import INT32_MAX, Array, Host, device_of, untraced
+from jagtree.core.coerce import as_int
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.sampling import (
+    UINT64_MAX,
+    Draw,
+    Sample,
+    SampleBatch,
+    as_items,
+    as_seed,
+    as_step,
+    columns_for,
+)
+from jagtree.core.tree import Tree
+from jagtree.kernels.context import Context
+from jagtree.kernels.draws import block_table
+from jagtree.kernels.lookup import depths_of, find_leaves
+
+
+@untraced
+def sample(
+    tree: Tree,
+    items: Any,
+    negatives: Any,
+    output_positive: bool = True,
+    dtype: Any = "int64",
+    *,
+    seed: int | None = None,
+    step: int | tuple[int, ...] = 0,
+    rank: int = 0,
+    unknown: str = "error",
+    layers: Any = None,
+    first_row: int = 0,
+) -> SampleBatch:
+    """Per item and layer: its ancestor there, then distinct uniform negatives.
+
+    `negatives` is one count per layer, or one number: that many, or all that a small layer has.
+    The draw depends on `seed`, `rank`, `step` and the row alone, so give each batch its own step;
+    a seed of None takes fresh entropy. `first_row` numbers the rows of one piece of a batch.
+    """
+    if not isinstance(tree, Tree):
+        raise InvalidArgumentError(f"tree is of type {type(tree).__name__}; expected a Tree")
+    columns = columns_for(tree.layer_sizes, negatives, output_positive, layers)
+    draw = Draw(as_seed(seed), as_int("rank", rank, 0, UINT64_MAX), as_step(step))
+    call = Sample(as_items(items), columns, draw, dtype, unknown, first_row)
+    context = Context.for_caller(device_of(items))
+    sampler = Sampler(context, tree, call)
+    nodes = sampler.nodes(0, len(call.items), call.dtype)
+    return SampleBatch.of(context.give(nodes), columns, sampler.depths)
+
+
+class Sampler:
+    """A call that has passed every check, and whose rows can be drawn a piece at a time."""
+
+    def __init__(self, context: Context, tree: Tree, call: Sample) -> None:
+        if call.dtype == "int32" and not fits_int32(tree):
+            extreme = max(tree.layer_id_bounds.reshape(-1).tolist(), key=abs)
+            raise InvalidArgumentError(f'dtype is "int32", which cannot hold the node id {extreme}')
+        self._context, self._tree, self._call, self._key = context, tree, call, call.draw.key
+        self._leaves = find_leaves(tree, call.items, call.unknown)
+        self.depths: Host | None = depths_of(tree, self._leaves, call.columns.layers[-1])
+
+    def nodes(self, start: int, stop: int, dtype: str) -> Array:
+        """Rows `start:stop`, where the work was done."""
+        context, tree, call = self._context, self._tree, self._call
+        out = context.empty((stop - start, call.columns.width), dtype)
+        if stop > start and call.columns.width:
+            path = paths(context, tree, self._leaves[start:stop])
+            blocks, positive = block_table(tree, call.columns), call.columns.output_positive
+            first_row = call.first_row + start
+            context.primitives.sample(out, tree, path, blocks, positive, self._key, first_row)
+        return out
+
+
+def paths(context: Context, tree: Tree, leaves: Host) -> Array:
+    """[layers, leaves] The position of each leaf's ancestor on each layer, or -1 below the leaf."""
+    out = context.empty((len(tree.layer_sizes), len(leaves)), "int32")
+    if len(leaves):
+        context.primitives.paths(out, tree, leaves)
+    return out
+
+
+def fits_int32(tree: Tree) -> bool:
+    """Whether every node that can be sampled has an id of 32 bits."""
+    if tree.node_ids.itemsize == 4:
+        return True
+    bounds = tree.layer_id_bounds
+    return bool(bounds.min() >= -INT32_MAX - 1 and bounds.max() <= INT32_MAX)

@@ -1,0 +1,71 @@
+"""Runs every kernel once in every specialisation, so that no later call waits for a compiler."""
+
+from typing import Any
+
+import numpy as np
+
+from jagtree.core import ops
+from jagtree.core.arrays import FLOATS, cast
+from jagtree.core.ragged import Ragged
+from jagtree.core.sampling import Draw, Sample, as_items, columns_for
+from jagtree.core.tree import Tree
+from jagtree.kernels.context import Context
+from jagtree.kernels.executor import execute
+from jagtree.kernels.sampling import Sampler
+
+_OFFSETS = np.array([0, 1, 3])
+
+
+def warm_up(context: Context) -> None:
+    for op in _example_ops():
+        execute(op, context)
+    for tree in _example_trees():
+        warm_tree(context, tree)
+
+
+def warm_tree(context: Context, tree: Tree) -> None:
+    """Also puts the tree on the context's device."""
+    call = Sample(
+        as_items(tree.item_ids[np.array([0])]), columns_for(tree.layer_sizes, 1), Draw(0, 0, (0,))
+    )
+    sampler = Sampler(context, tree, call)
+    sampler.nodes(0, 1, "int64")
+    sampler.nodes(0, 1, "int32")
+
+
+def _ragged(dtype: str, *item: int) -> Ragged:
+    return Ragged(cast(np.ones((3, *item)), dtype), _OFFSETS)
+
+
+def _example_ops() -> list[ops.Op[Any]]:
+    ids = _ragged("int64")
+    examples: list[ops.Op[Any]] = [
+        ops.Cutoff(Ragged.from_lists([[["a"]]]), 1),
+        ops.ToSparse(ids),
+        ops.TopkIndex(ids, [0, 0], [0, 0], [[0], [0]]),
+        ops.Modulo(ids, 2),
+        ops.HashStrings(["a"], "murmur"),
+        ops.HashStrings(["a"], "farm"),
+    ]
+    for width in (1, 2, 4, 8, 16):  # copies go by the bytes in an item
+        examples += [
+            ops.Cutoff(_ragged("int8", width), 1),
+            ops.Tile(ids, np.ones((2, width), np.int8), 1),
+        ]
+    for dtype in ("int8", "int16", "int32", "int64"):
+        examples.append(ops.FromDense(np.ones((2, 2), dtype)))
+    for dtype in ("int64", "float32", "float64"):
+        examples.append(ops.Bucketize(_ragged(dtype), [0]))
+    for dtype in ("float32", "float64"):
+        examples.append(ops.Cross(ids, ids.with_values(ids.values, np.ones(3, dtype))))
+    for dtype in FLOATS:
+        for size in (1, 8):  # unaligned and aligned
+            examples.append(ops.BmmAdd(_ragged(dtype, size), cast(np.ones((2, size, size)), dtype)))
+    return examples
+
+
+def _example_trees() -> list[Tree]:
+    return [
+        Tree.from_parents([0, 1, highest], [-1, 0, 0], items, [1, 2])
+        for highest, items in ((2, [0, 1]), (2**40, ["a", "b"]))
+    ]

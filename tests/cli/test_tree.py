@@ -57,6 +57,13 @@ def test_build_by_embeddings_into_another_folder(store):
     assert (Store("other").current("shop"), store.names()) == (expected.version, [])
 
 
+def test_a_terminal_gets_a_progress_bar(store, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert "Building" in run(BUILD)
+    assert "Clustering" in run("build items.csv --id id --name shop --embedding x")
+
+
 def test_import_and_export(store, tmp_path):
     writers.write_records(tmp_path, writers.xdl_records())
     run("import tree.pb --name shop")
@@ -154,7 +161,7 @@ def test_show(store):
     assert "Sample width: 11" in run("show shop --negatives 0,1,7")
     assert re.findall(r"node (\d+)", run("show shop --item 7")) == ["0", "2", "6", "14"]
     for negatives in ("0,1,1,1", "2,1,1", "-1"):
-        with pytest.raises(InvalidArgumentError, match=r"sizes are \[2, 4, 8\]"):
+        with pytest.raises(InvalidArgumentError, match=r"negatives.*expected"):
             run(f"show shop --negatives {negatives}")
 
 

@@ -56,6 +56,13 @@ def test_by_category(items, branching, random):
     assert_summarised(tree, weights, attributes)
 
 
+def test_more_strings_than_are_gathered_at_once():
+    items = [f"item {number}" for number in range(150_000)]
+    tree = build_by_category(items, np.arange(len(items)) % 2)
+    leaves = tree.item_ids[tree.node_items[-len(items) :]].tolist()
+    assert leaves == sorted(items[::2]) + sorted(items[1::2])
+
+
 def test_categories_in_levels_sort_broadest_first():
     tree = build_by_category([1, 2, 3, 4], {"aisle": list("baba"), "shelf": [10.0, 10.0, 9.5, 9.5]})
     assert from_left(tree) == [4, 2, 3, 1]
@@ -116,6 +123,14 @@ def test_kmeans_finds_clusters_within_clusters(branching, scale, offset):
         assert all(len(set(labels[under[node]])) == 1 for node in tree.layer(layer).tolist())
 
 
+def test_an_outlier_does_not_blur_the_other_points():
+    points = np.random.default_rng(0).permutation(np.float32([*range(63), 1e10]))
+    tree = build_by_kmeans(range(64), points[:, None])
+    for items in items_under(tree).values():
+        ranks = points[items].clip(max=63)
+        assert np.ptp(ranks) == len(items) - 1
+
+
 @pytest.mark.parametrize("branching", [2, 4])
 def test_no_two_points_would_gain_by_trading_clusters(branching):
     points = np.random.default_rng(1).normal(size=(300, 5))
@@ -126,13 +141,14 @@ def test_no_two_points_would_gain_by_trading_clusters(branching):
         assert (a @ axis).max() <= (b @ axis).min() + 1e-5
 
 
-def test_kmeans_depends_on_the_seed_but_not_on_threads_or_order():
+def test_kmeans_depends_on_the_seed_but_not_on_threads_or_order(monkeypatch):
     points = np.random.default_rng(2).normal(size=(9000, 8))
     items, before, versions = np.arange(9000), get_threads(), set()
     try:
         for threads, step in ((1, 1), (5, -1)):
             set_threads(threads)
             versions.add(build_by_kmeans(items[::step], points[::step], seed=3).version)
+            monkeypatch.setattr("jagtree.trees.kmeans._ROWS_PER_STEP", 1000)
     finally:
         set_threads(before)
     assert len(versions) == 1

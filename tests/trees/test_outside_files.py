@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 
-from jagtree.trees import build_by_category, import_tree, read_items
+from jagtree.trees import build_by_category, export_tree, import_tree, read_items
 from tests.shared import shared_data
 from tests.trees.plain import assert_balanced, by_node, paths
 
@@ -87,6 +87,15 @@ def test_paddle_tables():
     travel = np.load(folder / "travel_list.npy").tolist()
     assert paths(tree) == {item: [0, *filter(None, row)] for item, row in enumerate(travel)}
     assert tree.layer_sizes == (2, 4, 7, 12)
+
+
+def test_exported_tables_are_those_that_paddle_ships(tmp_path):
+    folder = shared_data("trees/paddle_tables")
+    export_tree(import_tree(folder), tmp_path, format="paddle")
+    for name in ("travel_list.npy", "tree_info.npy"):
+        np.testing.assert_array_equal(np.load(tmp_path / name), np.load(folder / name), strict=True)
+    ours, theirs = ((each / "layer_list.txt").read_text().split() for each in (tmp_path, folder))
+    assert ours == theirs
 
 
 def test_movielens():

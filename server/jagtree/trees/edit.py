@@ -148,8 +148,8 @@ def recluster(
     node_ids = np.concatenate([reused, _fresh_ids(tree, inner - len(reused)), leaf_ids])
     return Reclustered(
         _rebuilt(tree, node_ids, shape.parents, shape.item_leaves, _Cargo.of(tree, numbers)),
-        node_ids[1:inner].copy(),
-        Subtrees(shape).means(points)[1:inner].copy(),
+        node_ids[1:inner],
+        Subtrees(shape).means(points, inner)[1:],
     )
 
 

@@ -51,12 +51,17 @@ def cluster(
 
 def _normalised(embeddings: Host, order: Indices) -> Host:
     """Centred and scaled, which moves no cluster and keeps float32 products in range."""
-    low, high = embeddings.min(0) / np.float64(2), embeddings.max(0) / np.float64(2)
-    centre, radius = np.add(low, high, dtype=np.float64), float((high - low).max()) or 1.0
+    scale = max(float(embeddings.max()), -float(embeddings.min())) or 1.0
+    # The median, since an outlier would drag the mean away and take the others' digits with it.
+    centre = np.median(
+        np.divide(embeddings[order[:: len(order) // _SAMPLE + 1]], scale, dtype=float), 0
+    )
     points = np.empty(embeddings.shape, np.float32)
-    step = max((1 << 18) // embeddings.shape[1], 1)
+    step = max((1 << 16) // embeddings.shape[1], 1)
     for start in range(0, len(order), step):
-        points[start : start + step] = (embeddings[order[start : start + step]] - centre) / radius
+        rows = embeddings[order[start : start + step]]
+        points[start : start + step] = np.divide(rows, scale, dtype=float) - centre
+    points /= max(points.max(), -points.min()) or 1
     return points
 
 

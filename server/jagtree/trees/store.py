@@ -75,8 +75,9 @@ class Store:
 
     def path(self, name: str, version: str | None = None) -> Path:
         """The file of a version, by default the current one."""
+        self._pointer(name)
         version = self.current(name) if version is None else version
-        if _matches(_NAME, name) and _matches(_VERSION, version):
+        if _matches(_VERSION, version):
             path = self.folder / name / f"{version}{_SUFFIX}"
             if path.is_file():
                 return path
@@ -150,6 +151,7 @@ class Store:
         return deleted
 
     def _pointer(self, name: str) -> str:
+        """The pointer's text. Also the check that a tree has this name."""
         try:
             if _matches(_NAME, name):
                 return (self.folder / name / _POINTER).read_text("ascii", "replace").strip()

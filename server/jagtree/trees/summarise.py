@@ -51,16 +51,18 @@ class Subtrees:
         return self.modes(column)
 
     def sums(self, values: Host) -> Host:
-        totals = self._at_leaves(values, values.dtype)
+        totals = np.zeros(len(self.tree.parents), values.dtype)
+        totals[self.tree.item_leaves] = values
         add_up(self.tree.parents, totals)
         return totals
 
-    def means(self, values: Host) -> Host:
-        """An item with a NaN is left out."""
-        rows = values.reshape(len(values), -1)
-        means = self._at_leaves(rows, np.promote_types(rows.dtype, np.float32))
+    def means(self, values: Host, nodes: int | None = None) -> Host:
+        """An item with a NaN is left out. `nodes` stops short of leaves that are not wanted."""
+        tree, exact = self.tree, np.promote_types(values.dtype, np.float32)
+        rows = np.ascontiguousarray(values.reshape(len(values), -1), exact)
         counts = self.sums(np.asarray(~np.isnan(rows).any(axis=1), np.int32))
-        _average(self.tree.child_ranges, counts, means)
+        means = np.empty((nodes or len(counts), rows.shape[1]), exact)
+        _average(tree.child_ranges, tree.node_items, counts, rows, means)
         return means.reshape(-1, *values.shape[1:]).astype(values.dtype, copy=False)
 
     def modes(self, column: Column) -> Column:
@@ -73,11 +75,6 @@ class Subtrees:
             layer = (each[start:end] for each in (self.starts, self.sizes, modes))
             spread(_commonest, int(end - start), 3 * len(codes), in_row, len(values), *layer)
         return take(values, modes)
-
-    def _at_leaves(self, values: Host, dtype: np.dtype[np.generic]) -> Host:
-        per_node = np.zeros((len(self.tree.parents), *values.shape[1:]), dtype)
-        per_node[self.tree.item_leaves] = values
-        return per_node
 
 
 @kernel
@@ -98,19 +95,21 @@ def _lay_out(child_ranges: Host, sizes: Host, starts: Host) -> None:
 
 
 @kernel
-def _average(child_ranges: Host, counts: Host, means: Host) -> None:
-    """means: [nodes, n], given at the leaves."""
+def _average(child_ranges: Host, node_items: Host, counts: Host, rows: Host, means: Host) -> None:
+    """rows: [items, n]; means: [nodes, n]. `counts` weighs each child."""
     total = np.empty(means.shape[1], np.float64)
-    for node in range(len(counts) - 1, -1, -1):
-        first, children = child_ranges[node, 0], child_ranges[node, 1]
-        if not children:
+    for node in range(len(means) - 1, -1, -1):
+        if node_items[node] >= 0:
+            for i in range(len(total)):
+                means[node, i] = rows[node_items[node], i]
             continue
         total[:] = 0 if counts[node] else np.nan
-        for child in range(first, first + children):
+        first = child_ranges[node, 0]
+        for child in range(first, first + child_ranges[node, 1]):
             if counts[child]:
-                share = counts[child] / counts[node]
+                item, share = node_items[child], counts[child] / counts[node]
                 for i in range(len(total)):
-                    total[i] += share * means[child, i]
+                    total[i] += share * (means[child, i] if item < 0 else rows[item, i])
         for i in range(len(total)):
             means[node, i] = total[i]
 

@@ -6,9 +6,10 @@ import typer
 
 from jagtree import trees
 from jagtree.cli.tree import options
-from jagtree.cli.tree.output import counted, outline, plain, say, table
-from jagtree.core.errors import InvalidArgumentError, JagtreeError
+from jagtree.cli.tree.output import outline, plain, say, table
+from jagtree.core.errors import JagtreeError
 from jagtree.core.limits import format_bytes
+from jagtree.core.sampling import columns_for
 from jagtree.core.tree.columns import Column
 from jagtree.trees import Store, Tree
 
@@ -111,17 +112,9 @@ def _contents(store: Store, name: str, version: str) -> tuple[str, str]:
         return "", str(error)
 
 
-def _counts(tree: Tree, negatives: str) -> list[int]:
+def _counts(tree: Tree, negatives: str) -> tuple[int, ...]:
     counts = options.parse_integers("--negatives", negatives.replace(",", " ").split())
-    most = [size - 1 for size in tree.layer_sizes]
-    if len(counts) == 1 and counts[0] >= 0:
-        return [min(counts[0], limit) for limit in most]
-    if len(counts) != len(most) or not all(0 <= n <= limit for n, limit in zip(counts, most)):
-        raise InvalidArgumentError(
-            f"--negatives has {counted(len(counts), 'count')}; expected one, or one for each layer "
-            f"below the root, from 0 to its size minus 1. The sizes are {list(tree.layer_sizes)}"
-        )
-    return counts
+    return columns_for(tree.layer_sizes, counts[0] if len(counts) == 1 else counts).negatives
 
 
 def _span(least: int, most: int) -> str:

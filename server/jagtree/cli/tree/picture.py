@@ -33,7 +33,7 @@ class Picture:
         while nodes[-1]:
             nodes.append(int(self._tree.parents[nodes[-1]]))
         steps = ["root", *(f"layer {layer}" for layer in range(len(nodes) - 1))]
-        return [f"{step:>9} ─ {self._label(node)}" for step, node in zip(steps, reversed(nodes))]
+        return [f"{step:>9} | {self._label(node)}" for step, node in zip(steps, reversed(nodes))]
 
     def _label(self, node: int) -> str:
         tree, item = self._tree, int(self._tree.node_items[node])

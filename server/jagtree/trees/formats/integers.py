@@ -31,7 +31,8 @@ def read_lines(path: Path) -> Lines:
     if stopped < len(data):
         found = text[stopped : stopped + 24].splitlines()[0].decode(errors="replace")
         raise InvalidArgumentError(
-            f"line {line} has {brief(found)}; expected integers that fit int64, one to a cell"
+            f"line {line} has {brief(found)}; expected integers that fit int64, "
+            "with no empty cell before one"
         )
     if not values:
         raise InvalidArgumentError("the file has no rows")

@@ -35,7 +35,7 @@ def read(given: Path) -> Tree:
         _require_last_line_whole(node_file)
         real = np.flatnonzero(pc.not_equal(nodes.column("id:*").text(), _DUMMY))
         if not len(real):
-            raise InvalidArgumentError("the file has no nodes. Is it cut short?")
+            raise InvalidArgumentError("no row is a node. Is the file cut short?")
         names, weighing, features = (nodes.column(column).at(real) for column in _NODE_COLUMNS)
         kind = "string" if "string" in names.name.lower() else "int"
         keys = names.ids(kind)

@@ -42,7 +42,7 @@ class Cells:
             plain = pc.match_substring_regex(text, _PLAIN_INTEGER)
             if pc.all(plain).as_py() or _mostly_numbers(text):
                 self.require(plain, f"a plain integer like the others{self._fix('int')}")
-                kind = "int"
+                return self._as_int64(text)
         return self.integers() if kind not in (None, "string") else from_arrow(text)
 
     def values(self, kind: str | None = None, strict: bool = True) -> Column:
@@ -64,7 +64,7 @@ class Cells:
             if not pc.all(pc.match_substring_regex(text, _PLAIN_INTEGER)).as_py():
                 self.require(pc.match_substring_regex(text, r"^[-+]?\d+(\.0*)?$"), "an integer")
                 text = pc.replace_substring_regex(text, r"^\+|\.0*$", "")
-        return np.asarray(self._cast(text, pa.int64(), f"an integer that fits int64{self._fix()}"))
+        return self._as_int64(text)
 
     def floats(self) -> Host:
         if pa.types.is_floating(self.array.type) or pa.types.is_integer(self.array.type):
@@ -123,6 +123,9 @@ class Cells:
         if strict and _mostly_numbers(text):
             self._cast(numerals, pa.float64(), self._a_number + self._fix())
         return "string"
+
+    def _as_int64(self, cells: Arrow) -> Host:
+        return np.asarray(self._cast(cells, pa.int64(), f"an integer that fits int64{self._fix()}"))
 
     def _numerals(self) -> Arrow:
         text = self.text()

@@ -53,7 +53,7 @@ class DelimitedFile:
 
         number, self._separator, self.names = max(readings, key=merit)
         hint = ". Expected UTF-8 text with a header line; without a header, columns go by number"
-        require_columns(self.names, wanted, hint if header else "")
+        require_columns(self.names, wanted, hint if header else f", as line {number + 1} has it")
         self._lines_above = number + header
         self._start = sum(map(len, head[: self._lines_above]))
 

@@ -1,6 +1,7 @@
 """Moving arrays to a GPU without waiting for it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch

@@ -1,0 +1,97 @@
+"""Ops as Node messages, and pipelines as Pipeline messages."""
+
+from dataclasses import MISSING
+from typing import Any
+
+from google.protobuf import json_format
+
+from jagtree.core.errors import InvalidArgumentError, TooLargeError, brief
+from jagtree.core.limits import Limits
+from jagtree.core.ops import OPS, Op
+from jagtree.core.ops.specs import Spec, Value
+from jagtree.core.pipeline import Pipeline, naming
+from jagtree.core.wire.payload import Incoming, parse
+from jagtree.core.wire.reader import NO_LIMITS, Reader
+from jagtree.core.wire.writer import Writer
+from jagtree.v1 import pipeline_pb2, values_pb2
+
+
+def write_node(writer: Writer, message: pipeline_pb2.Node, op: Op[Any]) -> None:
+    message.op = op.op_name
+    fields = op.__dataclass_fields__
+    arguments = {
+        name: argument
+        for name, argument in op.arguments().items()
+        if type(argument) is not type(default := fields[name].default) or argument != default
+    }
+    writer.entries(message.arguments, arguments)
+
+
+def read_node(reader: Reader, message: pipeline_pb2.Node) -> Op[Any]:
+    if (kind := OPS.get(message.op)) is None:
+        raise InvalidArgumentError(f"there is no op {brief(message.op)}; there are {sorted(OPS)}")
+    arguments, fields = reader.entries(message.arguments), kind.__dataclass_fields__
+    if unknown := arguments.keys() - fields.keys():
+        raise InvalidArgumentError(
+            f"{message.op} has no argument {brief(min(unknown))}; it takes {list(fields)}"
+        )
+    for name, field in fields.items():
+        if field.default is MISSING and name not in arguments:
+            raise InvalidArgumentError(f"{message.op} needs the argument {name!r}")
+    return kind(**arguments)
+
+
+def encode(pipeline: Pipeline) -> pipeline_pb2.Pipeline:
+    writer, message = Writer(inline=True), pipeline_pb2.Pipeline()
+    for op in pipeline.nodes:
+        write_node(writer, message.nodes.add(), op)
+    writer.entries(message.outputs, pipeline.outputs)
+    return message
+
+
+def decode(message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMITS) -> Pipeline:
+    """Builds the graph anew, so that it passes every check that building does."""
+    if len(message.nodes) > limits.pipeline_nodes:
+        raise TooLargeError(
+            f"the pipeline has {len(message.nodes):,} nodes; the limit is {limits.pipeline_nodes:,}"
+        )
+    pipeline = Pipeline()
+
+    def earlier(reference: values_pb2.Reference) -> Value:
+        if reference.node >= len(pipeline.nodes):
+            raise InvalidArgumentError(
+                f"it refers to node %{reference.node}, which is not before it"
+            )
+        spec = pipeline.specs[reference.node]
+        if reference.part and (isinstance(spec, Spec) or reference.part not in spec):
+            raise InvalidArgumentError(
+                f"node %{reference.node} has no part {brief(reference.part)}"
+            )
+        return Value(pipeline, reference.node, reference.part)
+
+    reader = Reader(Incoming(b""), limits)
+    reader.reference = earlier
+    for index, node in enumerate(message.nodes):
+        with naming(f"node %{index} ({node.op[:40]})"):
+            pipeline.add(read_node(reader, node))
+    with naming("outputs"):
+        outputs = reader.entries(message.outputs)
+    for name, value in outputs.items():
+        pipeline.output(name, value)
+    return pipeline
+
+
+def from_bytes(data: bytes, limits: Limits = NO_LIMITS) -> Pipeline:
+    return decode(parse(pipeline_pb2.Pipeline, data), limits)
+
+
+def to_json(pipeline: Pipeline) -> str:
+    return json_format.MessageToJson(encode(pipeline), preserving_proto_field_name=True) + "\n"
+
+
+def from_json(text: str) -> Pipeline:
+    try:
+        message = json_format.Parse(text, pipeline_pb2.Pipeline())
+    except json_format.ParseError as error:
+        raise InvalidArgumentError(f"the text is not a pipeline in JSON: {error}") from None
+    return decode(message)

@@ -1,0 +1,213 @@
+"""Reads values out of messages, trusting nothing in them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jagtree.core.arrays import HOST_DTYPES, Array, Device, Host, to_device
+from jagtree.core.batch import (
+    Bundle,
+    DenseBatch,
+    Packed,
+    RaggedBatch,
+    check_names,
+    check_rows,
+    slots_of,
+)
+from jagtree.core.errors import InvalidArgumentError, JagtreeError, TooLargeError, brief
+from jagtree.core.layout import Layout
+from jagtree.core.limits import Limits, format_bytes
+from jagtree.core.ops import Halves, Sparse
+from jagtree.core.ragged import Ragged
+from jagtree.core.strings import Strings
+from jagtree.core.wire.payload import Incoming
+from jagtree.core.wire.writer import WIRE_DTYPES
+from jagtree.v1 import values_pb2 as pb
+
+DTYPE_NAMES = {number: name for name, number in WIRE_DTYPES.items()}
+NO_LIMITS = Limits(request_bytes=2**60, ragged_levels=64, pipeline_nodes=2**60)
+
+_HOST_DTYPES = {WIRE_DTYPES[name]: dtype for name, dtype in HOST_DTYPES.items()}
+_STRING, _INT64 = WIRE_DTYPES["string"], WIRE_DTYPES["int64"]
+_MAX_AXES = 16
+_RECORDS: dict[str, Any] = {"Halves": Halves, "Sparse": Sparse}
+
+
+class Reader:
+    """Arrays come out new and writable, as the kind that `device` stands for."""
+
+    def __init__(
+        self, payload: Incoming, limits: Limits = NO_LIMITS, device: Device = None
+    ) -> None:
+        self.payload, self.device, self.limits = payload, device, limits
+        self.decoded_bytes = 0
+        self.reference: Callable[[pb.Reference], Any] | None = None
+        """Set while a pipeline is read."""
+        self._layouts: dict[Any, Layout] = {}
+
+    def host(self, message: pb.Tensor, name: str) -> Any:
+        """A NumPy array, or Strings."""
+        try:
+            if message.dtype != _STRING:
+                return self._array(message, _HOST_DTYPES.get(message.dtype))
+            data, offsets = self._array(message, HOST_DTYPES["uint8"]), message.string_offsets
+            return Strings(data, self._array(offsets, _HOST_DTYPES.get(offsets.dtype)))
+        except JagtreeError as error:
+            raise type(error)(f"{name}: {error}") from None
+
+    def tensor(self, message: pb.Tensor, name: str) -> Array:
+        host = self.host(message, name)
+        return (
+            host if self.device is None or type(host) is Strings else to_device(host, self.device)
+        )
+
+    def offsets(self, messages: Sequence[pb.Tensor], name: str) -> Layout:
+        """Offsets that name the same bytes are read and checked once."""
+        if not 0 < len(messages) <= self.limits.ragged_levels:
+            error = TooLargeError if messages else InvalidArgumentError
+            raise error(
+                f"{name} has {len(messages)} levels; expected 1 to {self.limits.ragged_levels}"
+            )
+        key = tuple([level.SerializeToString() for level in messages])
+        if (layout := self._layouts.get(key)) is None:
+            levels = [self.host(level, name) for level in messages]
+            layout = self._layouts[key] = Layout.checked(
+                levels[0] if len(levels) == 1 else levels, name=name
+            )
+        return layout
+
+    def ragged(self, message: pb.Ragged, name: str, copies: int = 1) -> Ragged:
+        layout = self.offsets(message.offsets, f"{name}.offsets")
+        if copies > 1:
+            self._count(copies * sum(level.nbytes for level in layout.levels))
+            if copies * layout.size >= 2**62:
+                raise InvalidArgumentError(
+                    f"{name}.offsets end at {layout.size}, beyond its values"
+                )
+            layout = Layout.stack([layout] * copies)
+        values = self.tensor(message.values, f"{name}.values")
+        weights = (
+            self.tensor(message.weights, f"{name}.weights") if message.HasField("weights") else None
+        )
+        max_len = message.max_len if message.HasField("max_len") else None
+        try:
+            return Ragged(values, layout, weights, max_len=max_len)
+        except JagtreeError as error:
+            raise type(error)(f"{name}: {error}") from None
+
+    def bundle(self, message: pb.Bundle) -> Mapping[str, Any]:
+        batches: list[Packed[Any]] = [self._ragged_batch(each) for each in message.ragged]
+        batches += [self._dense_batch(each) for each in message.dense]
+        others = self.entries(message.others)
+        if len(batches) == 1 and not others:
+            return batches[0]
+        if not batches:
+            return others
+        check_names([name for group in (*batches, others) for name in group])
+        return Bundle(
+            {name: slot for g in (*batches, others) for name, slot in slots_of(g).items()}
+        )
+
+    def entries(self, messages: Sequence[pb.Entry]) -> dict[str, Any]:
+        named = {entry.name: self.value(entry.value, entry.name[:80]) for entry in messages}
+        if len(named) < len(messages):
+            check_names([entry.name for entry in messages])
+        return named
+
+    def value(self, message: pb.Value, name: str = "the value") -> Any:
+        kind = message.WhichOneof("kind")
+        if kind == "ragged":
+            return self.ragged(message.ragged, name)
+        if kind == "tensor":
+            return self.tensor(message.tensor, name)
+        if kind == "offsets":
+            return self.offsets(message.offsets.levels, name)
+        if kind == "bundle":
+            return self.bundle(message.bundle)
+        if kind == "list":
+            items = tuple([self.value(item, name) for item in message.list.values])
+            record = _RECORDS.get(message.list.record)
+            return record(*items) if record and len(items) == len(record._fields) else items
+        if kind == "reference":
+            if self.reference is None:
+                raise InvalidArgumentError(f"{name} is a reference, which only a pipeline may hold")
+            return self.reference(message.reference)
+        return None if kind is None else getattr(message, kind)
+
+    def _array(self, message: pb.Tensor, dtype: np.dtype[Any] | None) -> Host:
+        if dtype is None:
+            raise InvalidArgumentError(
+                f"the tensor is missing, or its dtype ({message.dtype}) is unknown"
+            )
+        shape = tuple(message.shape)
+        if len(shape) > _MAX_AXES or (shape and min(shape) < 0):
+            raise InvalidArgumentError(f"no array has the shape {brief(list(shape))}")
+        count = math.prod(shape)
+        # An empty array may still have many rows, and ops keep some words for each row.
+        self._count(count * dtype.itemsize or 8 * math.prod(filter(None, shape)))
+        stored = dtype
+        if message.narrowed:
+            if message.dtype != _INT64:
+                raise InvalidArgumentError("only int64 can be narrowed")
+            stored = HOST_DTYPES["int32"]
+        if message.HasField("offset"):
+            flat = self.payload.read(message.offset, count, stored, dtype)
+        elif len(data := message.data) == count * stored.itemsize:
+            flat = np.frombuffer(data, stored).astype(dtype)
+        else:
+            raise InvalidArgumentError(
+                f"it has {len(data)} bytes; the shape {list(shape)} needs {count * stored.itemsize}"
+            )
+        return flat if len(shape) == 1 else flat.reshape(shape)
+
+    def _count(self, size: int) -> None:
+        self.decoded_bytes += size
+        if self.decoded_bytes > self.limits.request_bytes:
+            raise TooLargeError(
+                f"the request holds at least {format_bytes(self.decoded_bytes)}; the limit is "
+                f"{format_bytes(self.limits.request_bytes)}"
+            )
+
+    def _ragged_batch(self, message: pb.RaggedBatch) -> RaggedBatch:
+        names = check_names(list(message.names))
+        name = brief(names[0]) if len(names) == 1 else f"the batch of {brief(names[0])}"
+        copies = len(names) if message.shared_offsets else 1
+        packed = self.ragged(message.packed, name, copies)
+        shared = self.offsets(message.packed.offsets, name) if message.shared_offsets else None
+        rows = None if shared else list(message.rows) or None
+        batch = RaggedBatch.unchecked(
+            names, packed, check_rows(rows, len(names), packed.rows), None, shared
+        )
+        if max_lens := list(message.max_lens):
+            if len(max_lens) != len(names):
+                raise InvalidArgumentError(f"{name} has {len(max_lens)} max_lens, not {len(names)}")
+            batch.max_lens = [None if bound < 0 else bound for bound in max_lens]
+            for feature, bound, (_, longest) in zip(names, max_lens, batch.extremes):
+                if 0 <= bound < longest:
+                    raise InvalidArgumentError(
+                        f"{brief(feature)} has a row of {longest} items; max_len is {bound}"
+                    )
+        return batch
+
+    def _dense_batch(self, message: pb.DenseBatch) -> DenseBatch:
+        names, sizes = check_names(list(message.names)), list(message.shapes)
+        packed, axes = self.tensor(message.packed, brief(names[0])), len(sizes) // len(names)
+        shapes = list(zip(*[iter(sizes)] * axes)) if 0 < axes <= _MAX_AXES else []
+        fits = shapes and axes * len(names) == len(sizes) and min(sizes) >= 0
+        if (
+            not fits
+            or type(packed) is Strings
+            or packed.shape[:1] != (sum(map(math.prod, shapes)),)
+        ):
+            raise InvalidArgumentError(
+                f"the batch of {brief(names[0])} has shapes {brief(sizes)}, which do not divide "
+                f"numbers of shape {tuple(packed.shape)}"
+            )
+        if 0 in sizes or 0 in packed.shape:
+            item = math.prod(filter(None, packed.shape[1:]))
+            self._count(
+                8 * item * sum(math.prod(filter(None, shape)) for shape in shapes if 0 in shape)
+            )
+        return DenseBatch(names, packed, shapes)

@@ -1,0 +1,83 @@
+"""Both ends of Info and Sample, side by side."""
+
+from dataclasses import asdict, dataclass, fields
+
+from jagtree.core.limits import Limits
+from jagtree.core.sampling import Draw, Sample, SampleBatch, as_items, as_step, columns_for
+from jagtree.core.tree import TreeInfo
+from jagtree.core.wire.reader import DTYPE_NAMES, Reader
+from jagtree.core.wire.writer import WIRE_DTYPES, Writer
+from jagtree.v1 import service_pb2 as pb
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    release: str
+    device: str
+    limits: Limits
+    trees: dict[str, TreeInfo]
+
+
+def write_info(response: pb.InfoResponse, info: ServerInfo) -> None:
+    response.release, response.device = info.release, info.device
+    response.limits.CopyFrom(pb.Limits(**asdict(info.limits)))
+    for name, tree in info.trees.items():
+        facts = asdict(tree)
+        response.trees.add(id=pb.TreeId(name=name, version=facts.pop("version")), **facts)
+
+
+def read_info(response: pb.InfoResponse) -> ServerInfo:
+    limits = Limits(
+        **{field.name: getattr(response.limits, field.name) for field in fields(Limits)}
+    )
+    trees = {
+        tree.id.name: TreeInfo(
+            tree.id.version,
+            tuple(tree.layer_sizes),
+            tree.items,
+            tree.table_size,
+            tree.root,
+            tree.string_items,
+            tree.weighted,
+            tuple(tree.attributes),
+        )
+        for tree in response.trees
+    }
+    return ServerInfo(response.release, response.device, limits, trees)
+
+
+def write_sample(writer: Writer, request: pb.SampleRequest, call: Sample, layers: int) -> None:
+    """`layers` is the number that the tree has."""
+    writer.tensor(request.items, call.items)
+    columns, draw = call.columns, call.draw
+    if len(columns.layers) == layers:
+        request.negatives.extend(columns.negatives)
+    else:
+        counts = dict(zip(columns.layers, columns.negatives))
+        request.negatives.extend([counts.get(layer, 0) for layer in range(layers)])
+        request.layers.extend(columns.layers)
+    request.omit_positive = not columns.output_positive
+    request.dtype = WIRE_DTYPES[call.dtype]
+    request.seed, request.rank, request.stream = draw.seed, draw.rank, draw.stream
+    request.step.extend(draw.step)
+    request.first_row, request.mask_unknown = call.first_row, call.unknown == "mask"
+
+
+def read_sample(reader: Reader, request: pb.SampleRequest, layer_sizes: tuple[int, ...]) -> Sample:
+    negatives = request.negatives[:] or request.negatives_per_layer
+    columns = columns_for(
+        layer_sizes, negatives, not request.omit_positive, request.layers[:] or None
+    )
+    return Sample(
+        as_items(reader.host(request.items, "items")),
+        columns,
+        Draw(request.seed, request.rank, as_step(request.step[:] or 0), request.stream),
+        DTYPE_NAMES.get(request.dtype, f"number {request.dtype}") if request.dtype else "int64",
+        "mask" if request.mask_unknown else "error",
+        request.first_row,
+    )
+
+
+def read_sampled(reader: Reader, response: pb.SampleResponse, call: Sample) -> SampleBatch:
+    depths = reader.host(response.depths, "depths") if response.HasField("depths") else None
+    return SampleBatch.of(reader.tensor(response.nodes, "nodes"), call.columns, depths)

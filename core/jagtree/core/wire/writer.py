@@ -1,0 +1,181 @@
+"""Writes values into messages, and their arrays into a payload."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jagtree.core.arrays import (
+    HOST_DTYPES,
+    INT32_MAX,
+    INT64_MAX,
+    Array,
+    Host,
+    dtype_name,
+    is_tensor,
+    to_host,
+)
+from jagtree.core.batch import DenseBatch, RaggedBatch, check_names, pack
+from jagtree.core.coerce import as_values
+from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.layout import Layout
+from jagtree.core.limits import PIECE_BYTES
+from jagtree.core.ops.specs import Value
+from jagtree.core.ragged import Ragged
+from jagtree.core.strings import Strings
+from jagtree.core.wire.payload import Payload
+from jagtree.v1 import values_pb2 as pb
+
+WIRE_DTYPES: dict[str, Any] = {
+    name: pb.DataType.Value(f"DATA_TYPE_{name.upper()}") for name in (*HOST_DTYPES, "string")
+}
+
+# Below this many ids, looking at them costs more than sending the wider form.
+_WORTH_NARROWING = 4096
+_LONG_LIST = 64
+
+
+class Writer:
+    """With `inline`, each tensor holds its own bytes, as in a saved pipeline."""
+
+    def __init__(self, inline: bool = False) -> None:
+        self.payload = Payload()
+        self._inline = inline
+        self._layouts: dict[Layout, Any] = {}
+
+    def tensor(self, message: pb.Tensor, array: Array) -> None:
+        if type(array) is Strings:
+            self.tensor(message, array.data)
+            self.tensor(message.string_offsets, array.offsets)
+            message.dtype = WIRE_DTYPES["string"]
+            return
+        host = array if type(array) is np.ndarray else to_host(array)
+        message.dtype = WIRE_DTYPES[dtype_name(host.dtype)]
+        message.shape.extend(host.shape)
+        if self._inline:
+            message.data = host.tobytes()
+        elif host.size >= _WORTH_NARROWING and host.dtype == np.int64 and _fits_int32(host):
+            message.narrowed = True
+            message.offset = self.payload.add(4 * host.size, partial(_narrowed, host))
+        else:
+            flat = host if host.flags.c_contiguous else host.ravel()
+            message.offset = self.payload.add(host.nbytes, flat)
+
+    def computed(
+        self,
+        message: pb.Tensor,
+        shape: tuple[int, ...],
+        dtype: str,
+        stored: str,
+        rows: Callable[[int, int], Array],
+    ) -> None:
+        """A tensor whose `rows(start, stop)` are made as they are sent, a piece at a time."""
+        message.dtype, message.narrowed = WIRE_DTYPES[dtype], stored != dtype
+        message.shape.extend(shape)
+        row_bytes = HOST_DTYPES[stored].itemsize * math.prod(shape[1:])
+        step = -(-PIECE_BYTES // max(row_bytes, 1))
+
+        def parts() -> Iterator[Host]:
+            for start in range(0, shape[0], step):
+                yield to_host(rows(start, min(start + step, shape[0])))
+
+        message.offset = self.payload.add(shape[0] * row_bytes, parts)
+
+    def offsets(self, messages: Any, layout: Layout) -> None:
+        """A layout that is written again names the same bytes."""
+        if (written := self._layouts.get(layout)) is not None:
+            messages.extend(written)
+            return
+        for level in layout.levels:
+            self.tensor(messages.add(), layout.public(level) if layout.narrow else level)
+        self._layouts[layout] = messages
+
+    def ragged(self, message: pb.Ragged, x: Ragged, layout: Layout | None = None) -> None:
+        self.offsets(message.offsets, layout or x.layout)
+        self.tensor(message.values, x.values)
+        if x.weights is not None:
+            self.tensor(message.weights, x.weights)
+        if x.max_len is not None:
+            message.max_len = min(x.max_len, INT64_MAX)
+
+    def bundle(self, message: pb.Bundle, named: Mapping[str, Any]) -> None:
+        message.SetInParent()
+        batches, others = pack(named, by_layout=True)
+        for batch in batches:
+            check_names(batch.names)
+            if isinstance(batch, RaggedBatch):
+                self._ragged_batch(message.ragged.add(names=batch.names), batch)
+        for batch in batches:
+            if isinstance(batch, DenseBatch):
+                shapes = [size for shape in batch.shapes for size in shape]
+                self.tensor(
+                    message.dense.add(names=batch.names, shapes=shapes).packed, batch.packed
+                )
+        self.entries(message.others, others)
+
+    def entries(self, messages: Any, named: Mapping[str, Any]) -> None:
+        for name, value in named.items():
+            if not isinstance(name, str):
+                raise InvalidArgumentError(f"a name is {brief(name)}; expected a string")
+            self.value(messages.add(name=name).value, value, name)
+
+    def value(self, message: pb.Value, value: Any, name: str = "the value") -> None:
+        kind = type(value)
+        if kind is Ragged:
+            self.ragged(message.ragged, value)
+        elif kind is bool:
+            message.flag = value
+        elif kind is int and -INT64_MAX - 1 <= value < 2**64:
+            setattr(message, "integer" if value <= INT64_MAX else "large_integer", value)
+        elif isinstance(value, np.generic):
+            self.value(message, value.item(), name)
+        elif isinstance(value, float):
+            message.real = value
+        elif isinstance(value, str):
+            message.text = value
+        elif kind is Value:
+            message.reference.CopyFrom(pb.Reference(node=value.node, part=value.part))
+        elif kind is Layout:
+            self.offsets(message.offsets.levels, value)
+        elif isinstance(value, Mapping):
+            self.bundle(message.bundle, value)
+        elif isinstance(value, list | tuple | range):
+            self._list(message, value, name)
+        elif isinstance(value, np.ndarray) and dtype_name(value.dtype) not in HOST_DTYPES:
+            self.value(message, value.tolist(), name)
+        elif kind is Strings or isinstance(value, np.ndarray) or is_tensor(value):
+            self.tensor(message.tensor, value)
+        elif value is not None:
+            raise InvalidArgumentError(f"{name} is {brief(value)}, which cannot be sent or saved")
+
+    def _list(self, message: pb.Value, items: Any, name: str) -> None:
+        if len(items) > _LONG_LIST and set(map(type, items)) in ({int}, {float}, {str}):
+            self.tensor(message.tensor, as_values(name, items))
+            return
+        message.list.record = type(items).__name__ if hasattr(items, "_fields") else ""
+        for item in items:
+            self.value(message.list.values.add(), item, name)
+
+    def _ragged_batch(self, message: pb.RaggedBatch, batch: RaggedBatch) -> None:
+        message.shared_offsets = batch.shared is not None
+        self.ragged(message.packed, batch.packed, batch.shared)
+        rows = batch.rows.tolist()
+        if rows.count(rows[0]) < len(rows):
+            message.rows.extend(rows)
+        if batch.max_lens and batch.max_lens.count(None) < len(rows):
+            message.max_lens.extend(
+                [-1 if n is None else min(n, INT64_MAX) for n in batch.max_lens]
+            )
+
+
+def _fits_int32(ids: Host) -> bool:
+    """Hashed ids show in the first of them, and cost no scan."""
+    first = ids.item(0)
+    return abs(first) <= INT32_MAX and ids.max() <= INT32_MAX and ids.min() >= -INT32_MAX - 1
+
+
+def _narrowed(ids: Host) -> Iterable[Host]:
+    flat, step = ids.reshape(-1), PIECE_BYTES // 4
+    return (flat[start : start + step].astype(np.int32) for start in range(0, len(flat), step))

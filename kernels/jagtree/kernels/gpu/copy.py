@@ -1,17 +1,23 @@
 """Copying segments and gathering rows, in the widest words that their addresses allow."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from jagtree.core.arrays import Chunks, Indices, to_host
-from jagtree.kernels.gpu.launch import gpu_kernel, launch
-from jagtree.kernels.gpu.tiling import find_runs, tile_owners, tile_positions
-from jagtree.kernels.gpu.transfer import upload_tables
+from jagtree.core.arrays import Chunks, Indices
+from jagtree.kernels.cpu.jit import kernel
+from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
+from jagtree.kernels.gpu.tiling import (
+    find_runs,
+    matrix_tiles,
+    tile_cells,
+    tile_owners,
+    tile_positions,
+)
+from jagtree.kernels.gpu.transfer import download, upload_tables
 from jagtree.kernels.segments import Segments
 
 TILE = 1024
@@ -21,37 +27,61 @@ _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 def _as_words(out: Tensor, *sizes_and_addresses: int) -> tuple[Tensor, int, int]:
     """`out` as flat words, the bytes that one lane moves (up to 16), and the words in those."""
-    unit = math.gcd(16, *sizes_and_addresses)
+    unit = math.gcd(16, out.data_ptr(), *sizes_and_addresses)
     word = min(unit, 8)
-    return out.reshape(-1).view(torch.uint8).view(_WORDS[word]), unit, unit // word
+    return out.view(-1).view(_WORDS[word]), unit, unit // word
+
+
+@device_function
+def _unit_at(address: tl.tensor, word: tl.constexpr, VECTOR: tl.constexpr) -> tl.tensor:
+    # [lanes, VECTOR] pointers to each lane's words, which become one access.
+    first = tl.multiple_of(address.to(tl.pointer_type(word)), VECTOR * word.primitive_bitwidth // 8)
+    return first[:, None] + tl.arange(0, VECTOR)[None, :]
 
 
 def copy_segments(out: Tensor, source: Chunks, segments: Segments, pattern: int) -> None:
     """`pattern` is the fill, repeated to 8 bytes."""
     item = out.nbytes // len(out)
-    addresses = np.array([part.data_ptr() for part in source.parts])
-    words, unit, vector = _as_words(out, item, *addresses.tolist())
-    # An empty segment comes first, so that every position has a segment at or before it.
-    starts, counts, targets = (np.append(0, each[: len(segments.counts)]) for each in segments)
-    part = np.searchsorted(source.starts[:-1], starts, side="right") - 1
-    origins = addresses[part] + (starts - np.array(source.starts)[part] - targets) * item
-    begins, ends, size = (
-        targets * (item // unit),
-        (targets + counts) * (item // unit),
-        out.nbytes // unit,
-    )
-    owners = tile_owners(begins, size, TILE)
-    tables = upload_tables([begins, ends, origins, owners], out.device)
+    addresses = [part.data_ptr() for part in source.parts]
+    words, unit, vector = _as_words(out, item, *addresses)
+    runs = _runs(np.array([addresses, source.starts[:-1]]), *segments, item, item // unit)
+    size = out.nbytes // unit
+    owners = tile_owners(runs[0], size, TILE)
+    tables = upload_tables([*runs, owners], out.device)
     launch(_copy_segments, len(owners) - 1, words, *tables, size, pattern, VECTOR=vector, TILE=TILE)
 
 
-@gpu_kernel("out_ptr")
+@kernel
+def _runs(
+    parts: Indices,  # [2, parts]: each part's address, and its first item
+    starts: Indices,
+    counts: Indices,
+    targets: Indices,
+    item_bytes: int,
+    item_lanes: int,
+) -> tuple[Indices, Indices, Indices]:
+    """The tables of `_copy_segments`, with no more entries to search than it needs."""
+    begins, ends = np.zeros(len(counts) + 1, np.int64), np.zeros(len(counts) + 1, np.int64)
+    origins = np.zeros(len(counts) + 1, np.int64)
+    last = 0  # run 0 is empty, so that every position has a run at or before it
+    for i in range(len(counts)):
+        if counts[i]:
+            part = np.searchsorted(parts[1], starts[i], side="right") - 1
+            origin = parts[0, part] + (starts[i] - parts[1, part] - targets[i]) * item_bytes
+            if origin != origins[last] or targets[i] * item_lanes != ends[last]:
+                last += 1
+                begins[last], origins[last] = targets[i] * item_lanes, origin
+            ends[last] = (targets[i] + counts[i]) * item_lanes
+    return begins[: last + 1], ends[: last + 1], origins[: last + 1]
+
+
+@gpu_kernel
 def _copy_segments(
-    out_ptr: Any,  # [size, VECTOR] words
-    begins_ptr: Any,  # [segments] where each starts in the output,
-    ends_ptr: Any,  # where it ends,
-    origins_ptr: Any,  # and the address that it would read output position 0 from
-    owners_ptr: Any,
+    out_ptr: tl.tensor,  # [size, VECTOR] words
+    begins_ptr: tl.tensor,  # [runs] where each starts in the output,
+    ends_ptr: tl.tensor,  # where it ends,
+    origins_ptr: tl.tensor,  # and the address that it would read output position 0 from
+    owners_ptr: tl.tensor,
     size: tl.int64,
     pattern: tl.int64,
     VECTOR: tl.constexpr,
@@ -60,72 +90,72 @@ def _copy_segments(
     # A program owns TILE lanes of the output.
     word: tl.constexpr = out_ptr.dtype.element_ty
     position = tile_positions(TILE)
-    segment = find_runs(position, begins_ptr, owners_ptr)
-    copied = position < tl.load(ends_ptr + segment)
-    unit: tl.constexpr = VECTOR * word.primitive_bitwidth // 8
-    source = (tl.load(origins_ptr + segment) + position * unit).to(tl.pointer_type(word))
-    source = tl.multiple_of(source, unit)
-    lane = tl.arange(0, VECTOR)[None, :]
-    words = tl.load(source[:, None] + lane, copied[:, None], tl.cast(pattern, word))
-    tl.store(out_ptr + position[:, None] * VECTOR + lane, words, (position < size)[:, None])
+    offset = position * (VECTOR * word.primitive_bitwidth // 8)
+    run = find_runs(position, begins_ptr, owners_ptr)
+    copied = position < tl.load(ends_ptr + run)
+    source = _unit_at(tl.load(origins_ptr + run) + offset, word, VECTOR)
+    words = tl.load(source, copied[:, None], tl.cast(pattern, word))
+    target = _unit_at(out_ptr.to(tl.int64) + offset, word, VECTOR)
+    tl.store(target, words, (position < size)[:, None])
 
 
 def gather_rows(out: Tensor, table: Tensor, indices: Tensor) -> None:
     """`out[i] = table[indices[i]]`, or zeros where the index is -1."""
     row = out.nbytes // len(out)
     words, unit, vector = _as_words(out, row, table.data_ptr())
-    size = out.nbytes // unit
-    arguments = indices, table.data_ptr(), row // unit, size
-    launch(_gather_rows, -(-size // TILE), words, *arguments, VECTOR=vector, TILE=TILE)
+    shape = len(out), row // unit
+    programs, *tiling = matrix_tiles(*shape, TILE)
+    arguments = indices, table.data_ptr(), *shape, *tiling
+    launch(_gather_rows, programs, words, *arguments, VECTOR=vector, TILE=TILE)
 
 
-@gpu_kernel("out_ptr")
+@gpu_kernel
 def _gather_rows(
-    out_ptr: Any,  # [size, VECTOR] words
-    indices_ptr: Any,  # [size / width]
+    out_ptr: tl.tensor,  # [rows, width, VECTOR] words
+    indices_ptr: tl.tensor,  # [rows]
     table: tl.int64,  # its address
+    rows: tl.int64,
     width: tl.int64,
-    size: tl.int64,
+    shift: tl.int32,
+    chunks: tl.int32,
     VECTOR: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    # A program owns TILE lanes of the output.
+    # A program owns TILE lanes of the output: several short rows, or part of a long one.
     word: tl.constexpr = out_ptr.dtype.element_ty
-    position = tile_positions(TILE)
-    row = position // width
-    index = tl.load(indices_ptr + row, position < size, -1)
     unit: tl.constexpr = VECTOR * word.primitive_bitwidth // 8
-    source = (table + (position + (index - row) * width) * unit).to(tl.pointer_type(word))
-    source = tl.multiple_of(source, unit)
-    lane = tl.arange(0, VECTOR)[None, :]
-    words = tl.load(source[:, None] + lane, (index >= 0)[:, None], 0)
-    tl.store(out_ptr + position[:, None] * VECTOR + lane, words, (position < size)[:, None])
+    row, column = tile_cells(shift, chunks, TILE)
+    inside = (row < rows) & (column < width)
+    index = tl.load(indices_ptr + row, inside, -1)
+    source = _unit_at(table + (index * width + column) * unit, word, VECTOR)
+    target = _unit_at(out_ptr.to(tl.int64) + (row * width + column) * unit, word, VECTOR)
+    tl.store(target, tl.load(source, (index >= 0)[:, None], 0), inside[:, None])
 
 
 def scatter_add_rows(out: Tensor, rows: Tensor, indices: Tensor) -> None:
     """`out[j]` is the sum of the `rows[i]` whose index is `j`. Both are [n, width]."""
     out.zero_()
-    if size := rows.numel():
-        launch(
-            _scatter_add_rows, -(-size // TILE), out, rows, indices, out.shape[1], size, TILE=TILE
-        )
+    if rows.numel():
+        programs, *tiling = matrix_tiles(len(rows), rows.shape[1], TILE)
+        launch(_scatter_add_rows, programs, out, rows, indices, *rows.shape, *tiling, TILE=TILE)
 
 
-@gpu_kernel("out_ptr")
+@gpu_kernel
 def _scatter_add_rows(
-    out_ptr: Any,
-    rows_ptr: Any,
-    indices_ptr: Any,
+    out_ptr: tl.tensor,  # [entries, width], zeros
+    rows_ptr: tl.tensor,  # [rows, width]
+    indices_ptr: tl.tensor,  # [rows]
+    rows: tl.int64,
     width: tl.int64,
-    size: tl.int64,
+    shift: tl.int32,
+    chunks: tl.int32,
     TILE: tl.constexpr,
 ) -> None:
     # A program owns TILE elements of the rows.
-    position = tile_positions(TILE)
-    row = position // width
-    index = tl.load(indices_ptr + row, position < size, -1)
-    values = tl.load(rows_ptr + position, index >= 0)
-    tl.atomic_add(out_ptr + position + (index - row) * width, values, index >= 0, sem="relaxed")
+    row, column = tile_cells(shift, chunks, TILE)
+    index = tl.load(indices_ptr + row, (row < rows) & (column < width), -1)
+    values = tl.load(rows_ptr + row * width + column, index >= 0)
+    tl.atomic_add(out_ptr + index * width + column, values, index >= 0, sem="relaxed")
 
 
 def trimmed_lengths(bits: Tensor, mask: int, low: int, high: int) -> Indices:
@@ -139,16 +169,16 @@ def trimmed_lengths(bits: Tensor, mask: int, low: int, high: int) -> Indices:
     arguments = bits, rows, width, chunks, mask, low, high
     programs = -(-rows // _TRIM_ROWS) * chunks
     launch(_trimmed_lengths, programs, lengths, *arguments, ROWS=_TRIM_ROWS, COLUMNS=_TRIM_COLUMNS)
-    return to_host(lengths)
+    return download(lengths)
 
 
-@gpu_kernel("lengths_ptr")
+@gpu_kernel
 def _trimmed_lengths(
-    lengths_ptr: Any,  # [rows], zeros
-    bits_ptr: Any,  # [rows, width]
+    lengths_ptr: tl.tensor,  # [rows], zeros
+    bits_ptr: tl.tensor,  # [rows, width]
     rows: tl.int64,
     width: tl.int64,
-    chunks: tl.int64,
+    chunks: tl.int32,
     mask: tl.int64,
     low: tl.int64,
     high: tl.int64,
@@ -156,10 +186,11 @@ def _trimmed_lengths(
     COLUMNS: tl.constexpr,
 ) -> None:
     # A program owns ROWS x COLUMNS elements.
-    program = tl.program_id(0).to(tl.int64)
-    row = program // chunks * ROWS + tl.arange(0, ROWS)
-    column = (program % chunks * COLUMNS + tl.arange(0, COLUMNS))[None, :]
-    inside = (row < rows)[:, None] & (column < width)
-    bits = tl.load(bits_ptr + row[:, None] * width + column, inside, 0).to(tl.int64) & mask
-    ends = tl.where(inside & ((bits < low) | (bits > high)), column + 1, 0)
-    tl.atomic_max(lengths_ptr + row, tl.max(ends, 1), row < rows, sem="relaxed")
+    row = (tl.program_id(0) // chunks).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    first = (tl.program_id(0) % chunks).to(tl.int64) * COLUMNS
+    lane = tl.arange(0, COLUMNS)[None, :]
+    inside = (row < rows)[:, None] & (first + lane < width)
+    bits = tl.load(bits_ptr + row[:, None] * width + first + lane, inside, 0).to(tl.int64) & mask
+    # In 32 bits, a warp finds its maximum with one instruction.
+    end = tl.max(tl.where(inside & ((bits < low) | (bits > high)), lane + 1, 0), 1)
+    tl.atomic_max(lengths_ptr + row, first + end, end > 0, sem="relaxed")

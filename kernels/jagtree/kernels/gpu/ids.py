@@ -1,7 +1,6 @@
 """Mapping numbers to ids."""
 
-from typing import Any
-
+import numpy as np
 import triton.language as tl
 from torch import Tensor
 
@@ -13,18 +12,26 @@ TILE = 1024
 
 def modulo(out: Tensor, ids: Tensor, n: int) -> None:
     """`out` may be `ids`."""
-    launch(_modulo, -(-len(out) // TILE), out, ids, n - 1, len(out), TILE=TILE)
+    signed = np.array([n, (2**64 - 1) // n], np.uint64).view(np.int64).tolist()
+    launch(_modulo, -(-len(out) // TILE), out, ids, *signed, len(out), TILE=TILE)
 
 
-@gpu_kernel("out_ptr")
+@gpu_kernel
 def _modulo(
-    out_ptr: Any, ids_ptr: Any, highest: tl.int64, size: tl.int64, TILE: tl.constexpr
+    out_ptr: tl.tensor,  # [size]
+    ids_ptr: tl.tensor,
+    n: tl.int64,  # the bits of two uint64
+    reciprocal: tl.int64,
+    size: tl.int64,
+    TILE: tl.constexpr,
 ) -> None:
-    # A program owns TILE ids. The modulus comes less 1, since 2**63 is no int64.
+    # A program owns TILE ids. A quotient by the reciprocal is right or one too low.
     position = tile_positions(TILE)
-    ids = tl.load(ids_ptr + position, position < size, 0).to(tl.uint64, bitcast=True)
-    rest = ids % (tl.cast(highest, tl.uint64) + 1)
-    tl.store(out_ptr + position, rest.to(tl.int64, bitcast=True), position < size)
+    ids = tl.load(ids_ptr + position, position < size, 0).to(tl.uint64)
+    inverse = tl.zeros_like(ids) + reciprocal.to(tl.uint64)
+    rest = ids - tl.umulhi(ids, inverse) * n.to(tl.uint64)
+    rest = tl.minimum(rest, rest - n.to(tl.uint64))
+    tl.store(out_ptr + position, rest.to(tl.int64), position < size)
 
 
 def bucketize(out: Tensor, values: Tensor, bounds: Tensor) -> None:
@@ -32,11 +39,11 @@ def bucketize(out: Tensor, values: Tensor, bounds: Tensor) -> None:
     launch(_bucketize, -(-len(out) // TILE), out, values, bounds, len(bounds), len(out), TILE=TILE)
 
 
-@gpu_kernel("out_ptr")
+@gpu_kernel
 def _bucketize(
-    out_ptr: Any,
-    values_ptr: Any,
-    bounds_ptr: Any,
+    out_ptr: tl.tensor,  # [size]
+    values_ptr: tl.tensor,
+    bounds_ptr: tl.tensor,  # [count]
     count: tl.int64,
     size: tl.int64,
     TILE: tl.constexpr,
@@ -47,7 +54,7 @@ def _bucketize(
     found = tl.zeros_like(position)
     span = tl.cast(count, tl.int64) + 1
     while span > 1:
-        half = span // 2
+        half = span >> 1
         found += tl.where(values < tl.load(bounds_ptr + found + half - 1), 0, half)
         span -= half
     tl.store(out_ptr + position, found, position < size)

@@ -12,21 +12,18 @@ import triton.language as tl
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 
-def gpu_kernel(*aligned: str) -> Callable[[Callable[..., None]], Any]:
+def gpu_kernel(function: Callable[..., None]) -> Any:
     """Compiles for types and constexprs alone, so that no length or view ever recompiles it.
 
-    The exceptions are the `aligned` pointers: whole allocations, which Triton may access widely.
+    So a kernel states what is aligned itself. The compiler evaluates its annotations: `tl.int64`
+    fixes an integer's width, `tl.tensor` is for the rest, and nothing outside `tl` will do.
     """
-
-    def declare(function: Callable[..., None]) -> Any:
-        varying = [
-            name
-            for name, parameter in inspect.signature(function).parameters.items()
-            if name not in aligned and parameter.annotation is not tl.constexpr
-        ]
-        return triton.jit(function, do_not_specialize=varying)
-
-    return declare
+    varying = [
+        name
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.annotation is not tl.constexpr
+    ]
+    return triton.jit(function, do_not_specialize=varying)
 
 
 def device_function(function: Callable[..., Any]) -> Any:

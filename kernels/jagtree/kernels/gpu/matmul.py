@@ -1,7 +1,6 @@
 """The grouped matrix product."""
 
 import math
-from typing import Any
 
 import torch
 import triton.language as tl
@@ -23,9 +22,8 @@ def multiply(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None, products: P
     chunks = -(-columns // _COLUMNS)
     tf32 = out.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
     # Wide loads need every matrix row to start on 16 bytes, and the compiler to be told so.
-    aligned = (
-        math.gcd(16, inner * a.itemsize, columns * a.itemsize, a.data_ptr(), b.data_ptr()) == 16
-    )
+    addresses = out.data_ptr(), a.data_ptr(), b.data_ptr()
+    aligned = math.gcd(16, inner * a.itemsize, columns * a.itemsize, *addresses) == 16
     launch(
         _multiply,
         len(tiles) * chunks,
@@ -43,21 +41,21 @@ def multiply(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None, products: P
         PRECISION="tf32" if tf32 else "ieee",
         ROWS=TILE_ROWS,
         COLUMNS=_COLUMNS,
-        DEPTH=4 if out.dtype == torch.float64 else 32,
+        DEPTH=32 if a.itemsize == 2 else 16,
     )
 
 
-@gpu_kernel("out_ptr")
+@gpu_kernel
 def _multiply(
-    out_ptr: Any,
+    out_ptr: tl.tensor,
     a: tl.int64,  # addresses
     b: tl.int64,
-    bias_ptr: Any,
-    tiles_ptr: Any,  # [tiles, 6], as in Products
+    bias_ptr: tl.tensor,
+    tiles_ptr: tl.tensor,  # [tiles, 6], as in Products
     inner: tl.int64,  # a's row length in memory
     columns: tl.int64,
     bias_columns: tl.int64,  # 0 for no bias
-    chunks: tl.int64,
+    chunks: tl.int32,
     TRANSPOSED: tl.constexpr,
     ALIGN: tl.constexpr,
     PRECISION: tl.constexpr,
@@ -68,8 +66,7 @@ def _multiply(
     # A program owns COLUMNS columns of one tile.
     number: tl.constexpr = out_ptr.dtype.element_ty
     size: tl.constexpr = number.primitive_bitwidth // 8
-    program = tl.program_id(0).to(tl.int64)
-    tile = tiles_ptr + program // chunks * 6
+    tile = tiles_ptr + (tl.program_id(0) // chunks).to(tl.int64) * 6
     a_ptr = tl.multiple_of((a + tl.load(tile + 1) * size).to(tl.pointer_type(number)), ALIGN * size)
     b_ptr = tl.multiple_of((b + tl.load(tile + 2) * size).to(tl.pointer_type(number)), ALIGN * size)
     rows, depth = tl.load(tile + 4), tl.load(tile + 5)
@@ -80,7 +77,7 @@ def _multiply(
     else:
         depth = depth // ALIGN * ALIGN
     row = tl.arange(0, ROWS).to(tl.int64)[:, None]
-    column = (program % chunks * COLUMNS + tl.arange(0, COLUMNS))[None, :]
+    column = ((tl.program_id(0) % chunks).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS))[None, :]
     sums = tl.zeros((ROWS, COLUMNS), tl.float64 if size == 8 else tl.float32)
     sums += tl.load(bias_ptr + tl.load(tile + 3) + column, column < bias_columns, 0).to(sums.dtype)
     for first in range(0, depth, DEPTH):
@@ -90,9 +87,6 @@ def _multiply(
         right = tl.load(
             b_ptr + k[:, None] * columns + column, (k[:, None] < depth) & (column < columns), 0
         )
-        if size == 8:
-            sums += tl.sum(left[:, :, None] * right[None, :, :], 1)
-        else:
-            sums = tl.dot(left, right, sums, input_precision=PRECISION)
-    target = out_ptr + tl.load(tile) // ALIGN * ALIGN + row * columns + column
+        sums = tl.dot(left, right, sums, input_precision=PRECISION, out_dtype=sums.dtype)
+    target = tl.multiple_of(out_ptr + tl.load(tile), ALIGN * size) + row * columns + column
     tl.store(target, sums.to(number), (row < rows) & (column < columns))

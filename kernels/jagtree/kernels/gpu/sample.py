@@ -1,9 +1,9 @@
 """Paths up a tree, and uniform negatives as `kernels.draws` describes them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-import numpy as np
+import torch
 import triton.language as tl
 from torch import Tensor
 
@@ -13,10 +13,12 @@ from jagtree.kernels import hashes
 from jagtree.kernels.draws import Block
 from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import tile_positions
-from jagtree.kernels.gpu.transfer import upload, upload_tables
+from jagtree.kernels.gpu.transfer import upload
 
 PATH_TILE = 128
-ROWS, COLUMNS = 16, 32
+ROWS, COLUMNS = 32, 8
+SPAN = 256
+"""The most negatives of a row that one program draws."""
 
 _FIELDS = tl.constexpr(len(Block._fields))
 _STEP = tl.constexpr(hashes.SPLITMIX_STEP)
@@ -40,6 +42,10 @@ def resident(tree: Tree, device: Device) -> Resident:
         # A blocking copy: any stream may read it next, and no tree stays in pinned memory.
         columns = tree.node_ids, tree.parents, tree.layer_offsets
         copies[device] = Resident(*(to_device(column, device) for column in columns))
+    if device.type == "cuda":  # should the tree go, its memory outlasts this stream's kernels
+        stream = torch.cuda.current_stream(device)
+        for column in copies[device]:
+            column.record_stream(stream)
     return copies[device]
 
 
@@ -50,12 +56,12 @@ def paths(out: Tensor, tree: Tree, leaves: Host) -> None:
     launch(_paths, -(-len(leaves) // PATH_TILE), out, *arguments, TILE=PATH_TILE)
 
 
-@gpu_kernel("out_ptr")
+@gpu_kernel
 def _paths(
-    out_ptr: Any,  # [layers, rows]
-    parents_ptr: Any,
-    layer_offsets_ptr: Any,
-    leaves_ptr: Any,  # [rows]
+    out_ptr: tl.tensor,  # [layers, rows]
+    parents_ptr: tl.tensor,
+    layer_offsets_ptr: tl.tensor,
+    leaves_ptr: tl.tensor,  # [rows]
     layers: tl.int64,
     rows: tl.int64,
     TILE: tl.constexpr,
@@ -75,93 +81,99 @@ def sample(
     out: Tensor, tree: Tree, path: Tensor, blocks: Indices, positive: bool, key: int, first_row: int
 ) -> None:
     """Fills `out`, [rows, width], from the rows' paths."""
-    rows, width = out.shape
-    column_blocks = np.repeat(np.arange(len(blocks)), Block(*blocks.T).negatives + positive)
-    tables = upload_tables([blocks.reshape(-1), column_blocks], out.device)
-    chunks = -(-width // COLUMNS)
-    arguments = (
-        resident(tree, out.device).node_ids,
-        path,
-        *tables,
-        rows,
-        width,
-        chunks,
-        key,
-        first_row,
-    )
-    launch(_sample, -(-rows // ROWS) * chunks, out, *arguments, ROWS=ROWS, COLUMNS=COLUMNS)
+    spans = max(1, -(-int(Block(*blocks.T).negatives.max()) // SPAN))
+    programs = -(-len(out) // ROWS) * len(blocks) * spans
+    tables = resident(tree, out.device).node_ids, path, upload(blocks, out.device)
+    numbers = *out.shape, len(blocks), spans, int(positive), key, first_row
+    # With one warp, asking whether any lane is still walking takes no barrier.
+    shape = {"ROWS": ROWS, "COLUMNS": COLUMNS, "SPAN": SPAN, "num_warps": 1}
+    launch(_sample, programs, out, *tables, *numbers, **shape)
 
 
 @device_function
-def _round(half: Any, key: Any) -> Any:
+def _draw_key(key: tl.tensor, row: tl.tensor, layer: tl.tensor) -> tl.tensor:
+    mixed = key.to(tl.uint64) + (row * 256 + layer).to(tl.uint64) * _STEP
+    mixed = (mixed ^ (mixed >> 30)) * _FIRST
+    mixed = (mixed ^ (mixed >> 27)) * _SECOND
+    return mixed ^ (mixed >> 31)
+
+
+@device_function
+def _round(half: tl.tensor, key: tl.tensor) -> tl.tensor:
     mixed = (half ^ key) * _ROUND_FIRST
     return (mixed ^ (mixed >> 15)) * _ROUND_SECOND
 
 
 @device_function
-def _permute(x: Any, key: Any, key_step: Any, low_bits: Any, high_range: Any, pairs: Any) -> Any:
-    # All uint32. Columns differ in their rounds, so the tile takes as many as any of them needs.
-    high = x >> low_bits
-    low = x - (high << low_bits)
-    done, most = tl.zeros((), tl.uint32), tl.max(pairs)
-    while done < most:
-        mixed = high + tl.umulhi(_round(low, key), high_range)
-        high = tl.where(done < pairs, tl.minimum(mixed, mixed - high_range), high)
+def _permute(
+    x: tl.tensor,
+    key: tl.tensor,
+    key_step: tl.tensor,
+    low_bits: tl.tensor,
+    high_range: tl.tensor,
+    pairs: tl.tensor,
+) -> tl.tensor:
+    # All uint32.
+    low_mask = (1 << low_bits) - 1
+    low, high = x & low_mask, x >> low_bits
+    for _ in tl.range(0, pairs, loop_unroll_factor=1):
+        high += tl.umulhi(_round(low, key), high_range)
+        high = tl.minimum(high, high - high_range)
         key += key_step
-        mixed = (low << (32 - low_bits)) + _round(high, key)
-        low = tl.where(done < pairs, mixed >> (32 - low_bits), low)
+        low = (low + (_round(high, key) >> (32 - low_bits))) & low_mask
         key += key_step
-        done += 1
     return (high << low_bits) + low
 
 
-@gpu_kernel("out_ptr")
+@gpu_kernel
 def _sample(
-    out_ptr: Any,  # [rows, width]
-    node_ids_ptr: Any,
-    path_ptr: Any,  # [layers, rows]
-    blocks_ptr: Any,  # [sampled layers, the fields of Block]
-    column_blocks_ptr: Any,  # [width]
+    out_ptr: tl.tensor,  # [rows, width]
+    node_ids_ptr: tl.tensor,
+    path_ptr: tl.tensor,  # [layers, rows]
+    blocks_ptr: tl.tensor,  # [blocks, the fields of Block]
     rows: tl.int64,
     width: tl.int64,
-    chunks: tl.int64,
+    blocks: tl.int32,
+    spans: tl.int32,
+    positive: tl.int32,
     key: tl.int64,
     first_row: tl.int64,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    SPAN: tl.constexpr,
 ) -> None:
-    # A program owns ROWS x COLUMNS of the output.
-    program = tl.program_id(0).to(tl.int64)
-    row = (program // chunks * ROWS + tl.arange(0, ROWS))[:, None]
-    column = (program % chunks * COLUMNS + tl.arange(0, COLUMNS))[None, :]
-    inside = (row < rows) & (column < width)
-    block = blocks_ptr + tl.load(column_blocks_ptr + tl.minimum(column, width - 1)) * _FIELDS
-    layer, negative = tl.load(block), column - tl.load(block + 1)  # the positive is negative -1
+    # A program owns one span of one block for ROWS rows, and draws it COLUMNS at a time. Programs
+    # that share rows are neighbours, so that their short stores merge in the cache.
+    number: tl.constexpr = out_ptr.dtype.element_ty
+    program = tl.program_id(0)
+    row = (program // spans // blocks).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    block, begin = blocks_ptr + program // spans % blocks * _FIELDS, program % spans * SPAN
+    layer, column = tl.load(block), tl.load(block + 1)
+    end = tl.minimum(tl.load(block + 2), begin + SPAN).to(tl.int32)
     first, others = tl.load(block + 3), tl.load(block + 4).to(tl.uint32)
     is_range, lowest = tl.load(block + 5) != 0, tl.load(block + 6)
     low_bits, high_range = tl.load(block + 7).to(tl.uint32), tl.load(block + 8).to(tl.uint32)
-    pairs = tl.load(block + 9).to(tl.uint32)
+    pairs = tl.load(block + 9).to(tl.int32)
 
-    position = tl.load(path_ptr + layer * rows + row, inside, -1)
-    node = tl.load(node_ids_ptr + position, position >= 0, 0).to(tl.int64)
-    drawing = (position >= 0) & (negative >= 0)
+    position = tl.load(path_ptr + layer * rows + row, row < rows, -1)
+    node = tl.load(node_ids_ptr + position, position >= 0, 0)
+    target = out_ptr + row * width + column
+    tl.store(target - 1, node.to(number), (row < rows) & (positive != 0) & (begin == 0))
 
-    own = (
-        tl.cast(key, tl.int64).to(tl.uint64, bitcast=True)
-        + ((first_row + row) * 256 + layer).to(tl.uint64, bitcast=True) * _STEP
-    )
-    own = (own ^ (own >> 30)) * _FIRST
-    own = (own ^ (own >> 27)) * _SECOND
-    own ^= own >> 31
+    skipped = tl.where(is_range, node - lowest, position - first).to(tl.uint32)[:, None]
+    own = _draw_key(key, first_row + row, layer)[:, None]
     own_key, own_step = own.to(tl.uint32), (own >> 32).to(tl.uint32) | 1
-
-    x = tl.where(drawing, negative, 0).to(tl.uint32)
-    walking = drawing
-    while tl.max(walking.to(tl.int32)) > 0:
-        x = tl.where(walking, _permute(x, own_key, own_step, low_bits, high_range, pairs), x)
-        walking &= x >= others
-    drawn = x.to(tl.int64)
-    drawn += (drawn >= tl.where(is_range, node - lowest, position - first)).to(tl.int64)
-    looked_up = tl.load(node_ids_ptr + first + drawn, drawing & ~is_range, 0)
-    node = tl.where(drawing, tl.where(is_range, lowest + drawn, looked_up), node)
-    tl.store(out_ptr + row * width + column, node.to(out_ptr.dtype.element_ty), inside)
+    for start in range(begin, end, COLUMNS):
+        negative = start + tl.arange(0, COLUMNS)[None, :]
+        drawing = (position >= 0)[:, None] & (negative < end)
+        x = tl.broadcast_to(tl.minimum(negative, end - 1), (ROWS, COLUMNS)).to(tl.uint32)
+        x = _permute(x, own_key, own_step, low_bits, high_range, pairs)
+        while tl.max(x) >= others:
+            again = _permute(x, own_key, own_step, low_bits, high_range, pairs)
+            x = tl.where(x >= others, again, x)
+        x += (x >= skipped).to(tl.uint32)
+        if is_range:
+            drawn = tl.where(drawing, lowest.to(number) + x.to(number), 0)
+        else:
+            drawn = tl.load(node_ids_ptr + first + x, drawing, 0).to(number)
+        tl.store(target[:, None] + negative, drawn, (row < rows)[:, None] & (negative < end))

@@ -1,7 +1,5 @@
 """Programs own equal tiles of the output, whatever the row lengths, and search for their rows."""
 
-from typing import Any
-
 import numpy as np
 import triton.language as tl
 
@@ -23,18 +21,33 @@ def tile_owners(starts: Indices, size: int, tile: int) -> Indices:
 
 
 @device_function
-def find_runs(position: Any, starts_ptr: Any, owners_ptr: Any) -> Any:
+def find_runs(position: tl.tensor, starts_ptr: tl.tensor, owners_ptr: tl.tensor) -> tl.tensor:
     # Likewise for each position of this program's tile. Inside one long run it takes no steps.
     first = tl.load(owners_ptr + tl.program_id(0))
-    span = tl.load(owners_ptr + tl.program_id(0) + 1) - first + 1
-    run = tl.zeros_like(position) + first
+    span = (tl.load(owners_ptr + tl.program_id(0) + 1) - first).to(tl.int32) + 1
+    run = tl.zeros(position.shape, tl.int32)
     while span > 1:
-        half = span // 2
-        run += tl.where(tl.load(starts_ptr + run + half) <= position, half, 0)
+        half = span >> 1
+        run += tl.where(tl.load(starts_ptr + (first + half) + run) <= position, half, 0)
         span -= half
-    return run
+    return first + run
 
 
 @device_function
-def tile_positions(TILE: tl.constexpr) -> Any:
+def tile_positions(TILE: tl.constexpr) -> tl.tensor:
     return tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)
+
+
+def matrix_tiles(rows: int, width: int, tile: int) -> tuple[int, int, int]:
+    """For [rows, width]: the number of programs, then the `shift` and `chunks` of `tile_cells`."""
+    shift = (min(width, tile) - 1).bit_length()
+    chunks = -(-width // tile)
+    return -(-rows // (tile >> shift)) * chunks, shift, chunks
+
+
+@device_function
+def tile_cells(shift: tl.tensor, chunks: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    # Each lane's row and column. A row takes 2**shift lanes, which spares every lane a division.
+    program, lane = tl.program_id(0), tl.arange(0, TILE)
+    row = (program // chunks).to(tl.int64) * (TILE >> shift) + (lane >> shift)
+    return row, (program % chunks).to(tl.int64) * TILE + (lane & ((1 << shift) - 1))

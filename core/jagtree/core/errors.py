@@ -38,6 +38,12 @@ class CorruptTreeError(JagtreeError):
     status = "DATA_LOSS"
 
 
+class NewerFormatError(JagtreeError):
+    """A stored tree is whole, but a later release wrote it."""
+
+    status = "FAILED_PRECONDITION"
+
+
 class TooLargeError(JagtreeError):
     """A request or its result is over a limit, and will be on every try."""
 

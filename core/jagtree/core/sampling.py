@@ -5,7 +5,7 @@ import secrets
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -172,7 +172,7 @@ class SampleBatch:
         if columns.output_positive:
             label_row[columns.bounds[:-1]] = 1
         on_gpu = device is not None and device.type != "cpu"
-        place = (lambda array: to_device(array, device)) if on_gpu else (lambda array: array)
+        place = partial(to_device, device=device if on_gpu else None)
         if depths is not None:
             mask = place(depths[:, None]) > place(columns.column_layers().astype(depths.dtype))
             labels = mask * place(label_row)

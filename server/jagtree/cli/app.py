@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from jagtree.cli import tree
+from jagtree.cli import demo, serve, tree
 from jagtree.core.errors import JagtreeError
 
 app = typer.Typer(
@@ -13,10 +13,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo.demo)
+app.command(context_settings={"auto_envvar_prefix": "JAGTREE"})(serve.serve)
 app.add_typer(tree.app, name="tree")
 
 
 def run() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="jagtree")
     except (JagtreeError, OSError) as error:

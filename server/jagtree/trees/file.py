@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from jagtree.core.arrays import Host
-from jagtree.core.errors import CorruptTreeError, JagtreeError, brief
+from jagtree.core.errors import CorruptTreeError, NewerFormatError, brief
 from jagtree.core.tree import Tree
 from jagtree.trees.atomic import replacing
 
@@ -24,12 +24,6 @@ _DTYPES = {"BOOL": "?"} | {
     for kind, sizes in (("I", (1, 2, 4, 8)), ("U", (1, 2, 4, 8)), ("F", (2, 4, 8)))
     for size in sizes
 }
-
-
-class NewerFormatError(JagtreeError):
-    """The file is whole, but a later release wrote it."""
-
-    status = "FAILED_PRECONDITION"
 
 
 def write_tree(tree: Tree, path: Path) -> None:

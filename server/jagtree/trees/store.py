@@ -11,10 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jagtree.core.coerce import as_int
-from jagtree.core.errors import CorruptTreeError, InvalidArgumentError, NotFoundError, brief
+from jagtree.core.errors import (
+    CorruptTreeError,
+    InvalidArgumentError,
+    NewerFormatError,
+    NotFoundError,
+    brief,
+)
 from jagtree.core.tree import Tree
 from jagtree.trees.atomic import DRAFT_PREFIX, replacing, sync
-from jagtree.trees.file import NewerFormatError, read_tree, write_tree
+from jagtree.trees.file import read_tree, write_tree
 
 # Names and versions can come from a remote caller. What matches these cannot leave the folder.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")

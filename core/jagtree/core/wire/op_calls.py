@@ -83,6 +83,12 @@ def read_cross(reader: Reader, request: pb.CrossRequest) -> ops.Cross:
     return ops.Cross(x, y, duplicates, rows, request.buckets or None)
 
 
+def crossed_bytes(op: ops.Cross) -> int:
+    """Roughly the size of the result, from the mean row lengths."""
+    rows = min(op.x.rows, op.y.rows)
+    return 8 * op.x.layout.size * op.y.layout.size // rows if rows else 0
+
+
 def write_crossed(writer: Writer, response: pb.CrossResponse, crossed: Ragged) -> None:
     """Weights of 1, a third of the usual reply, are left out."""
     weights = to_host(crossed.weights)

@@ -31,7 +31,7 @@ class Payload:
         self._parts: list[Host | Callable[[], Iterable[Host]]] = []
 
     def add(self, size: int, part: Host | Callable[[], Iterable[Host]]) -> int:
-        """Takes a contiguous array, or what will make its bytes a piece at a time. Gives its offset."""
+        """Takes a contiguous array, or what will make it a piece at a time. Gives its offset."""
         if gap := -self.size % 8:
             self._parts.append(_PADDING[:gap])
         offset = self.size + gap

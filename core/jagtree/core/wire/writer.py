@@ -1,6 +1,7 @@
 """Writes values into messages, and their arrays into a payload."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -51,7 +52,7 @@ class Writer:
             self.tensor(message.string_offsets, array.offsets)
             message.dtype = WIRE_DTYPES["string"]
             return
-        host = array if type(array) is np.ndarray else to_host(array)
+        host = array if type(array) is np.ndarray else _detached(array)
         message.dtype = WIRE_DTYPES[dtype_name(host.dtype)]
         message.shape.extend(host.shape)
         if self._inline:
@@ -170,10 +171,19 @@ class Writer:
             )
 
 
+def _detached(array: Array) -> Host:
+    if getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+        raise InvalidArgumentError(
+            "a tensor needs a gradient, and none comes back from a server: detach it, or run "
+            "the op in process with jagtree.kernels"
+        )
+    return to_host(array)
+
+
 def _fits_int32(ids: Host) -> bool:
     """Hashed ids show in the first of them, and cost no scan."""
     first = ids.item(0)
-    return abs(first) <= INT32_MAX and ids.max() <= INT32_MAX and ids.min() >= -INT32_MAX - 1
+    return bool(abs(first) <= INT32_MAX and ids.max() <= INT32_MAX and ids.min() >= -(2**31))
 
 
 def _narrowed(ids: Host) -> Iterable[Host]:

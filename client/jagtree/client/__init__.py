@@ -1,0 +1,45 @@
+"""Clients of a jagtree server. They need grpcio, protobuf and NumPy, and take torch if given it."""
+
+from jagtree.client.ragged import AsyncRaggedClient, RaggedClient
+from jagtree.client.tdm import AsyncTDMClient, TDMClient
+from jagtree.core.batch import RaggedBatch
+from jagtree.core.errors import (
+    CancelledError,
+    CorruptTreeError,
+    DeadlineExceededError,
+    InvalidArgumentError,
+    JagtreeError,
+    NotFoundError,
+    OverloadedError,
+    TooLargeError,
+    UnauthenticatedError,
+    UnavailableError,
+    UnknownIdError,
+)
+from jagtree.core.pipeline import Pipeline
+from jagtree.core.ragged import Ragged
+from jagtree.core.sampling import SampleBatch
+from jagtree.core.strings import Strings
+
+__all__ = [
+    "AsyncRaggedClient",
+    "AsyncTDMClient",
+    "CancelledError",
+    "CorruptTreeError",
+    "DeadlineExceededError",
+    "InvalidArgumentError",
+    "JagtreeError",
+    "NotFoundError",
+    "OverloadedError",
+    "Pipeline",
+    "Ragged",
+    "RaggedBatch",
+    "RaggedClient",
+    "SampleBatch",
+    "Strings",
+    "TDMClient",
+    "TooLargeError",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "UnknownIdError",
+]

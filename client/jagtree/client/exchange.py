@@ -1,0 +1,99 @@
+"""One call apart from its transport, so that blocking and asyncio clients share it."""
+
+import random
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from jagtree.client.connection import Connection
+from jagtree.core.arrays import Device
+from jagtree.core.errors import JagtreeError, UnknownPlanError
+from jagtree.core.limits import PIECE_BYTES
+from jagtree.core.wire.payload import Incoming, Payload, parse
+from jagtree.core.wire.reader import Reader
+from jagtree.core.wire.rpcs import ERROR_TRAILER, Rpc, error_from
+
+R = TypeVar("R")
+
+_ONE_MESSAGE_BYTES = 2 * PIECE_BYTES  # up to here, a stream costs more than it saves
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
+_jitter = random.SystemRandom()  # leaves the caller's seeded generator alone, and differs in forks
+
+
+@dataclass
+class Exchange(Generic[R]):
+    rpc: Rpc
+    request: Any
+    payload: Payload
+    read: Callable[[Reader, Any], R]
+    """Makes the result from the response."""
+    reply_bytes: int = 0
+    """A guess, which only chooses the faster form of the call."""
+    device: Device = None
+    with_plan: "Callable[[], Exchange[R]] | None" = None
+    """For a pipeline sent by its digest: the same call with the graph."""
+
+    @property
+    def sends_pieces(self) -> bool:
+        return self.payload.size > _ONE_MESSAGE_BYTES
+
+    @property
+    def in_pieces(self) -> bool:
+        return self.sends_pieces or self.reply_bytes > _ONE_MESSAGE_BYTES
+
+    def frames(self) -> Any:
+        """The request: an iterator of messages if `sends_pieces`, else the one message."""
+        payload = self.payload
+        return payload.pieces(self.request) if self.sends_pieces else payload.whole(self.request)
+
+    def result(self, frames: Iterable[bytes]) -> R:
+        if self.rpc.has_payload:
+            response, payload = Incoming.of_frames(self.rpc.response, frames)
+        else:
+            response, payload = parse(self.rpc.response, b"".join(frames)), Incoming(b"")
+        return self.read(Reader(payload, device=self.device), response)
+
+
+class Attempts(Generic[R]):
+    """Decides whether, when and how a failed call is made again. No call changes anything."""
+
+    def __init__(self, connection: Connection, exchange: Exchange[R]) -> None:
+        self.exchange = exchange
+        self._connection, self._failures = connection, 0
+        self._deadline = time.monotonic() + connection.timeout
+
+    @property
+    def timeout(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def pause_after(self, failure: Any) -> float:
+        """Seconds to wait after a gRPC error, unless it is final: then it is raised, as ours."""
+        trailers = dict(tuple(failure.trailing_metadata() or ()))
+        error = error_from(
+            failure.code().name, failure.details() or "", trailers.get(ERROR_TRAILER)
+        )
+        if isinstance(error, UnknownPlanError) and self.exchange.with_plan:
+            self.exchange = self.exchange.with_plan()
+            return 0
+        pause = min(_FIRST_PAUSE * 2 ** min(self._failures, 16), _LONGEST_PAUSE) * _jitter.uniform(
+            0.5, 1
+        )
+        self._failures += 1
+        retries = self._connection.retries
+        if (
+            not error.retryable
+            or 2 * pause > self.timeout
+            or (retries is not None and self._failures > retries)
+        ):
+            raise self._explained(error) from None
+        return pause
+
+    def _explained(self, error: JagtreeError) -> JagtreeError:
+        if error.retryable:
+            error.args = (f"{self._connection.address}, try {self._failures}: {error}",)
+        elif error.status == "DEADLINE_EXCEEDED":
+            error.args = (
+                f"no answer from {self._connection.address} in {self._connection.timeout} s",
+            )
+        return error

@@ -1,0 +1,69 @@
+"""A server in a child process, for demos, examples and tests."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from types import TracebackType
+
+from jagtree.core.errors import UnavailableError
+
+
+class LocalServer:
+    """Starts `jagtree serve` on free loopback ports, and returns once it is ready.
+
+    `flags` are that command's, and win over the defaults. `JAGTREE_*` variables are not inherited.
+    """
+
+    def __init__(
+        self, *flags: str | os.PathLike[str], env: Mapping[str, str] | None = None
+    ) -> None:
+        command = [sys.executable, "-m", "jagtree.cli", "serve"]
+        command += ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0", *map(str, flags)]
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("JAGTREE_")}
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            env=inherited | dict(env or {}),
+        )
+        try:
+            assert self.process.stdout is not None
+            if not (line := self.process.stdout.readline()).startswith("ready:"):
+                self.process.wait(10)
+                raise UnavailableError(f"the server did not start:\n{self.log}")
+        except BaseException:
+            self.stop()
+            raise
+        facts = dict(fact.split("=", 1) for fact in line.split()[1:])
+        self.address, self.metrics_address = facts["listen"], facts["metrics"]
+        self.device = facts["device"]
+
+    @property
+    def log(self) -> str:
+        """All that the server has logged so far."""
+        descriptor = self._log.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+
+    def stop(self) -> None:
+        self.process.terminate()
+        try:
+            self.process.communicate(timeout=30)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.communicate()
+
+    def __enter__(self) -> "LocalServer":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.stop()
+        self._log.close()

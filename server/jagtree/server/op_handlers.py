@@ -1,0 +1,80 @@
+"""Cutoff, Cross and Run."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jagtree.core import ops
+from jagtree.core.batch import Member, Packed, slots_of
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.limits import Limits
+from jagtree.core.ragged import Ragged
+from jagtree.core.wire import graphs, op_calls
+from jagtree.kernels.executor import execute
+from jagtree.kernels.ops.moves import cut
+from jagtree.server.call import Call, Handler
+from jagtree.server.placement import Placement, Work
+from jagtree.server.plans import Compiled, PlanCache
+from jagtree.v1 import service_pb2 as pb
+
+
+class OpHandlers:
+    def __init__(self, placement: Placement, limits: Limits) -> None:
+        self._placement, self._plans = placement, PlanCache(limits)
+
+    def by_rpc(self) -> dict[str, Handler]:
+        return {"Cutoff": self.cutoff, "Cross": self.cross, "Run": self.run}
+
+    def cutoff(self, call: Call, request: pb.CutoffRequest, response: pb.CutoffResponse) -> None:
+        stacks = op_calls.read_cutoff(call.reader, request)
+        call.decoded(sum([x.rows for x, _ in stacks]))
+        context = self._placement.context(Work.COPY, call.reader.decoded_bytes, call)
+        for x, window in stacks:
+            call.writer.ragged(response.kept.add(), call.compute(cut, context, x, window))
+
+    def cross(self, call: Call, request: pb.CrossRequest, response: pb.CrossResponse) -> None:
+        op = op_calls.read_cross(call.reader, request)
+        call.decoded(max(op.x.rows, op.y.rows))
+        context = self._placement.context(Work.CROSS, op_calls.crossed_bytes(op), call)
+        op_calls.write_crossed(call.writer, response, call.compute(execute, op, context))
+
+    def run(self, call: Call, request: pb.RunRequest, response: pb.RunResponse) -> None:
+        if request.WhichOneof("program") == "node":
+            op = graphs.read_node(call.reader, request.node)
+            if isinstance(op, ops.Cutoff):
+                raise InvalidArgumentError("a single cutoff goes through the Cutoff RPC")
+            call.decoded(_rows_among(op.arguments().values()))
+            work = Work.PRODUCT if isinstance(op, ops.BmmAdd) else Work.COPY
+            context = self._placement.context(work, call.reader.decoded_bytes, call)
+            result = call.compute(execute, op, context)
+        else:
+            plan, work, _ = self._compiled(call, request)
+            inputs = call.reader.bundle(request.inputs)
+            call.decoded(_rows_among([inputs]))
+            context = self._placement.context(work, call.reader.decoded_bytes, call)
+            result = call.compute(plan.run, context, inputs)
+        call.writer.value(response.result, result)
+
+    def _compiled(self, call: Call, request: pb.RunRequest) -> Compiled:
+        if request.HasField("digest"):
+            return self._plans.find(request.digest)
+        data = call.reader.host(request.pipeline, "pipeline")
+        if not isinstance(data, np.ndarray) or data.dtype != np.uint8:
+            raise InvalidArgumentError(f"pipeline has dtype {data.dtype}; expected uint8")
+        return self._plans.compile(data.tobytes())
+
+
+def _rows_among(arguments: Iterable[Any]) -> int:
+    """The rows of every Ragged among the arguments, for the metrics."""
+    rows = 0
+    for argument in arguments:
+        if type(argument) is Member:
+            argument = argument.batch if argument.position == 0 else None
+        if isinstance(argument, Packed):
+            argument = argument.packed
+        if type(argument) is Ragged:
+            rows += argument.rows
+        elif isinstance(argument, Mapping):
+            rows += _rows_among(slots_of(argument).values())
+    return rows

@@ -32,6 +32,11 @@ HOST_DTYPES: dict[str, np.dtype[Any]] = {
 }
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
+MAX_AXES = 32
+MAX_ITEMS = 2**48
+"""More than any array holds, and few enough that row arithmetic cannot overflow."""
+NOT_AN_ARRAY = (ValueError, TypeError, LookupError, RuntimeError)
+"""What `np.asarray` may raise, given an arbitrary object."""
 
 _NAMES: dict[Any, str] = {dtype: name for name, dtype in HOST_DTYPES.items()}
 
@@ -52,9 +57,17 @@ class Chunks:
 
     def join(self) -> Array:
         if len(self.parts) > 1:
-            join = sys.modules["torch"].cat if is_tensor(self.parts[0]) else np.concatenate
-            self.parts, self.starts = [join(list(self.parts))], [0, self.shape[0]]
+            self.parts, self.starts = [_concatenate(list(self.parts))], [0, self.shape[0]]
         return self.parts[0]
+
+
+def _concatenate(parts: list[Array]) -> Array:
+    if not is_tensor(parts[0]):
+        return np.concatenate(parts)
+    torch = sys.modules["torch"]
+    # The result is kept for later readers, so the modes of the first must leave no mark on it.
+    with torch.enable_grad(), torch.autocast(parts[0].device.type, enabled=False):
+        return torch.cat(parts)
 
 
 def joined(array: Array) -> Array:
@@ -145,8 +158,11 @@ def split(array: Array, bounds: Sequence[int]) -> Sequence[Array]:
     """Views of `array[bounds[i]:bounds[i + 1]]`."""
     if type(array) is Chunks and array.starts == bounds:
         return array.parts
-    if is_tensor(array):  # one autograd node, where each slice would make a full-size gradient
-        return array.split([end - start for start, end in pairwise(bounds)])  # type: ignore[no-any-return]
+    if is_tensor(array):
+        # One autograd node, where each slice would make a full-size gradient. Callers keep the
+        # views, so a first look under `no_grad` must not cut later ones off from the gradient.
+        with sys.modules["torch"].enable_grad():
+            return array.split([end - start for start, end in pairwise(bounds)])  # type: ignore[no-any-return]
     return [array[start:end] for start, end in pairwise(bounds)]
 
 

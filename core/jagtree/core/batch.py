@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
@@ -125,7 +125,7 @@ class RaggedBatch(Packed[Ragged]):
     @classmethod
     def from_features(cls, features: Mapping[str, Ragged]) -> "RaggedBatch":
         """Copies features of one type into one buffer."""
-        batches, others = pack(features)
+        batches, others = pack(features if isinstance(features, Mapping) else {})
         if others or len(batches) != 1 or not isinstance(batch := batches[0], RaggedBatch):
             raise InvalidArgumentError(
                 "a RaggedBatch holds one or more Ragged of one dtype, item shape and depth, with "
@@ -133,6 +133,21 @@ class RaggedBatch(Packed[Ragged]):
             )
         packed = batch.packed.map_arrays(joined)
         return cls.unchecked(check_names(batch.names), packed, batch.row_starts, batch.max_lens)
+
+    @staticmethod
+    @untraced
+    def from_kjt(features: Any) -> "RaggedBatch":
+        """From a torchrec KeyedJaggedTensor, sharing its values and weights."""
+        from jagtree.core.interop import tensors
+
+        return tensors.from_kjt(features)
+
+    @untraced
+    def to_kjt(self) -> Any:
+        """As a torchrec KeyedJaggedTensor."""
+        from jagtree.core.interop import tensors
+
+        return tensors.to_kjt(self)
 
     @property
     def rows(self) -> Indices:
@@ -256,7 +271,7 @@ def pack(
 
 
 def check_names(names: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(names, str) or not names or set(map(type, names)) != {str}:
+    if isinstance(names, str) or not isinstance(names, Collection) or not _all_text(names):
         raise InvalidArgumentError(f"names is {brief(names)}; expected one or more strings")
     if len(set(names)) < len(names):
         raise InvalidArgumentError(f"names has {brief(min(_repeated(names)))} twice")
@@ -274,9 +289,13 @@ def check_rows(rows: Any, features: int, total: int) -> Indices:
     counts = as_indices("rows", rows)
     if counts.shape != (features,) or counts.min() < 0 or sum(counts.tolist()) != total:
         raise InvalidArgumentError(
-            f"rows is {brief(counts.tolist())}; expected {features} counts that add up to {total}"
+            f"rows is {brief(rows)}; expected {features} counts that add up to {total}"
         )
     return offsets_of(counts)
+
+
+def _all_text(names: Any) -> bool:
+    return not hasattr(names, "shape") and set(map(type, names)) == {str}
 
 
 def _repeated(things: Sequence[T]) -> set[T]:

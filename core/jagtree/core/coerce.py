@@ -1,6 +1,7 @@
 """Callers' arguments turned into arrays and numbers, without changing a value on the way."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from jagtree.core.arrays import (
     HOST_DTYPES,
     INT64_MAX,
     INTEGERS,
+    NOT_AN_ARRAY,
     Array,
     Host,
     Indices,
@@ -29,7 +31,7 @@ def as_values(name: str, value: Any) -> Array:
     if isinstance(value, Strings):
         return value
     if is_tensor(value):
-        if value.is_nested or value.is_sparse:
+        if value.is_nested or value.layout is not sys.modules["torch"].strided:
             raise InvalidArgumentError(f"{name} is a nested or sparse tensor; expected a dense one")
     elif type(value) is not np.ndarray:
         if isinstance(value, list | tuple) and value and isinstance(value[0], str | bytes):
@@ -51,7 +53,9 @@ def as_indices(name: str, value: Any) -> Indices:
     """Integers as a contiguous int64 array on the host."""
     values = as_values(name, value)
     dtype = dtype_name(values.dtype)
-    if dtype not in INTEGERS and (dtype not in FLOATS or 0 not in values.shape):
+    if dtype not in INTEGERS:
+        if dtype in FLOATS and 0 in values.shape:  # what `np.array([])` gives
+            return np.empty(values.shape, np.int64)
         raise InvalidArgumentError(f"{name} has dtype {dtype}; expected integers")
     host = to_host(values)
     if dtype == "uint64":
@@ -118,9 +122,12 @@ def as_typed(name: str, items: list[Any], dtype: Any) -> Array:
     values = as_values(name, items)
     if isinstance(values, Strings):
         raise InvalidArgumentError(f"{name} holds strings; expected {dtype}")
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         typed = cast(values, dtype)
-    if dtype not in FLOATS and (at := first_true(typed != values)) is not None:
+    lost = (
+        np.isinf(cast(typed, "float64")) > np.isinf(values) if dtype in FLOATS else typed != values
+    )
+    if (at := first_true(lost)) is not None:
         raise InvalidArgumentError(f"{name}[{at}] is {values.flat[at]}, which {dtype} cannot hold")
     return typed
 
@@ -128,7 +135,7 @@ def as_typed(name: str, items: list[Any], dtype: Any) -> Array:
 def _from_python(name: str, value: Any) -> Host:
     try:
         array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError):
+    except NOT_AN_ARRAY:
         raise InvalidArgumentError(f"{name} is {brief(value)}; expected an array") from None
     if hasattr(value, "dtype"):
         return array

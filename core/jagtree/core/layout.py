@@ -5,7 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import INT32_MAX, Indices, first_true, is_tensor, offsets_of, to_host
+from jagtree.core.arrays import (
+    INT32_MAX,
+    MAX_ITEMS,
+    NOT_AN_ARRAY,
+    Indices,
+    first_true,
+    is_tensor,
+    offsets_of,
+    to_host,
+)
 from jagtree.core.errors import InvalidArgumentError, brief
 
 
@@ -37,14 +46,14 @@ class Layout:
         return cls(tuple(levels), getattr(getattr(given[0], "dtype", 0), "itemsize", 8) == 4)
 
     @classmethod
-    def uniform(cls, rows: int, length: int) -> "Layout":
-        return cls((np.arange(rows + 1) * length,))
+    def uniform(cls, rows: int, length: int, narrow: bool = False) -> "Layout":
+        return cls((np.arange(rows + 1) * length,), narrow)
 
     @classmethod
     def stack(cls, layouts: Sequence["Layout"]) -> "Layout":
         """The rows of every layout, one after another."""
         levels = tuple(_stack_level(parts) for parts in zip(*[each.levels for each in layouts]))
-        return cls(levels, layouts[0].narrow)
+        return cls(levels, all(each.narrow for each in layouts))
 
     @property
     def rows(self) -> int:
@@ -53,6 +62,10 @@ class Layout:
     @property
     def size(self) -> int:
         return self.levels[-1].item(-1)
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * sum(map(len, self.levels))
 
     def lengths(self, level: int = 0) -> Indices:
         offsets = self.levels[level]
@@ -90,12 +103,15 @@ class Layout:
             row = self.lengths().argmax()
             raise InvalidArgumentError(f"row {row} has {longest} items; max_len is {max_len}")
 
+    def __repr__(self) -> str:
+        return f"<offsets of {self.rows} rows>"
+
 
 def check_level(name: str, offsets: Any, size: int | None, unit: str) -> Indices:
     """A private int64 copy of offsets that start at 0, never decrease and end at `size`."""
     try:
         given = np.asarray(to_host(offsets))
-    except ValueError:
+    except NOT_AN_ARRAY:
         raise InvalidArgumentError(f"{name} is {brief(offsets)}; expected integers") from None
     if given.ndim != 1 or not given.size:
         raise InvalidArgumentError(f"{name} has shape {given.shape}; expected [rows + 1]")
@@ -113,6 +129,8 @@ def check_level(name: str, offsets: Any, size: int | None, unit: str) -> Indices
         raise InvalidArgumentError(
             f"{name}[{len(level) - 1}] is {level[-1]}; expected {size}, the number of {unit}"
         )
+    if level[-1] >= MAX_ITEMS:
+        raise InvalidArgumentError(f"{name}[{len(level) - 1}] is {level[-1]}; expected below 2**48")
     return level
 
 

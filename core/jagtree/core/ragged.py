@@ -1,5 +1,6 @@
 """Ragged: rows of differing length."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import chain, pairwise
 from typing import Any
@@ -20,10 +21,12 @@ from jagtree.core.arrays import (
     to_host,
     untraced,
 )
-from jagtree.core.coerce import as_bounds, as_typed, as_values
+from jagtree.core.coerce import as_bounds, as_int, as_typed, as_values
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.layout import Layout
 from jagtree.core.strings import Strings
+
+_MOST_SHOWN = 1000
 
 
 class Ragged:
@@ -81,6 +84,7 @@ class Ragged:
         return x
 
     @classmethod
+    @untraced
     def from_lists(
         cls,
         rows: Sequence[Any],
@@ -95,7 +99,9 @@ class Ragged:
 
         `dtype` defaults to NumPy's choice, and to int64 when there are no values.
         """
-        items, offsets = _flatten("rows", rows, levels)
+        items, offsets = _flatten(
+            "rows", rows, None if levels is None else as_int("levels", levels, 1)
+        )
         flat_weights = None
         if weights is not None:
             flat_weights, weight_offsets = _flatten("weights", weights, len(offsets))
@@ -103,6 +109,21 @@ class Ragged:
                 raise InvalidArgumentError("weights must be nested exactly as the rows are")
         values = as_values("values", items) if dtype is None else as_typed("values", items, dtype)
         return cls(values, offsets, flat_weights, min_len=min_len, max_len=max_len)
+
+    @staticmethod
+    def from_arrow(column: Any, weights: Any = None) -> "Ragged":
+        """From an Arrow list column, and one of weights. A null list is empty."""
+        from jagtree.core.interop import arrow
+
+        return arrow.from_arrow(column, weights)
+
+    @staticmethod
+    @untraced
+    def from_nested(tensor: Any) -> "Ragged":
+        """From a torch nested tensor of the jagged layout."""
+        from jagtree.core.interop import tensors
+
+        return tensors.from_nested(tensor)
 
     @property
     def values(self) -> Array:
@@ -163,6 +184,7 @@ class Ragged:
     def __len__(self) -> int:
         return self._layout.rows
 
+    @untraced
     def __getitem__(self, rows: slice) -> "Ragged":
         """A run of rows, sharing these values."""
         if not isinstance(rows, slice) or rows.step not in (None, 1):
@@ -202,6 +224,20 @@ class Ragged:
         """For `DataLoader(pin_memory=True)`."""
         return self.map_arrays(lambda array: array.pin_memory() if is_tensor(array) else array)
 
+    def to_arrow(self) -> Any:
+        """The values, without the weights, as an Arrow list array."""
+        from jagtree.core.interop import arrow
+
+        return arrow.to_arrow(self)
+
+    @untraced
+    def to_nested(self) -> Array:
+        """The values, without the weights, as a torch nested tensor of the jagged layout."""
+        from jagtree.core.interop import tensors
+
+        return tensors.to_nested(self)
+
+    @untraced
     def to_lists(self) -> list[Any]:
         values = cast(self.values, "float32") if self.dtype == "bfloat16" else self.values
         nested: list[Any] = values.tolist()
@@ -215,7 +251,10 @@ class Ragged:
 
     def __repr__(self) -> str:
         weighted = "" if self._weights is None else ", weighted"
-        return f"Ragged({brief(self[:4].to_lists())}, rows={self.rows}, {self.dtype}{weighted})"
+        layout, _ = self._layout.slice(0, min(self.rows, 4))
+        size = layout.nbytes // 8 + layout.size * math.prod(filter(None, self._values.shape[1:]))
+        head = brief(self[:4].to_lists()) if size <= _MOST_SHOWN else "..."
+        return f"Ragged({head}, rows={self.rows}, {self.dtype}{weighted})"
 
     def _public(self, numbers: Any) -> Array:
         return to_device(self._layout.public(numbers), self.device)

@@ -63,6 +63,10 @@ class Strings:
     def shape(self) -> tuple[int]:
         return (len(self),)
 
+    @property
+    def nbytes(self) -> int:
+        return self._data.nbytes + self._offsets.nbytes
+
     def __len__(self) -> int:
         return len(self._offsets) - 1
 

@@ -12,10 +12,13 @@ import numpy as np
 
 from jagtree.core.arrays import (
     HOST_DTYPES,
+    MAX_AXES,
+    MAX_ITEMS,
     Array,
     Chunks,
     Device,
     Host,
+    cast,
     dtype_name,
     to_device,
     to_host,
@@ -23,6 +26,7 @@ from jagtree.core.arrays import (
 from jagtree.core.coerce import as_choice
 from jagtree.core.errors import DeviceError, TooLargeError
 from jagtree.core.limits import format_bytes
+from jagtree.core.ragged import Ragged
 from jagtree.kernels.cpu import primitives as numba_primitives
 from jagtree.kernels.segments import Segments, Selection
 
@@ -126,6 +130,28 @@ class Context:
             return array
         return to_device(array, self.device)
 
+    def cast(self, array: Array, dtype: str) -> Array:
+        """The array in another type, paid for first: widening makes several times the input."""
+        if dtype_name(array.dtype) != dtype:
+            self.budget.spend(HOST_DTYPES[dtype].itemsize * math.prod(array.shape))
+        return cast(array, dtype)
+
+    def rows_like(self, x: Ragged, values: Array) -> Ragged:
+        """New values on the rows of `x`. Its weights are shared, unless they are read-only."""
+        if (weights := x.weights) is not None:
+            if type(weights) is np.ndarray and not weights.flags.writeable:
+                self.budget.spend(weights.nbytes)
+                weights = weights.copy()
+            weights = self.give(weights)
+        return Ragged.unchecked(values, x.layout, weights, x.max_len, x.min_len)
+
+    def weights_of(self, x: Ragged) -> Array:
+        """Float32 ones, if `x` has none."""
+        if x.weights is not None:
+            return x.weights
+        self.budget.spend(4 * x.layout.size)
+        return np.ones(x.layout.size, np.float32)
+
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         """An output for a primitive, paid for first."""
         size = HOST_DTYPES[dtype].itemsize * math.prod(shape)
@@ -168,7 +194,7 @@ class Context:
 
 def require_shape(shape: tuple[int, ...]) -> None:
     """Refuses a shape that would overflow row arithmetic, even one that holds nothing."""
-    if math.prod(filter(None, shape)) >= 2**48:
+    if math.prod(filter(None, shape)) >= MAX_ITEMS or len(shape) > MAX_AXES:
         raise TooLargeError(f"the result would have the shape {shape}; no array is that large")
 
 

@@ -33,11 +33,11 @@ def _describe(title: str, graph: Graph) -> list[str]:
 
 
 def _line(node: Node) -> str:
-    fields = node.kind.__dataclass_fields__
     shown = [
         f"{name}={_show(argument)}"
-        for name, argument in node.arguments.items()
-        if argument is not None and not compiler.interchangeable([argument, fields[name].default])
+        for name, field in node.kind.__dataclass_fields__.items()
+        if (argument := node.arguments[name]) is not None
+        and not compiler.interchangeable([argument, field.default])
     ]
     return f"%{node.index} = {node.kind.op_name}({', '.join(shown)})"
 

@@ -1,5 +1,7 @@
 """Runs a compiled pipeline."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -7,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import untraced
+from jagtree.core.arrays import itemsize, untraced
 from jagtree.core.batch import Bundle, Member, RaggedBatch, pack, resolve, slots_of
 from jagtree.core.errors import InvalidArgumentError, JagtreeError, brief
 from jagtree.core.ops.base import device_among
 from jagtree.core.ops.specs import Value
 from jagtree.core.pipeline import Pipeline, naming
+from jagtree.core.ragged import Ragged
+from jagtree.core.strings import Strings
 from jagtree.kernels import compiler
 from jagtree.kernels.compiler import PER_FEATURE, ROW_WISE, Graph, Node
 from jagtree.kernels.context import Context
@@ -20,6 +24,10 @@ from jagtree.kernels.executor import execute
 
 Slots = dict[tuple[int, str], Any]
 """Results so far, by node and part. Those of a group stay packed, as Members."""
+
+# Beyond this, stacking copies more than launches cost. It also bounds what a graph can make of one
+# input by naming it many times, which no budget sees.
+_MOST_STACKED_BYTES = 64 << 20
 
 
 @untraced
@@ -51,7 +59,6 @@ class Plan:
         given, approved = slots_of(inputs), set[Any]()
         slots: Slots = {each.slot: each.accept(given, approved) for each in self._inputs}
         for step in self._steps:
-            context.budget.checkpoint()
             step.run(context, slots)
             for finished in step.last_reads:
                 del slots[finished]
@@ -97,21 +104,39 @@ class _Step:
         self._nodes, self._kind = nodes, nodes[0].kind
         self._parts = {node.index: parts.get(node.index, set()) for node in nodes}
         self._by_name = {f"%{node.index}": node for node in nodes}
+        self._reads = Counter((v.node, v.part) for node in nodes for v in node.reads())
         self.last_reads: list[tuple[int, str]] = []
 
     def run(self, context: Context, slots: Slots) -> None:
-        if len(self._nodes) > 1:
+        if len(self._nodes) > 1 and self._stacked_bytes(slots) <= _MOST_STACKED_BYTES:
+            context.budget.checkpoint()
             try:
                 return self._run_together(context, slots)
             except InvalidArgumentError:
                 pass  # one at a time, the error names its node, and that node's rows
         for node in self._nodes:
+            context.budget.checkpoint()
             with naming(node.label):
                 arguments = {name: _bind(each, slots) for name, each in node.arguments.items()}
                 result = execute(self._kind(**arguments), context)
             for part in self._parts[node.index]:
                 slots[node.index, part] = getattr(result, part) if part else result
         return None
+
+    def _stacked_bytes(self, slots: Slots) -> int:
+        """What stacking the operands would copy. A batch that is read once stays as it is."""
+        joins_values = self._kind in ROW_WISE or self._kind is ops.Tile
+        total = 0
+        for slot, count in self._reads.items():
+            x = slots[slot] if count == 1 else resolve(slots[slot])
+            if type(x) is Ragged:
+                values = x.columns[0]
+                total += count * x.layout.nbytes
+                if type(values) is Strings:
+                    total += count * values.nbytes
+                elif joins_values:
+                    total += count * math.prod(values.shape) * itemsize(values)
+        return total
 
     def _run_together(self, context: Context, slots: Slots) -> None:
         arguments = {name: _bind(each, slots) for name, each in self._shared.items()}

@@ -30,6 +30,8 @@ def row_products(
     """`x[row's items] @ dense[row] + bias[row]`, as `[total, N]`."""
     _, inner, columns = dense.shape
     out = context.empty((x.shape[0], columns), dtype_name(x.dtype))
+    if 0 in out.shape:
+        return context.give(out)
     row, first, count = _tiles(offsets[1:] - offsets[:-1])
     first += offsets[row]
     starts = [first * columns, first * inner, row * (inner * columns), row * columns]
@@ -41,6 +43,8 @@ def outer_sums(context: "Context", offsets: Indices, x: Array, y: Array) -> Arra
     """`x[row's items].T @ y[row's items]`, as `[rows, K, N]`."""
     rows, inner, columns = len(offsets) - 1, x.shape[1], y.shape[1]
     out = context.empty((rows, inner, columns), dtype_name(x.dtype))
+    if 0 in out.shape:
+        return context.give(out)
     row, first, count = _tiles(np.full(rows, inner))
     item = offsets[row]
     starts = [(row * inner + first) * columns, item * inner + first, item * columns, 0 * row]
@@ -51,9 +55,8 @@ def outer_sums(context: "Context", offsets: Indices, x: Array, y: Array) -> Arra
 def _multiply(
     context: "Context", out: Array, a: Array, b: Array, bias: Array, products: Products
 ) -> Array:
-    if 0 not in out.shape:
-        flat = [None if each is None else context.take(each).reshape(-1) for each in (a, b, bias)]
-        context.primitives.multiply(out.reshape(-1), *flat, products)
+    flat = [None if each is None else context.take(each).reshape(-1) for each in (a, b, bias)]
+    context.primitives.multiply(out.reshape(-1), *flat, products)
     return context.give(out)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jagtree.core.arrays import INTEGERS, NUMBERS, Array, is_tensor, to_device
+from jagtree.core.arrays import INTEGERS, MAX_AXES, NUMBERS, Array, Host, is_tensor, to_device
 from jagtree.core.coerce import as_choice, as_int, as_scalar
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.layout import Layout
@@ -40,7 +40,7 @@ class ToDense(Op[Any]):
             return  # each batch is checked as it is packed
         x = specs.ragged("x", self.x, NUMBERS)
         self._keep(widths=as_widths("widths", self.widths, x.levels))
-        as_scalar("fill", self.fill, x.dtype or "float64")
+        as_fill(self.fill, x.dtype or "float64")
         for_rows("drop", self.drop, sides, x.rows)
         for_rows("pad", self.pad, sides, x.rows)
 
@@ -53,11 +53,17 @@ class ToDense(Op[Any]):
         return Spec(False, x.dtype, (x.rows, *known, *x.shape), rows=x.rows)
 
 
+def as_fill(fill: Any, dtype: str) -> Host | None:
+    """One element of `dtype`, or None for the usual 0."""
+    return None if type(fill) is int and not fill else as_scalar("fill", fill, dtype)
+
+
 def as_widths(name: str, widths: Any, levels: int | None) -> Any:
     """One width per level, or None if all are defaults. One alone is for the outermost level."""
     if widths is None:
         return None
-    widths = widths.tolist() if hasattr(widths, "tolist") else widths
+    if getattr(widths, "ndim", None) == 1 and len(widths) <= MAX_AXES:
+        widths = widths.tolist()
     if not isinstance(widths, list | tuple):
         outermost = _width(name, widths)
         return (outermost, *[None] * (levels - 1)) if levels else outermost
@@ -84,7 +90,7 @@ class FromDense(Op[Ragged]):
 
     def __post_init__(self) -> None:
         dense, spec = specs.dense("dense", self.dense, NUMBERS, "rows, width, ...")
-        as_scalar("fill", self.fill, spec.dtype or "float64")
+        as_fill(self.fill, spec.dtype or "float64")
         self._keep(dense=dense)
 
     def result_spec(self) -> Spec:
@@ -132,6 +138,7 @@ class Sparse(NamedTuple):
     def to_torch(self) -> Array:
         import torch
 
+        specs.dense("values", self.values, NUMBERS)
         device = self.values.device if is_tensor(self.values) else "cpu"
         indices, values = to_device(self.indices, device), to_device(self.values, device)
         return torch.sparse_coo_tensor(

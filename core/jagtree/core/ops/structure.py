@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from jagtree.core.arrays import FLOATS
 from jagtree.core.coerce import as_bounds, as_dtype, as_int
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.ops import specs
@@ -79,7 +80,7 @@ class MakeRagged(Op[Ragged]):
         if not isinstance(self.values, Mapping):  # the compiler merges nodes into a mapping
             self._keep(values=specs.dense("values", self.values, axes="total, ...")[0])
         if self.weights is not None:
-            self._keep(weights=specs.dense("weights", self.weights, axes="total")[0])
+            self._keep(weights=specs.dense("weights", self.weights, FLOATS, "total")[0])
         min_len, max_len = as_bounds(self.min_len, self.max_len)
         self._keep(offsets=specs.offsets("offsets", self.offsets)[0])
         self._keep(min_len=min_len, max_len=max_len)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, INTEGERS, Host, Indices, first_true, require_within
+from jagtree.core.arrays import INT64_MAX, INTEGERS, Host, Indices, require_within
 from jagtree.core.batch import RaggedBatch, check_names, pack
 from jagtree.core.coerce import as_choice, as_indices, as_int
 from jagtree.core.errors import InvalidArgumentError, brief
@@ -41,11 +41,11 @@ def sides(name: str, value: Any) -> Host:
     """Whether a side, or each of an array of sides, is "left"."""
     if not is_per_row(value):
         return _IS_LEFT[as_choice(name, value, "left", "right")]
-    words = np.array(value.tolist() if isinstance(value, Strings) else value, object)
-    is_left: Host = words == "left"
-    if (at := first_true(~is_left & (words != "right"))) is not None:
-        as_choice(f"{name}[{at}]", words.flat[at], "left", "right")
-    return is_left
+    words = value.tolist() if isinstance(value, Strings) else value
+    for at, word in enumerate(words):
+        if not isinstance(word, str) or word not in _IS_LEFT:
+            as_choice(f"{name}[{at}]", word, "left", "right")
+    return np.array([word == "left" for word in words], bool)
 
 
 def is_per_row(value: Any) -> bool:

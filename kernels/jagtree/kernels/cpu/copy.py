@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from jagtree.core.arrays import Chunks, Host, Indices
-from jagtree.kernels.cpu.jit import inlined, kernel
+from jagtree.kernels.cpu.jit import inlined, kernel, read_only
 from jagtree.kernels.cpu.memory import copy_bytes, read, write, zero_bytes
 from jagtree.kernels.cpu.threads import spread
 from jagtree.kernels.segments import Segments
@@ -35,7 +35,9 @@ def _copy_segments(
     pattern: int,
 ) -> None:
     written, part = start, 0
-    for segment in range(max(int(np.searchsorted(targets, start, side="right")) - 1, 0), len(counts)):
+    for segment in range(
+        max(int(np.searchsorted(targets, start, side="right")) - 1, 0), len(counts)
+    ):
         target = targets[segment]
         if target >= stop:
             break
@@ -109,7 +111,7 @@ def _scatter_add_rows(start: int, stop: int, out: Host, rows: Host, indices: Ind
 def trimmed_lengths(bits: Host, mask: int, low: int, high: int) -> Indices:
     """Per row of signed bits: how many precede the last run of `low <= b & mask <= high`."""
     lengths = np.empty(len(bits), np.int64)
-    spread(_trimmed_lengths, len(bits), bits.size * 0.2, lengths, bits, mask, low, high)
+    spread(_trimmed_lengths, len(bits), bits.size * 0.2, lengths, read_only(bits), mask, low, high)
     return lengths
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jagtree.core.arrays import Host, Indices
 from jagtree.kernels.cpu import murmur, simd
-from jagtree.kernels.cpu.jit import inlined, kernel
+from jagtree.kernels.cpu.jit import inlined, kernel, read_only
 from jagtree.kernels.cpu.threads import spread
 from jagtree.kernels.sides import Distinct, Side
 
@@ -29,8 +29,8 @@ def distinct(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) -> 
             np.empty(rows, np.int64),
             np.empty(len(ids) if with_slots else 0, np.int64),
         )
-        given = np.empty(0, dtype) if weights is None else weights
-        spread(_distinct, rows, len(ids) * 1.5, ids, given, add, _SALT, *found)
+        given = read_only(np.empty(0, dtype) if weights is None else weights)
+        spread(_distinct, rows, len(ids) * 1.5, read_only(ids), given, add, _SALT, *found)
         results.append(found)
     return results
 
@@ -111,6 +111,8 @@ def _cross(
         at, width = offsets[row], y_counts[row]
         if at >= stop:
             break
+        if not width:  # else one long x, broadcast over many empty rows, is walked for each
+            continue
         for x in range(x_starts[row], x_starts[row] + x_counts[row]):
             if start <= at < stop:
                 state = murmur.absorb(x_words[np.uint64(x)], murmur.PAIR_START)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jagtree.core.arrays import Host, Indices
-from jagtree.kernels.cpu.jit import kernel
+from jagtree.kernels.cpu.jit import kernel, read_only
 from jagtree.kernels.cpu.simd import multiply_high
 from jagtree.kernels.cpu.threads import spread
 
@@ -14,7 +14,7 @@ _FEW_BOUNDS = 48
 def modulo(out: Indices, ids: Indices, n: int) -> None:
     """`out` may be `ids`."""
     reciprocal = np.uint64((2**64 - 1) // n)
-    spread(_modulo, len(out), len(out) * 0.6, out, ids, np.uint64(n), reciprocal)
+    spread(_modulo, len(out), len(out) * 0.6, out, read_only(ids), np.uint64(n), reciprocal)
 
 
 @kernel
@@ -31,7 +31,7 @@ def _modulo(
 def bucketize(out: Indices, values: Host, bounds: Host) -> None:
     """How many of `bounds`, which have the values' dtype, are not above each value."""
     cost = len(out) * 0.4 * max(len(bounds).bit_length(), 1)
-    spread(_bucketize, len(out), cost, out, values, bounds)
+    spread(_bucketize, len(out), cost, out, read_only(values), bounds)
 
 
 @kernel

@@ -5,12 +5,21 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from jagtree.core.arrays import Host
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(function: F) -> F:
     """Serial, without the GIL, cached on disk. `threads.spread` runs one over several cores."""
     return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+
+
+def read_only(array: Host) -> Host:
+    """For arrays from callers, whose flags vary: Numba would compile a kernel again for each."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
 
 
 def inlined(function: F) -> F:

@@ -4,7 +4,7 @@ import numpy as np
 
 from jagtree.core.arrays import Host, Indices
 from jagtree.kernels.cpu import simd
-from jagtree.kernels.cpu.jit import kernel
+from jagtree.kernels.cpu.jit import kernel, read_only
 from jagtree.kernels.cpu.threads import spread
 from jagtree.kernels.products import Products
 
@@ -19,7 +19,7 @@ def multiply(out: Host, a: Host, b: Host, bias: Host | None, products: Products)
     tiles = products.tiles
     cost = int(tiles[:, 4] @ tiles[:, 5]) * products.columns * 0.02 + out.size * 0.2
     bias = np.empty(0, out.dtype) if bias is None else bias
-    spread(_multiply, len(tiles), cost, out, a, b, bias, *products)
+    spread(_multiply, len(tiles), cost, out, *map(read_only, (a, b, bias)), *products)
 
 
 @kernel

@@ -15,12 +15,11 @@ def bmm_add(context: Context, op: ops.BmmAdd) -> Ragged:
     dtype = reduce(wider_float, [dtype_name(array.dtype) for array in given])
     if not context.primitives.MULTIPLIES_HALVES:
         dtype = wider_float(dtype, "float32")
-    values, dense, bias, *_ = [*(cast(context.give(array), dtype) for array in given), None]
+    values, dense, bias, *_ = [*(context.cast(context.give(array), dtype) for array in given), None]
     if needs_gradient(*given):
         from jagtree.kernels.autograd import RowProducts
 
         out = RowProducts.apply(context, offsets, values, dense, bias)
     else:
         out = row_products(context, offsets, values, dense, bias)
-    weights = None if x.weights is None else context.give(x.weights)
-    return Ragged.unchecked(cast(out, x.dtype), x.layout, weights, x.max_len, x.min_len)
+    return context.rows_like(x, cast(out, x.dtype))

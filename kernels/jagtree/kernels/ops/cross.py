@@ -30,6 +30,7 @@ def cross(context: Context, op: ops.Cross) -> Ragged:
     x, y = context.primitives.distinct(sides, working, op.duplicates == "sum", differentiable)
     x, y = _rows_of(x, x_rows), _rows_of(y, y_rows)
 
+    context.budget.spend(8 * len(x.counts))
     offsets = offsets_of(x.counts * y.counts)
     size = offsets.item(-1)
     if op.x.layout.size * op.y.layout.size >= 2**62:  # only then can the count have overflowed
@@ -46,8 +47,8 @@ def cross(context: Context, op: ops.Cross) -> Ragged:
 
 
 def _side(context: Context, x: Ragged, dtype: str) -> Side:
-    weights = None if x.weights is None else context.take(cast(x.weights, dtype))
-    return Side(context.take(cast(x.values, "int64")), weights, x.layout.levels[0])
+    weights = None if x.weights is None else context.take(context.cast(x.weights, dtype))
+    return Side(context.take(context.cast(x.values, "int64")), weights, x.layout.levels[0])
 
 
 def _paired_rows(op: ops.Cross) -> tuple[Indices | None, Indices | None]:

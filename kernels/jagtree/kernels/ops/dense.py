@@ -22,11 +22,11 @@ from jagtree.core.batch import DenseBatch, RaggedBatch, merge
 from jagtree.core.coerce import as_scalar
 from jagtree.core.errors import brief
 from jagtree.core.layout import Layout
-from jagtree.core.ops.dense import as_widths
+from jagtree.core.ops.dense import as_fill, as_widths
 from jagtree.core.ops.window import Window, batches_of, for_batch, sides
 from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context, require_shape
-from jagtree.kernels.segments import Segments, cut_rows, slots_needed
+from jagtree.kernels.segments import Segments, cut_rows
 
 RIGHT = np.array([False])
 
@@ -37,13 +37,14 @@ def to_dense(context: Context, op: ops.ToDense) -> Any:
         return merge(tuple(op.x), groups)
     x, values = op.x, op.x.columns[0]
     widths = _widths(op.widths, x)
+    shape = (x.rows, *widths, *values.shape[1:])
+    require_shape(shape)
     segments = padded(x.layout, widths, sides("drop", op.drop), sides("pad", op.pad))
-    out = context.copy(values, segments, _fill(op.fill, x.dtype))
-    return out.reshape(x.rows, *widths, *values.shape[1:])
+    return context.copy(values, segments, as_fill(op.fill, x.dtype)).reshape(shape)
 
 
 def _batch_to_dense(context: Context, op: ops.ToDense, batch: RaggedBatch) -> DenseBatch:
-    x, rows = batch.packed, batch.rows.tolist()
+    x, values = batch.packed, batch.packed.columns[0]
     drop_left = for_batch("drop", op.drop, sides, op.x, batch)
     pad_left = for_batch("pad", op.pad, sides, op.x, batch)
     if isinstance(op.widths, Mapping):
@@ -52,17 +53,14 @@ def _batch_to_dense(context: Context, op: ops.ToDense, batch: RaggedBatch) -> De
         given = [as_widths("widths", op.widths, x.levels)] * len(batch)
     if x.levels == 1:
         widths = _row_widths(given, batch)
+        require_shape((x.rows, max(widths), *values.shape[1:]))
         segments = padded_rows(batch, widths, drop_left, pad_left)
-        shapes: list[tuple[int, ...]] = list(zip(rows, widths))
+        shapes: list[tuple[int, ...]] = list(zip(batch.rows.tolist(), widths))
     else:
         segments, shapes = _padded_lists(batch, given, drop_left, pad_left)
     return DenseBatch(
-        batch.names, context.copy(x.columns[0], segments, _fill(op.fill, x.dtype)), shapes
+        batch.names, context.copy(values, segments, as_fill(op.fill, x.dtype)), shapes
     )
-
-
-def _fill(fill: Any, dtype: str) -> Host | None:
-    return None if type(fill) is int and not fill else as_scalar("fill", fill, dtype)
 
 
 def _widths(given: Sequence[Any] | None, x: Ragged) -> list[int]:
@@ -83,8 +81,7 @@ def _row_widths(given: Sequence[Any], batch: RaggedBatch) -> list[int]:
 
 
 def padded(layout: Layout, widths: Sequence[int], drop_left: Host, pad_left: Host) -> Segments:
-    """Where each innermost list goes in an array of `[rows, *widths]`."""
-    require_shape((layout.rows, *widths))
+    """Where each innermost list goes in an array of `[rows, *widths]`, a possible shape."""
     offsets = layout.levels[0]
     window = Window(np.array(widths[:1]), drop_left, pad_left)
     segments = cut_rows(offsets[:-1], offsets[1:], window, padded=True)
@@ -104,8 +101,6 @@ def padded(layout: Layout, widths: Sequence[int], drop_left: Host, pad_left: Hos
 def padded_rows(batch: RaggedBatch, widths: list[int], drop_left: Host, pad_left: Host) -> Segments:
     """`padded` for one-level features, each with a width of its own."""
     keep = np.array(widths[:1]) if len(set(widths)) == 1 else np.repeat(widths, batch.rows)
-    require_shape((max(widths),))
-    require_shape((int(slots_needed(keep, batch.packed.rows)),))
     offsets = batch.packed.layout.levels[0]
     return cut_rows(offsets[:-1], offsets[1:], Window(keep, drop_left, pad_left), padded=True)
 
@@ -118,10 +113,10 @@ def _padded_lists(
     for index, widths in enumerate(given):
         x = batch.member(index)
         shapes.append((x.rows, *_widths(widths, x)))
-        window = Window(np.zeros(1, np.int64), drop_left, pad_left).rows(
-            *batch.row_starts[index : index + 2]
-        )
-        starts, counts, targets = padded(x.layout, shapes[-1][1:], *window[1:])
+        require_shape((*shapes[-1], *x.values.shape[1:]))
+        rows = slice(*batch.row_starts[index : index + 2])
+        own_sides = [side if len(side) == 1 else side[rows] for side in (drop_left, pad_left)]
+        starts, counts, targets = padded(x.layout, shapes[-1][1:], *own_sides)
         pieces.append((starts + items, counts, targets[:-1] + size))
         items, size = items + x.layout.size, size + int(targets[-1])
         require_shape((size,))
@@ -130,10 +125,12 @@ def _padded_lists(
 
 
 def unpad(context: Context, op: ops.Unpad) -> Ragged:
+    context.budget.spend(op.offsets.nbytes)
     return _unpad(context, op.dense, op.offsets, sides("pad", op.pad))
 
 
 def _unpad(context: Context, dense: Array, layout: Layout, pad_left: Host) -> Ragged:
+    require_shape(dense.shape)
     axes = 1 + len(layout.levels)
     segments = padded(layout, dense.shape[1:axes], RIGHT, pad_left)
     flat = dense.reshape(segments.size, *dense.shape[axes:])
@@ -142,6 +139,7 @@ def _unpad(context: Context, dense: Array, layout: Layout, pad_left: Host) -> Ra
 
 def from_dense(context: Context, op: ops.FromDense) -> Ragged:
     rows, width, *item = op.dense.shape
+    context.budget.spend(8 * rows)
     lengths = np.zeros(rows, np.int64)
     if rows and width and (elements := math.prod(item)):
         bits = _as_bits(context.take(op.dense).reshape(rows, width * elements))

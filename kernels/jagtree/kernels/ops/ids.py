@@ -31,6 +31,7 @@ def modulo(context: Context, op: ops.Modulo) -> Any:
 
 def bucketize(context: Context, op: ops.Bucketize) -> Any:
     def fill(out: Array, values: Array) -> None:
+        context.budget.spend(8 * len(op.bounds))
         dtype = dtype_name(values.dtype)
         if dtype in FLOATS:
             working = wider_float(dtype, "float32")
@@ -48,17 +49,15 @@ def _map(context: Context, worker: Context, x: Any, fill: Callable[[Array, Array
     out = worker.empty(tuple(values.shape), "int64")
     if 0 not in out.shape:
         fill(out.reshape(-1), values)
-    if type(x) is not Ragged:
-        return context.give(out)
-    weights = None if x.weights is None else context.give(x.weights)
-    return Ragged.unchecked(context.give(out), x.layout, weights, x.max_len, x.min_len)
+    return context.rows_like(x, context.give(out)) if type(x) is Ragged else context.give(out)
 
 
 def _float_bounds(bounds: Host, dtype: str) -> Host:
     """Each bound rounded up to `dtype`, which no value of that type can tell from the bound."""
     with np.errstate(over="ignore"):
         rounded = bounds.astype(dtype)
-    exact = bounds if bounds.dtype.kind == "f" else bounds.astype(object)
+    is_wide_integer = bounds.dtype.kind != "f" and bounds.itemsize == 8
+    exact = bounds.astype(object if is_wide_integer else np.float64)
     too_low = rounded.astype(exact.dtype) < exact
     return np.where(too_low, np.nextafter(rounded, np.array(np.inf, dtype)), rounded)
 

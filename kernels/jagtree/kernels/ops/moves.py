@@ -9,7 +9,6 @@ from jagtree.core import ops
 from jagtree.core.arrays import (
     Array,
     Indices,
-    cast,
     dtype_name,
     first_true,
     offsets_of,
@@ -21,7 +20,7 @@ from jagtree.core.layout import Layout
 from jagtree.core.ops.window import Window
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
-from jagtree.kernels.context import Context
+from jagtree.kernels.context import Context, require_shape
 from jagtree.kernels.ops.dense import to_dense
 from jagtree.kernels.segments import Segments, Selection, cut_rows, slots_needed
 
@@ -55,9 +54,9 @@ def cut_in_place(context: Context, x: Ragged, window: Window) -> Ragged:
 
 
 def concat(context: Context, op: ops.Concat) -> Ragged:
-    left, right = _as_ragged(op.left), _as_ragged(op.right)
+    left, right = _as_ragged(context, op.left, op.right), _as_ragged(context, op.right, op.left)
     _require_prefix(op.prefix, right.layout.lengths())
-    both = RaggedBatch.stack(("left", "right"), _weighted_alike(left, right)).packed
+    both = RaggedBatch.stack(("left", "right"), _weighted_alike(context, left, right)).packed
     rows, offsets = left.rows, both.layout.levels[0]
     lengths = offsets[1:] - offsets[:-1]
     # Three segments a row: the prefix, the left side, the rest of the right side.
@@ -72,15 +71,12 @@ def concat(context: Context, op: ops.Concat) -> Ragged:
 def split(context: Context, op: ops.Split) -> ops.Halves:
     offsets, total = op.x.layout.levels[0], op.x.layout.lengths()
     left, right = (_side_lengths(name, getattr(op, name), total) for name in ("left", "right"))
-    if (
-        left is not None
-        and right is not None
-        and (at := first_true(left + right != total)) is not None
-    ):
+    if left is None:
+        left = total - right
+    elif right is not None and (at := first_true(left + right != total)) is not None:
         raise InvalidArgumentError(
             f"row {at} of x has {total[at]} items; left and right add up to {(left + right)[at]}"
         )
-    left = total - right if left is None else left
     _require_prefix(op.prefix, total - left)
     starts, counts = np.empty((2, len(total), 2), np.int64)
     starts[:, 0], counts[:, 0] = offsets[:-1], op.prefix
@@ -97,6 +93,7 @@ def move(
     context: Context, x: Ragged, segments: Segments, outer: Indices, max_len: int | None = None
 ) -> Ragged:
     """Rows bounded by `outer`, of the segments of x's outermost items. A gap holds empty lists."""
+    context.budget.spend(outer.nbytes)
     levels = [outer]
     for offsets in x.layout.levels[1:]:
         moved, segments = _move_lists(context, offsets, segments)
@@ -130,24 +127,27 @@ def _end_to_end(starts: Indices, counts: Indices) -> Segments:
     return Segments(starts.reshape(-1), counts.reshape(-1), offsets_of(counts.reshape(-1)))
 
 
-def _as_ragged(side: Any) -> Ragged:
+def _as_ragged(context: Context, side: Any, other: Any) -> Ragged:
+    """A dense side takes the other's type of offsets."""
     if type(side) is Ragged:
         return side
     rows, length, *item = side.shape
-    return Ragged.unchecked(side.reshape(rows * length, *item), Layout.uniform(rows, length))
+    require_shape(side.shape)
+    context.budget.spend(8 * rows)
+    layout = Layout.uniform(rows, length, type(other) is Ragged and other.layout.narrow)
+    return Ragged.unchecked(side.reshape(rows * length, *item), layout)
 
 
-def _weighted_alike(*sides: Ragged) -> list[Ragged]:
+def _weighted_alike(context: Context, *sides: Ragged) -> list[Ragged]:
     """The sides with weights of one type, or with none if neither has any."""
     dtypes = [dtype_name(x.weights.dtype) for x in sides if x.weights is not None]
-    alike = []
-    for x in sides:
-        weights = None
-        if dtypes:
-            weights = np.ones(x.layout.size, np.float32) if x.weights is None else x.weights
-            weights = cast(weights, wider_float(dtypes[0], dtypes[-1]))
-        alike.append(Ragged.unchecked(x.values, x.layout, weights))
-    return alike
+    if not dtypes:
+        return list(sides)
+    dtype = wider_float(dtypes[0], dtypes[-1])
+    return [
+        Ragged.unchecked(x.values, x.layout, context.cast(context.weights_of(x), dtype))
+        for x in sides
+    ]
 
 
 def _side_lengths(name: str, side: Any, total: Indices) -> Any:

@@ -1,15 +1,17 @@
 """Ops whose results are positions, and so are row arithmetic alone."""
 
+import math
+
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import INT32_MAX, Indices, first_true, require_within
+from jagtree.core.arrays import INT64_MAX, Indices, first_true, require_within
 from jagtree.core.coerce import as_indices
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.layout import Layout
 from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context
-from jagtree.kernels.cpu.jit import kernel
+from jagtree.kernels.cpu.jit import kernel, read_only
 from jagtree.kernels.cpu.threads import spread
 from jagtree.kernels.ops.moves import move_column
 from jagtree.kernels.segments import Segments
@@ -45,11 +47,13 @@ def _number_items(start: int, stop: int, offsets: Indices, owner: Indices, place
 
 
 def topk_index(context: Context, op: ops.TopkIndex) -> Ragged:
-    layout, topk = op.offsets, as_indices("topk", op.topk)
+    positions = context.host.empty((math.prod(op.topk.shape),), "int64")
+    context.budget.spend(8 * len(op.topk))
+    layout, topk = op.offsets, read_only(context.host.take(as_indices("topk", op.topk)))
     dropped, padded = as_indices("dropped", op.dropped), as_indices("padded", op.padded)
     rows = np.arange(len(topk)) if op.rows is None else as_indices("rows", op.rows).copy()
     require_within("rows", rows, 0, layout.rows - 1, f"one of the {layout.rows} rows of offsets")
-    require_within("padded", padded, 0, INT32_MAX)
+    require_within("padded", padded, 0, INT64_MAX)
     lengths = layout.lengths()
     if (at := first_true((dropped < 0) | (dropped > lengths))) is not None:
         raise InvalidArgumentError(
@@ -57,7 +61,6 @@ def topk_index(context: Context, op: ops.TopkIndex) -> Ragged:
         )
     firsts = layout.levels[0][:-1] + dropped * (op.drop == "left")
     leads = padded * (op.pad == "left")
-    positions = context.host.empty((topk.size,), "int64")
     offsets = np.empty(len(topk) + 1, np.int64)
     _kept_positions(topk, rows, firsts, lengths - dropped, leads, positions, offsets)
     return Ragged.unchecked(
@@ -81,5 +84,5 @@ def _kept_positions(
         for k in range(topk.shape[1]):
             item = topk[i, k] - lead
             positions[np.uint64(found)] = first + item
-            found += int(np.uint64(item) < np.uint64(count))
+            found += int((topk[i, k] >= lead) & (item < count))
         offsets[i + 1] = found

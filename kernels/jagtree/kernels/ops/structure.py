@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from jagtree.core import ops
 from jagtree.core.layout import Layout
 from jagtree.core.ops import specs
@@ -30,16 +28,17 @@ class CutToDense(ops.Op[Any], public=False):
 
     x: Any
     keep: Any
-    cut_drop: Any
-    cut_pad: Any
-    widths: Any
-    fill: Any
-    drop: Any
-    pad: Any
+    cut_drop: Any = "right"
+    cut_pad: Any = "right"
+    widths: Any = None
+    fill: Any = 0
+    drop: Any = "right"
+    pad: Any = "right"
 
 
 def check_offsets(context: Context, op: CheckOffsets) -> Layout:
     layout: Layout = specs.offsets("offsets", op.offsets)[0]
+    context.budget.spend(layout.nbytes)
     layout.require_lengths(op.min_len, op.max_len)
     return layout
 
@@ -54,11 +53,8 @@ def make_ragged(context: Context, op: ops.MakeRagged) -> Any:
 
 
 def weights_of(context: Context, op: ops.WeightsOf) -> Ragged:
-    x = op.x
-    if (weights := x.weights) is None:
-        context.budget.spend(4 * x.layout.size)
-        weights = np.ones(x.layout.size, np.float32)
-    return Ragged.unchecked(context.give(weights), x.layout, None, x.max_len, x.min_len)
+    x, weights = op.x, context.give(context.weights_of(op.x))
+    return Ragged.unchecked(weights, x.layout, None, x.max_len, x.min_len)
 
 
 def cut_to_dense(context: Context, op: CutToDense) -> Any:

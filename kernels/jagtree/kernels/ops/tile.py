@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import INTEGERS, Array, Chunks, cast, is_tensor, require_within, to_host
-from jagtree.core.batch import DenseBatch
+from jagtree.core.arrays import INTEGERS, Array, Chunks, is_tensor, require_within, to_host
+from jagtree.core.batch import DenseBatch, merge
 from jagtree.core.errors import brief
 from jagtree.core.ops.window import batches_of, for_batch, sides
 from jagtree.core.ragged import Ragged
-from jagtree.kernels.context import Context
+from jagtree.kernels.context import Context, require_shape
 from jagtree.kernels.ops.dense import RIGHT, padded, padded_rows
 
 _NO_ROW = np.array([-1])
@@ -20,9 +20,11 @@ _NO_ROW = np.array([-1])
 def tile(context: Context, op: ops.Tile) -> Any:
     if type(op.x) is not Ragged:
         return _tile_many(context, op)
+    shape = (op.x.rows, op.width, *op.table.shape[1:])
+    require_shape(shape)
     segments = padded(op.x.layout, [op.width], RIGHT, sides("pad", op.pad))
-    indices = context.copy(_indices(op.x, op.table, {"": op.x}), segments, _NO_ROW)
-    return context.gather(op.table, indices).reshape(op.x.rows, op.width, *op.table.shape[1:])
+    indices = context.copy(_indices(context, op.x, op.table, {"": op.x}), segments, _NO_ROW)
+    return context.gather(op.table, indices).reshape(shape)
 
 
 def _tile_many(context: Context, op: ops.Tile) -> Mapping[str, Array]:
@@ -31,17 +33,19 @@ def _tile_many(context: Context, op: ops.Tile) -> Mapping[str, Array]:
     indices = []
     for batch in batches_of(op.x, INTEGERS, levels=1, item_ndim=0):
         widths = [op.width if type(op.width) is int else op.width[name] for name in batch.names]
+        require_shape((batch.packed.rows, max(widths), *op.table.shape[1:]))
         segments = padded_rows(batch, widths, RIGHT, for_batch("pad", op.pad, sides, op.x, batch))
-        indices.append(context.copy(_indices(batch.packed, op.table, batch), segments, _NO_ROW))
+        ids = _indices(context, batch.packed, op.table, batch)
+        indices.append(context.copy(ids, segments, _NO_ROW))
         names += batch.names
         shapes += zip(batch.rows.tolist(), widths)
     out = context.gather(op.table, Chunks(indices or [_NO_ROW[:0]]).join())
-    return DenseBatch(tuple(names), out, shapes)
+    return merge(tuple(op.x), [DenseBatch(tuple(names), out, shapes)])
 
 
-def _indices(x: Ragged, table: Array, features: Mapping[str, Ragged]) -> Array:
+def _indices(context: Context, x: Ragged, table: Array, features: Mapping[str, Ragged]) -> Array:
     """The values of `x` as int64, all within the table."""
-    ids = cast(x.values, "int64")
+    ids = context.cast(x.values, "int64")
     if not len(ids):
         return ids
     on_gpu = is_tensor(ids) and ids.is_cuda

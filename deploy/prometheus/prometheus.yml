@@ -1,0 +1,10 @@
+global:
+  scrape_interval: 5s
+  evaluation_interval: 5s
+
+rule_files: [alerts.yml]
+
+scrape_configs:
+  - job_name: jagtree  # the alerts and the dashboard select on this name
+    static_configs:
+      - targets: ["jagtree:9464"]

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from jagtree.v1 import values_pb2 as jagtree_dot_v1_dot_values__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19jagtree/v1/pipeline.proto\x12\njagtree.v1\x1a\x17jagtree/v1/values.proto\"8\n\x04Node\x12\n\n\x02op\x18\x01 \x01(\t\x12$\n\targuments\x18\x02 \x03(\x0b\x32\x11.jagtree.v1.Entry\"O\n\x08Pipeline\x12\x1f\n\x05nodes\x18\x01 \x03(\x0b\x32\x10.jagtree.v1.Node\x12\"\n\x07outputs\x18\x02 \x03(\x0b\x32\x11.jagtree.v1.Entryb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19jagtree/v1/pipeline.proto\x12\njagtree.v1\x1a\x17jagtree/v1/values.proto\"8\n\x04Node\x12\n\n\x02op\x18\x01 \x01(\t\x12$\n\targuments\x18\x02 \x03(\x0b\x32\x11.jagtree.v1.Entry\"_\n\x08Pipeline\x12\x1f\n\x05nodes\x18\x01 \x03(\x0b\x32\x10.jagtree.v1.Node\x12\"\n\x07outputs\x18\x02 \x03(\x0b\x32\x11.jagtree.v1.Entry\x12\x0e\n\x06\x66ormat\x18\x0f \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,5 +25,5 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_NODE']._serialized_start=66
   _globals['_NODE']._serialized_end=122
   _globals['_PIPELINE']._serialized_start=124
-  _globals['_PIPELINE']._serialized_end=203
+  _globals['_PIPELINE']._serialized_end=219
 # @@protoc_insertion_point(module_scope)

@@ -15,9 +15,11 @@ class Node(_message.Message):
     def __init__(self, op: _Optional[str] = ..., arguments: _Optional[_Iterable[_Union[_values_pb2.Entry, _Mapping]]] = ...) -> None: ...
 
 class Pipeline(_message.Message):
-    __slots__ = ("nodes", "outputs")
+    __slots__ = ("nodes", "outputs", "format")
     NODES_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     outputs: _containers.RepeatedCompositeFieldContainer[_values_pb2.Entry]
-    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[_values_pb2.Entry, _Mapping]]] = ...) -> None: ...
+    format: int
+    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[_values_pb2.Entry, _Mapping]]] = ..., format: _Optional[int] = ...) -> None: ...

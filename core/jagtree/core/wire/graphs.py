@@ -15,6 +15,8 @@ from jagtree.core.wire.reader import NO_LIMITS, Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.v1 import pipeline_pb2, values_pb2
 
+FORMAT = 1
+
 
 def write_node(writer: Writer, message: pipeline_pb2.Node, op: Op[Any]) -> None:
     message.op = op.op_name
@@ -42,7 +44,7 @@ def read_node(reader: Reader, message: pipeline_pb2.Node) -> Op[Any]:
 
 
 def encode(pipeline: Pipeline) -> pipeline_pb2.Pipeline:
-    writer, message = Writer(inline=True), pipeline_pb2.Pipeline()
+    writer, message = Writer(inline=True), pipeline_pb2.Pipeline(format=FORMAT)
     for op in pipeline.nodes:
         write_node(writer, message.nodes.add(), op)
     writer.entries(message.outputs, pipeline.outputs)
@@ -51,6 +53,11 @@ def encode(pipeline: Pipeline) -> pipeline_pb2.Pipeline:
 
 def decode(message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMITS) -> Pipeline:
     """Builds the graph anew, so that it passes every check that building does."""
+    if message.format != FORMAT:
+        cause = "a later release saved it" if message.format else "it may have been cut short"
+        raise InvalidArgumentError(
+            f"the pipeline's format is {message.format}, not {FORMAT}: {cause}"
+        )
     if len(message.nodes) > limits.pipeline_nodes:
         raise TooLargeError(
             f"the pipeline has {len(message.nodes):,} nodes; the limit is {limits.pipeline_nodes:,}"

@@ -78,9 +78,8 @@ async def serve_requests(address, pipeline_path):
                 seconds.append(time.perf_counter() - start)
 
         await asyncio.gather(*[caller(requests[n::AT_ONCE]) for n in range(AT_ONCE)])
-    print(
-        f"{len(seconds)} requests, {AT_ONCE} at once: median {statistics.median(seconds) * 1e3:.1f} ms"
-    )
+    median = statistics.median(seconds)
+    print(f"{len(seconds)} requests, {AT_ONCE} at once: median {median * 1e3:.1f} ms")
 
 
 def main(address=None):

@@ -197,15 +197,24 @@ def expand_ranges(starts: Host, counts: Host) -> Indices:
 
 
 def untraced(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes `torch.compile` break its graph here, rather than trace NumPy and Numba calls."""
+    """Makes `torch.compile` break its graph here, rather than trace NumPy and Numba calls.
+
+    It is `torch.compiler.disable`, put off until the caller has imported the compiler.
+    """
+    eager: Callable[P, R] | None = None
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_compiling():
-            eager: Callable[P, R] = sys.modules["torch"].compiler.disable(function)
-            return eager(*args, **kwargs)
-        return function(*args, **kwargs)
+        nonlocal eager
+        if "torch._dynamo" not in sys.modules:
+            return function(*args, **kwargs)
+        if eager is None:
+            eager = sys.modules["torch"].compiler.disable(function)
+            # Every op shares this frame, which would else be compiled again for each.
+            sys.modules["torch._dynamo.eval_frame"].skip_code(call.__code__)
+        return eager(*args, **kwargs)
 
+    call._torchdynamo_disable = True  # type: ignore[attr-defined]
     return call
 
 

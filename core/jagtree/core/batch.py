@@ -123,6 +123,7 @@ class RaggedBatch(Packed[Ragged]):
         )
 
     @classmethod
+    @untraced
     def from_features(cls, features: Mapping[str, Ragged]) -> "RaggedBatch":
         """Copies features of one type into one buffer."""
         batches, others = pack(features if isinstance(features, Mapping) else {})

@@ -124,9 +124,10 @@ def as_typed(name: str, items: list[Any], dtype: Any) -> Array:
         raise InvalidArgumentError(f"{name} holds strings; expected {dtype}")
     with np.errstate(invalid="ignore", over="ignore"):
         typed = cast(values, dtype)
-    lost = (
-        np.isinf(cast(typed, "float64")) > np.isinf(values) if dtype in FLOATS else typed != values
-    )
+    if dtype in FLOATS:
+        lost = np.isinf(cast(typed, "float64")) & ~np.isinf(values)
+    else:
+        lost = typed != values
     if (at := first_true(lost)) is not None:
         raise InvalidArgumentError(f"{name}[{at}] is {values.flat[at]}, which {dtype} cannot hold")
     return typed

@@ -201,11 +201,13 @@ class Ragged:
         key = (values.dtype, values.shape[1:], levels, self._layout.narrow, device_of(values))
         return key if weights is None else (*key, weights.dtype, device_of(weights))
 
+    @untraced
     def with_values(self, values: Any, weights: Any = ...) -> "Ragged":
         """Other values on the same offsets, not checked again. Weights stay unless given."""
         weights = self.weights if weights is ... else weights
         return Ragged(values, self._layout, weights, min_len=self._min_len, max_len=self._max_len)
 
+    @untraced
     def map_arrays(self, function: Callable[[Array], Array]) -> "Ragged":
         """Applies a move between kinds or devices to the values and the weights."""
         values, weights = self.values, self.weights

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from jagtree.core import ops
 from jagtree.core.ops.specs import Spec, Value
 from jagtree.core.pipeline import Pipeline, node_label
@@ -193,7 +195,7 @@ def _key(argument: Any) -> Hashable:
         return "tuple", *map(_key, argument)
     if isinstance(argument, int | float | str | None):
         return repr(argument)
-    if hasattr(argument, "tobytes"):
+    if isinstance(argument, np.ndarray):
         return argument.dtype.str, argument.shape, argument.tobytes()
     return id(argument)
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from jagtree.core import ops
 from jagtree.core.errors import brief
 from jagtree.core.pipeline import Pipeline
@@ -22,13 +24,12 @@ def _describe(title: str, graph: Graph) -> list[str]:
     work = sum(step[0].kind is not ops.Input for step in graph.steps)
     lines = [f"{title}, {work} {'step' if work == 1 else 'steps'}:"]
     for step in graph.steps:
-        if len(step) == 1:
-            lines.append(f"  {_line(step[0])}")
-            continue
-        lines.append(f"  {len(step)} x {step[0].kind.op_name}, together:")
-        lines += [f"    {_line(node)}" for node in step[:_NODES_SHOWN]]
+        shown = [_line(node) for node in step[:_NODES_SHOWN]]
         if len(step) > _NODES_SHOWN:
-            lines.append(f"    and {len(step) - _NODES_SHOWN} more")
+            shown.append(f"and {len(step) - _NODES_SHOWN} more")
+        if len(step) > 1 and step[0].kind is not ops.Input:
+            shown = [f"{len(step)} x {step[0].kind.op_name}, together:", *(f"  {s}" for s in shown)]
+        lines += [f"  {line}" for line in shown]
     return lines + [f"  output {name!r} = {value}" for name, value in graph.outputs.items()]
 
 
@@ -43,6 +44,6 @@ def _line(node: Node) -> str:
 
 
 def _show(argument: Any) -> str:
-    if hasattr(argument, "tobytes"):
+    if isinstance(argument, np.ndarray):
         return f"<{argument.dtype} {list(argument.shape)}>"
     return brief(argument)

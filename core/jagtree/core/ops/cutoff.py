@@ -61,15 +61,18 @@ class CutBatch(Mapping[str, Cut]):
         self._names, self._groups = names, groups
 
     @cached_property
+    @untraced
     def kept(self) -> Mapping[str, Ragged]:
         """A RaggedBatch, if the features are all of one type."""
         return merge(self._names, [batch for batch, _ in self._groups])
 
     @property
+    @untraced
     def dropped(self) -> Mapping[str, Array]:
         return self._per_feature("dropped")
 
     @property
+    @untraced
     def padded(self) -> Mapping[str, Array]:
         return self._per_feature("padded")
 

@@ -64,7 +64,7 @@ class Bucketize(IdOp):
             if dtype_name(bounds.dtype) in FLOATS:
                 bounds = cast(bounds, "float64")
             if (at := first_true(np.isnan(bounds))) is not None:
-                raise InvalidArgumentError(f"bounds[{at}] is NaN")
+                raise InvalidArgumentError(f"bounds[{at}] is NaN; expected a number")
             if (at := first_true(bounds[1:] < bounds[:-1])) is not None:
                 raise InvalidArgumentError(
                     f"bounds[{at + 1}] is {bounds[at + 1]}, after {bounds[at]}; expected ascending"

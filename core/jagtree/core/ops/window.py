@@ -30,9 +30,9 @@ class Window(NamedTuple):
 
 def counts(name: str, value: Any) -> Indices:
     """A number or an array of them, none negative. A number becomes an array of one."""
-    if type(value) is int:
+    if not is_per_row(value):
         return np.array([as_int(name, value)])
-    numbers = np.array(as_indices(name, value), ndmin=1)
+    numbers = as_indices(name, value).copy()
     require_within(name, numbers, 0, INT64_MAX)
     return numbers
 

@@ -10,6 +10,7 @@ import torch
 
 from jagtree import kernels
 from jagtree.kernels import context
+from jagtree.kernels.cpu import threads
 from tests.kernels.effort import INTERPRETED
 
 POISON = 0xFF  # NaN in every float type, -1 in the signed integers, and not a valid bool
@@ -50,3 +51,13 @@ def backend(request, monkeypatch):
     monkeypatch.setattr(context, "allocate", poisoned)
     with kernels.backend("triton" if request.param == "triton" else "auto"):
         yield request.param
+
+
+@pytest.fixture(params=[1] if INTERPRETED else [1, 3], ids="{} threads".format)
+def everywhere(request, backend, monkeypatch):
+    """As `backend`, and again with even the smallest call split between threads."""
+    before = kernels.get_threads()
+    monkeypatch.setattr(threads, "_MIN_SHARE_NANOSECONDS", 1e-3)
+    kernels.set_threads(request.param)
+    yield backend
+    kernels.set_threads(before)

@@ -1,14 +1,23 @@
 """Where a client's server is, and how to reach it."""
 
 import json
+import os
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
+
+import grpc
 
 from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError, UnavailableError, brief
 from jagtree.core.wire.rpcs import KEEPALIVE_MILLISECONDS
+from jagtree.core.wire.tokens import HEADER, SCHEME, check_token
+
+File = str | os.PathLike[str]
 
 _CHANNEL_OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),  # or a forked child would take its parent's connection
@@ -31,6 +40,19 @@ class Connection:
     """Seconds that a call may take, its retries included."""
     retries: int | None = None
     """The most retries after UNAVAILABLE or an overload. None retries until the timeout."""
+    connections: int = 8
+    """The most to each replica. Concurrent calls use their own, and so reach several workers."""
+    token: str | None = field(default=None, repr=False)
+    """Sent with each call as a bearer token."""
+    tls: bool = False
+    """Trusts the usual public authorities. Each option below also turns TLS on."""
+    tls_ca: File | None = None
+    """A PEM file of the authorities to trust in their place."""
+    tls_cert: File | None = None
+    tls_key: File | None = None
+    """PEM files that identify this client, for mutual TLS."""
+    tls_server_name: str | None = None
+    """The name that servers must prove. By default, the host of the first address."""
 
     def __post_init__(self) -> None:
         listed = self.address if isinstance(self.address, list | tuple) else [self.address]
@@ -38,30 +60,81 @@ class Connection:
             raise InvalidArgumentError(
                 f"address is {brief(self.address)}; expected 'host:port' or a list of them"
             )
+        if self.is_list and not all(_split(each)[1].isdecimal() for each in listed):
+            raise InvalidArgumentError(
+                f"address is {brief(self.address)}; each in a list must be 'host:port'"
+            )
         if not isinstance(self.timeout, int | float) or not 0 < self.timeout < 1e9:
             raise InvalidArgumentError(
                 f"timeout is {brief(self.timeout)}; expected seconds above 0"
             )
         if self.retries is not None:
             as_int("retries", self.retries)
+        as_int("connections", self.connections, 1)
+        if self.token is not None:
+            check_token("token", self.token)
+        if not isinstance(self.tls, bool):
+            raise InvalidArgumentError("tls is True or False; files go in tls_ca and the like")
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise InvalidArgumentError("tls_cert and tls_key go together")
+        self._credentials()
+
+    @cached_property
+    def metadata(self) -> tuple[tuple[str, str], ...] | None:
+        return None if self.token is None else ((HEADER, SCHEME + self.token),)
+
+    @property
+    def is_list(self) -> bool:
+        return not isinstance(self.address, str) and len(self.address) > 1
 
     def target(self) -> str:
-        if isinstance(self.address, str):
-            return self.address
-        if len(self.address) == 1:
-            return self.address[0]
-        return "ipv6:" + ",".join(map(_as_ipv6, self.address))
+        """gRPC's lists hold numeric addresses of one family, so their names are resolved here."""
+        if not self.is_list:
+            return self.address if isinstance(self.address, str) else self.address[0]
+        found = sorted({place for address in self.address for place in _resolve(address)})
+        if not found:
+            raise UnavailableError(f"cannot resolve any of {brief(self.address)}")
+        if not any(":" in host for host, _ in found):
+            return "ipv4:" + ",".join(f"{host}:{port}" for host, port in found)
+        mapped = [(host if ":" in host else f"::ffff:{host}", port) for host, port in found]
+        return "ipv6:" + ",".join(f"[{host}]:{port}" for host, port in mapped)
 
-    def channel_options(self) -> list[tuple[str, Any]]:
-        return _CHANNEL_OPTIONS
+    def open(self, api: Any, target: str) -> Any:
+        """A channel of `grpc`, or of `grpc.aio`."""
+        if (credentials := self._credentials()) is None:
+            return api.insecure_channel(target, _CHANNEL_OPTIONS)
+        name = self.tls_server_name or (_split(self.address[0])[0] if self.is_list else None)
+        naming = [("grpc.ssl_target_name_override", name)] if name else []
+        return api.secure_channel(target, credentials, _CHANNEL_OPTIONS + naming)
+
+    def _credentials(self) -> grpc.ChannelCredentials | None:
+        if not (self.tls or self.tls_ca or self.tls_cert or self.tls_server_name):
+            return None
+        files = ("tls_ca", "tls_key", "tls_cert")
+        return grpc.ssl_channel_credentials(*[_pem(name, getattr(self, name)) for name in files])
 
 
-def _as_ipv6(address: str) -> str:
-    """gRPC's lists hold numeric addresses of one family, and IPv6 can write both."""
+def _pem(name: str, file: File | None) -> bytes | None:
+    """The error quotes nothing, as what was given may be a key and not its path."""
+    if file is None:
+        return None
+    with suppress(OSError, TypeError, ValueError):
+        if b"-----BEGIN" in (text := Path(file).read_bytes()):
+            return text
+    raise InvalidArgumentError(f"{name} is not the path of a readable PEM file")
+
+
+def _split(address: str) -> tuple[str, str]:
     host, _, port = address.rpartition(":")
+    return host.strip("[]"), port
+
+
+def _resolve(address: str) -> list[tuple[str, str]]:
+    """IPv4 if the host has it. A replica that is down may have no name, and is left out."""
+    host, port = _split(address)
     try:
-        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-    except socket.gaierror as error:
-        raise UnavailableError(f"cannot resolve {brief(address)}: {error.strerror}") from None
-    family, *_, (number, *_) = min(found, key=lambda entry: entry[0])
-    return f"[{'::ffff:' if family == socket.AF_INET else ''}{number}]:{port}"
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (socket.gaierror, UnicodeError):
+        return []
+    wanted = min(family for family, *_ in found)
+    return [(str(place[0]), port) for family, *_, place in found if family == wanted]

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from jagtree.client.connection import Connection
 from jagtree.core.arrays import Device
-from jagtree.core.errors import JagtreeError, UnknownPlanError
+from jagtree.core.errors import JagtreeError, UnavailableError, UnknownPlanError
 from jagtree.core.limits import PIECE_BYTES
 from jagtree.core.wire.payload import Incoming, Payload, parse
 from jagtree.core.wire.reader import Reader
@@ -18,6 +18,7 @@ R = TypeVar("R")
 
 _ONE_MESSAGE_BYTES = 2 * PIECE_BYTES  # up to here, a stream costs more than it saves
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
+_BROKEN_STREAM = ("RST_STREAM", "Stream removed", "Internal error from Core")
 _jitter = random.SystemRandom()  # leaves the caller's seeded generator alone, and differs in forks
 
 
@@ -69,10 +70,7 @@ class Attempts(Generic[R]):
 
     def pause_after(self, failure: Any) -> float:
         """Seconds to wait after a gRPC error, unless it is final: then it is raised, as ours."""
-        trailers = dict(tuple(failure.trailing_metadata() or ()))
-        error = error_from(
-            failure.code().name, failure.details() or "", trailers.get(ERROR_TRAILER)
-        )
+        error = _error_of(failure)
         if isinstance(error, UnknownPlanError) and self.exchange.with_plan:
             self.exchange = self.exchange.with_plan()
             return 0
@@ -97,3 +95,18 @@ class Attempts(Generic[R]):
                 f"no answer from {self._connection.address} in {self._connection.timeout} s",
             )
         return error
+
+
+def _error_of(failure: Any) -> JagtreeError:
+    status, details = failure.code().name, failure.details() or ""
+    kind = dict(tuple(failure.trailing_metadata() or ())).get(ERROR_TRAILER)
+    if kind is None and _was_dropped(status, details):
+        return UnavailableError(f"the server dropped the call: {details or status}")
+    return error_from(status, details, kind)
+
+
+def _was_dropped(status: str, details: str) -> bool:
+    """A server that stops or dies does not always leave its calls with UNAVAILABLE."""
+    if status == "CANCELLED":
+        return "Channel closed" not in details
+    return status in ("INTERNAL", "UNKNOWN") and any(sign in details for sign in _BROKEN_STREAM)

@@ -1,6 +1,8 @@
 """Carries exchanges over a gRPC channel, blocking or with asyncio."""
 
 import asyncio
+import math
+import threading
 import time
 from typing import Any, TypeVar
 
@@ -9,19 +11,23 @@ import grpc
 from jagtree.client import forks
 from jagtree.client.connection import Connection
 from jagtree.client.exchange import Attempts, Exchange
+from jagtree.core.errors import UnavailableError
 
 R = TypeVar("R")
 
+_RESOLVE_SECONDS = 30  # as often as gRPC would look a single name up again
+
 
 class _Link:
-    """A channel, and what it belongs to: a process and, for asyncio, an event loop."""
+    """A channel, and so one connection to each replica."""
 
-    def __init__(self, channel: Any, owner: object) -> None:
-        self.channel, self.owner = channel, owner
+    def __init__(self, channel: Any) -> None:
+        self.channel, self.calls = channel, 0
         self._methods: dict[tuple[str, bool, bool], Any] = {}
         forks.channels.add(self)
 
-    def start(self, exchange: Exchange[Any], timeout: float) -> Any:
+    def start(self, connection: Connection, attempts: Attempts[Any]) -> Any:
+        exchange = attempts.exchange
         key = _, in_pieces, sends_pieces = (
             exchange.rpc.name,
             exchange.in_pieces,
@@ -33,29 +39,74 @@ class _Link:
                 "stream_stream" if sends_pieces else "unary_stream" if in_pieces else "unary_unary"
             )
             method = self._methods[key] = getattr(self.channel, shape)(exchange.rpc.path(in_pieces))
-        return method(exchange.frames(), timeout=timeout)
+        return method(exchange.frames(), timeout=attempts.timeout, metadata=connection.metadata)
+
+
+class _Links:
+    """The channels of one process and, for asyncio, one event loop. Busy clients have several."""
+
+    def __init__(self, api: Any, owner: object) -> None:
+        self.owner, self.all = owner, list[_Link]()
+        self._api, self._target, self._resolve_at = api, "", 0.0
+        self._lock = threading.Lock()
+
+    def take(self, connection: Connection) -> _Link:
+        """The least busy one. The caller hands it to `give_back`."""
+        if time.monotonic() >= self._resolve_at:
+            self._resolve(connection)
+        with self._lock:
+            for link in self.all:
+                if not link.calls:
+                    break
+            else:
+                if len(self.all) < connection.connections:
+                    self.all.append(_Link(connection.open(self._api, self._target)))
+                link = min(self.all, key=lambda link: link.calls)
+            link.calls += 1
+            return link
+
+    def give_back(self, link: _Link) -> None:
+        with self._lock:
+            link.calls -= 1
+
+    def note_failure(self) -> None:
+        """The next try goes to another worker, if it can, and to replicas that have moved."""
+        with self._lock:
+            self.all = self.all[1:] + self.all[:1]
+        if self._resolve_at < math.inf:
+            self._resolve_at = min(self._resolve_at, time.monotonic() + 1)
+
+    def _resolve(self, connection: Connection) -> None:
+        try:
+            target = connection.target()
+        except UnavailableError:
+            if not (target := self._target):
+                raise
+        with self._lock:
+            if target != self._target:
+                self._target, self.all = target, []  # the old ones close after their last call
+        self._resolve_at = time.monotonic() + _RESOLVE_SECONDS if connection.is_list else math.inf
 
 
 class _Transport:
-    """Opens its channel on first use, and again in a forked or unpickled copy."""
+    """Opens its channels on first use, and again in a forked or unpickled copy."""
 
     def __init__(self) -> None:
-        self._link: _Link | None = None
+        self._links: _Links | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
 
-    def _linked(self, connection: Connection, api: Any, owner: object) -> _Link:
-        link = self._link
-        if link is None or link.owner != owner:
-            channel = api.insecure_channel(connection.target(), connection.channel_options())
-            link = self._link = _Link(channel, owner)
-        return link
+    def _linked(self, api: Any, owner: object) -> _Links:
+        links = self._links
+        if links is None or links.owner != owner:
+            links = self._links = _Links(api, owner)
+        return links
 
-    def _unlink(self, owner: object) -> Any:
-        """The channel to close, if there is one and it is ours."""
-        link, self._link = self._link, None
-        return link.channel if link is not None and link.owner == owner else None
+    def _unlink(self, owner: object) -> list[Any]:
+        """The channels to close: those that are ours."""
+        links, self._links = self._links, None
+        return [link.channel for link in links.all] if links and links.owner == owner else []
 
 
 class Transport(_Transport):
@@ -63,27 +114,20 @@ class Transport(_Transport):
         attempts = Attempts(connection, exchange)
         while True:
             with forks.gate:
+                links = self._linked(grpc, forks.generation)
+                link = links.take(connection)
                 try:
-                    return self._attempt(connection, attempts.exchange, attempts.timeout)
+                    return _read(attempts.exchange, link.start(connection, attempts))
                 except grpc.RpcError as failure:
+                    links.note_failure()
                     pause = attempts.pause_after(failure)
+                finally:
+                    links.give_back(link)
             time.sleep(pause)
-
-    def _attempt(self, connection: Connection, exchange: Exchange[R], timeout: float) -> R:
-        reply = self._linked(connection, grpc, forks.generation).start(exchange, timeout)
-        if not exchange.in_pieces:
-            return exchange.result((reply,))
-        try:
-            result = exchange.result(reply)
-            for _ in reply:  # to the final status
-                pass
-            return result
-        finally:
-            reply.cancel()
 
     def close(self) -> None:
         with forks.gate:
-            if channel := self._unlink(forks.generation):
+            for channel in self._unlink(forks.generation):
                 channel.close()
 
 
@@ -91,23 +135,41 @@ class AsyncTransport(_Transport):
     async def call(self, connection: Connection, exchange: Exchange[R]) -> R:
         attempts = Attempts(connection, exchange)
         while True:
-            exchange = attempts.exchange
-            reply = self._linked(connection, grpc.aio, _loop_owner()).start(
-                exchange, attempts.timeout
-            )
+            links = self._linked(grpc.aio, _loop_owner())
+            link = links.take(connection)
             try:
-                frames = [frame async for frame in reply] if exchange.in_pieces else [await reply]
+                return await _await(attempts.exchange, link.start(connection, attempts))
             except grpc.RpcError as failure:
-                await asyncio.sleep(attempts.pause_after(failure))
-            except asyncio.CancelledError:
-                reply.cancel()
-                raise
-            else:
-                return exchange.result(frames)
+                links.note_failure()
+                pause = attempts.pause_after(failure)
+            finally:
+                links.give_back(link)
+            await asyncio.sleep(pause)
 
     async def close(self) -> None:
-        if channel := self._unlink(_loop_owner()):
+        for channel in self._unlink(_loop_owner()):
             await channel.close()
+
+
+def _read(exchange: Exchange[R], reply: Any) -> R:
+    if not exchange.in_pieces:
+        return exchange.result((reply,))
+    try:
+        result = exchange.result(reply)
+        for _ in reply:  # to the final status
+            pass
+        return result
+    finally:
+        reply.cancel()
+
+
+async def _await(exchange: Exchange[R], reply: Any) -> R:
+    try:
+        frames = [frame async for frame in reply] if exchange.in_pieces else [await reply]
+    except asyncio.CancelledError:
+        reply.cancel()
+        raise
+    return exchange.result(frames)
 
 
 def _loop_owner() -> object:

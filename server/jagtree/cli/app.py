@@ -1,26 +1,40 @@
 """Puts the commands together, and turns errors into one line and an exit status."""
 
 import sys
+from collections.abc import Collection
+from importlib import import_module
 
 import typer
 
-from jagtree.cli import demo, serve, tree
 from jagtree.core.errors import JagtreeError
 
-app = typer.Typer(
-    help="TDM trees and ragged-tensor kernels over gRPC.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-app.command()(demo.demo)
-app.command(context_settings={"auto_envvar_prefix": "JAGTREE"})(serve.serve)
-app.add_typer(tree.app, name="tree")
+_COMMANDS = ("demo", "serve", "status", "tree")
+
+
+def make_app(commands: Collection[str] = _COMMANDS) -> typer.Typer:
+    """Each command has the module of its name, which is imported only if it is asked for."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="TDM trees and ragged-tensor kernels over gRPC.")(lambda: None)
+    for name in commands:
+        module = import_module(f"jagtree.cli.{name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(context_settings={"auto_envvar_prefix": "JAGTREE"})(getattr(module, name))
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    """`app` has every command, and is made when asked for."""
+    if name != "app":
+        raise AttributeError(name)
+    return make_app()
 
 
 def run() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    asked = [name for name in _COMMANDS if name in sys.argv[1:2]]
     try:
-        app(prog_name="jagtree")
+        make_app(asked or _COMMANDS)(prog_name="jagtree")
     except (JagtreeError, OSError) as error:
         sys.exit(f"jagtree: {error}")

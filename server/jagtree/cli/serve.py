@@ -1,13 +1,14 @@
 """`jagtree serve`."""
 
-import logging
 import re
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from jagtree.core.limits import Limits
+from jagtree.server.launch import launch
 from jagtree.server.settings import Settings
 
 _UNITS = {
@@ -21,6 +22,11 @@ _UNITS = {
     "gb": 10**9,
 }
 _DEFAULT, _LIMITS = Settings(), Limits()
+
+
+class LogFormat(str, Enum):
+    TEXT = "text"
+    JSON = "json"
 
 
 def parse_size(text: str | int) -> int:
@@ -38,24 +44,59 @@ def _count(text: str) -> Any:
     return typer.Option(help=text, min=1, rich_help_panel="Limits")
 
 
+def _seconds(text: str, least: float = 0.01) -> Any:
+    return typer.Option(help=text, min=least, max=86_400, metavar="SECONDS")
+
+
+def _file(text: str) -> Any:
+    return typer.Option(help=text, metavar="PATH", rich_help_panel="Access")
+
+
 def serve(
     trees: Annotated[
         Path | None, typer.Option(help="The tree store. Without one, only ragged ops are served.")
     ] = None,
     listen: Annotated[
-        str, typer.Option(help="HOST:PORT for gRPC. Port 0 takes a free one.")
+        str, typer.Option(help="HOST:PORT or unix:PATH for gRPC. Port 0 takes a free one.")
     ] = _DEFAULT.listen,
     metrics: Annotated[
         str, typer.Option(help="HOST:PORT for Prometheus, or off.")
     ] = _DEFAULT.metrics,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = _DEFAULT.device,
+    workers: Annotated[
+        int, typer.Option(help="Processes that share the port, on the CPU.", min=1)
+    ] = _DEFAULT.workers,
     gpu_threshold: Annotated[
         int | None,
         _size("Smaller calls run on the CPU. By default it is measured at start.", "Options"),
     ] = None,
     poll_seconds: Annotated[
-        float, typer.Option(help="How often to look for new versions.", min=0.01)
+        float, _seconds("How often to look for new versions and tokens.")
     ] = _DEFAULT.poll_seconds,
+    drain_seconds: Annotated[
+        float, _seconds("How long running calls may take after SIGTERM.", 0)
+    ] = _DEFAULT.drain_seconds,
+    stall_seconds: Annotated[
+        float, _seconds("A call whose caller neither sends nor reads for so long is cancelled.")
+    ] = _DEFAULT.stall_seconds,
+    reconnect_seconds: Annotated[
+        float, _seconds("How often clients reconnect, and so find new replicas.", 0.1)
+    ] = _DEFAULT.reconnect_seconds,
+    log_format: Annotated[LogFormat, typer.Option(help="Of standard error.")] = LogFormat.TEXT,
+    token_file: Annotated[Path | None, _file("Accepted bearer tokens, one a line.")] = None,
+    tls_cert: Annotated[Path | None, _file("The server's certificate chain, as PEM.")] = None,
+    tls_key: Annotated[Path | None, _file("Its private key.")] = None,
+    tls_client_ca: Annotated[
+        Path | None, _file("Callers must show a certificate that this authority signed.")
+    ] = None,
+    insecure: Annotated[
+        bool,
+        typer.Option(
+            "--insecure",
+            help="Listen beyond loopback without authentication.",
+            rich_help_panel="Access",
+        ),
+    ] = False,
     pinned_tree_bytes: Annotated[
         int, _size("Older versions that clients are bound to.")
     ] = _DEFAULT.pinned_tree_bytes,
@@ -64,16 +105,16 @@ def serve(
     max_ragged_levels: Annotated[int, _count("Levels of offsets.")] = _LIMITS.ragged_levels,
     max_pipeline_nodes: Annotated[int, _count("Nodes in a pipeline.")] = _LIMITS.pipeline_nodes,
     max_calls_in_flight: Annotated[
-        int, _count("Calls running or queued.")
+        int, _count("Calls running or queued, in each worker.")
     ] = _LIMITS.calls_in_flight,
     max_bytes_in_flight: Annotated[
-        int, _size("Requests and results of those calls.")
+        int, _size("Requests and results of all calls together.")
     ] = _LIMITS.bytes_in_flight,
+    small_call_bytes: Annotated[
+        int, _size("Calls up to this size never wait, and have room reserved.")
+    ] = _DEFAULT.small_call_bytes,
 ) -> None:
     """Serve trees and ragged ops over gRPC."""
-    from jagtree.server import server  # slow to import, and only this command needs it
-
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     limits = Limits(
         max_request_bytes,
         max_result_bytes,
@@ -82,8 +123,25 @@ def serve(
         max_calls_in_flight,
         max_bytes_in_flight,
     )
-    server.serve(
-        Settings(
-            trees, listen, metrics, device, gpu_threshold, poll_seconds, pinned_tree_bytes, limits
-        )
+    settings = Settings(
+        trees=trees,
+        listen=listen,
+        metrics=metrics,
+        device=device,
+        gpu_threshold=gpu_threshold,
+        poll_seconds=poll_seconds,
+        pinned_tree_bytes=pinned_tree_bytes,
+        limits=limits,
+        small_call_bytes=small_call_bytes,
+        stall_seconds=stall_seconds,
+        drain_seconds=drain_seconds,
+        reconnect_seconds=reconnect_seconds,
+        workers=workers,
+        log_format=log_format.value,
+        insecure=insecure,
+        token_file=token_file,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_client_ca=tls_client_ca,
     )
+    launch(settings)

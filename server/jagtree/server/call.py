@@ -4,14 +4,13 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, ParamSpec, TypeVar
 
-import grpc
-
-from jagtree.core.errors import CancelledError, TooLargeError
+from jagtree.core.errors import TooLargeError
 from jagtree.core.limits import Limits, format_bytes
 from jagtree.core.wire.payload import Incoming
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.kernels.context import Budget
+from jagtree.server.admission import Ticket
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -20,39 +19,47 @@ R = TypeVar("R")
 class Call(Budget):
     """A handler reads from `reader`, says `decoded`, works through `compute`, and writes."""
 
-    def __init__(
-        self, rpc: grpc.ServicerContext, limits: Limits, payload: Incoming, started: float
-    ) -> None:
+    rows = 0
+    _spent = _computing = 0.0
+
+    def __init__(self, ticket: Ticket, limits: Limits, payload: Incoming, frame_bytes: int) -> None:
         if payload.size > limits.request_bytes:
             raise TooLargeError(
                 f"the request is {format_bytes(payload.size)}; the limit is "
                 f"{format_bytes(limits.request_bytes)}"
             )
+        self.ticket, self._limits, self._decoded = ticket, limits, ticket.opened
         self.reader, self.writer = Reader(payload, limits), Writer()
-        self.rows = 0
-        self._rpc, self._limits, self._spent = rpc, limits, 0.0
-        self._started = self._decoded = started
-        self._computing = 0.0
+        self.reader.afford = ticket.hold_request
+        ticket.hold_request(max(payload.size, frame_bytes))
 
     def decoded(self, rows: int) -> None:
         self.reader.payload.finish()
         self.rows, self._decoded = rows, perf_counter()
 
     def compute(self, work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        self.checkpoint()
+        self.ticket.require_caller()
         start = perf_counter()
         result = work(*args, **kwargs)
         self._computing += perf_counter() - start
         return result
 
-    def phases(self) -> tuple[float, float, float]:
-        """Seconds in decoding, computing and encoding. Pieces travel during the outer two."""
+    def figures(self) -> tuple[float, ...]:
+        """For the metrics. Pieces travel while the call decodes and encodes."""
+        decoding = self._decoded - self.ticket.opened
         encoding = perf_counter() - self._decoded - self._computing
-        return self._decoded - self._started, self._computing, encoding
+        sizes = self.reader.payload.size, self.writer.payload.size
+        return decoding, self._computing, encoding, self.rows, *sizes
 
     def spend(self, count: float) -> None:
         self._spent += count
         self.require_result_fits(self._spent)
+        self.ticket.hold(count)
+
+    def expect_result(self, size: float) -> None:
+        """Pays for what a result of this size has beyond all that the call has made."""
+        if size > self._spent:
+            self.spend(size - self._spent)
 
     def require_result_fits(self, size: float) -> None:
         if size > self._limits.result_bytes:
@@ -62,8 +69,11 @@ class Call(Budget):
             )
 
     def checkpoint(self) -> None:
-        if not self._rpc.is_active():
-            raise CancelledError("the call was cancelled, or its deadline passed")
+        self.ticket.require_caller()
+
+    def close(self) -> None:
+        """Parts of the reply may refer to the call, and would then wait for the collector."""
+        del self.writer
 
 
 Handler = Callable[[Call, Any, Any], None]

@@ -1,92 +1,119 @@
 """Joins one handler to gRPC, in its unary form and in pieces."""
 
-import logging
-import threading
-from collections.abc import Iterable, Iterator
-from time import perf_counter
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import grpc
 
-from jagtree.core.errors import CancelledError, JagtreeError, TooLargeError, UnavailableError
+from jagtree.core.errors import (
+    CancelledError,
+    InvalidArgumentError,
+    JagtreeError,
+    TooLargeError,
+    UnavailableError,
+)
 from jagtree.core.limits import Limits
 from jagtree.core.wire.payload import Incoming, parse
-from jagtree.core.wire.rpcs import ERROR_TRAILER, IN_PIECES, Rpc
+from jagtree.core.wire.rpcs import IN_PIECES, Rpc
+from jagtree.server.admission import Admission, Ticket
 from jagtree.server.call import Call, Handler
-from jagtree.server.metrics import MethodMetrics, Metrics
-
-log = logging.getLogger(__name__)
+from jagtree.server.faults import Faults
+from jagtree.server.metrics import MethodMetrics
+from jagtree.server.router import abort
+from jagtree.server.standard import Health
 
 _MAX_MESSAGE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the header
-_MAX_DETAIL_BYTES = 2000  # clients drop trailers over 8 KiB, and escapes triple the size
+_WINDOW_BYTES = 1 << 16  # HTTP/2 sends this much without waiting for the reader
 
 
+@dataclass(frozen=True)
 class Endpoint:
-    def __init__(
-        self, rpc: Rpc, handler: Handler, limits: Limits, metrics: Metrics, ready: threading.Event
-    ) -> None:
-        self._rpc, self._handler, self._limits, self._ready = rpc, handler, limits, ready
-        self._metrics = MethodMetrics(metrics, rpc.name)
+    rpc: Rpc
+    handler: Handler
+    limits: Limits
+    admission: Admission
+    health: Health
+    faults: Faults
+    metrics: MethodMetrics
 
-    def grpc_handlers(self) -> dict[str, Any]:
-        """They take and give bytes, which the wire codec frames itself."""
-        handlers: dict[str, Any] = {
-            self._rpc.name: grpc.unary_unary_rpc_method_handler(self._unary)
-        }
-        if self._rpc.has_payload:
-            handlers[self._rpc.name + IN_PIECES] = grpc.stream_stream_rpc_method_handler(
-                self._pieces
-            )
-        return handlers
-
-    def _unary(self, frame: bytes, context: grpc.ServicerContext) -> bytes:
-        [reply] = self._serve(context, (frame,), in_pieces=False)
+    def unary(self, frames: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+        ticket = Ticket(self.admission, context, self.rpc.name)
+        try:
+            reply = self._whole_reply(ticket, frames)
+        except Exception as error:
+            ticket.close()
+            abort(context, self._answer(error))
+        if len(reply) > _WINDOW_BYTES:
+            ticket.close_once_read(len(reply))
+        else:
+            ticket.close()
         return reply
 
-    def _pieces(self, frames: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        return self._serve(context, frames, in_pieces=True)
-
-    def _serve(
-        self, context: grpc.ServicerContext, frames: Iterable[bytes], in_pieces: bool
-    ) -> Iterator[bytes]:
-        started = perf_counter()
-        self._metrics.in_flight.inc()
+    def in_pieces(self, frames: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        ticket = Ticket(self.admission, context, self.rpc.name)
         try:
-            if not self._ready.is_set():
-                raise UnavailableError("the server is still warming up")
-            request, payload = self._open(frames)
-            call, response = Call(context, self._limits, payload, started), self._rpc.response()
-            self._handler(call, request, response)
-            reply = call.writer.payload
-            call.require_result_fits(reply.size)
-            if in_pieces:
-                yield from reply.pieces(response)
-            elif reply.size > _MAX_MESSAGE_BYTES:
-                raise TooLargeError(f"the reply is too large for one message; call {IN_PIECES}")
-            else:
-                yield reply.whole(response)
-            self._metrics.succeeded(call.phases(), call.rows, payload.size, reply.size)
+            yield from self._reply_pieces(ticket, frames)
         except GeneratorExit:
-            self._metrics.failed(CancelledError.status)
+            self.metrics.failed(CancelledError.status)
             raise
-        except grpc.RpcError:
-            self._fail(context, CancelledError("the caller left before sending all of the request"))
-        except JagtreeError as error:
-            self._fail(context, error)
-        except Exception:
-            log.exception("%s failed", self._rpc.name)
-            self._fail(context, JagtreeError("the server has a fault; its log has the details"))
+        except Exception as error:
+            abort(context, self._answer(error))
         finally:
-            self._metrics.in_flight.dec()
+            ticket.close()
 
-    def _open(self, frames: Iterable[bytes]) -> tuple[Any, Incoming]:
-        if self._rpc.has_payload:
-            return Incoming.of_frames(self._rpc.request, frames)
-        [frame] = frames
-        return parse(self._rpc.request, frame), Incoming(b"")
+    def _whole_reply(self, ticket: Ticket, frames: Iterator[bytes]) -> bytes:
+        frame = self._opening(ticket, ticket.first(frames))
+        if self.rpc.has_payload:
+            request, payload = Incoming.of_frames(self.rpc.request, (frame,))
+        else:
+            request, payload = parse(self.rpc.request, frame), Incoming(b"")
+        call = Call(ticket, self.limits, payload, len(frame))
+        try:
+            response = self._handle(call, request)
+            if call.writer.payload.size > _MAX_MESSAGE_BYTES:
+                raise TooLargeError(f"the reply is too large for one message; call {IN_PIECES}")
+            reply = call.writer.payload.whole(response)
+            self.metrics.succeeded(*call.figures())
+            return reply
+        finally:
+            call.close()
 
-    def _fail(self, context: grpc.ServicerContext, error: JagtreeError) -> NoReturn:
-        self._metrics.failed(error.status)
-        context.set_trailing_metadata(((ERROR_TRAILER, type(error).__name__),))
-        detail = str(error).encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
-        context.abort(grpc.StatusCode[error.status], detail)
+    def _reply_pieces(self, ticket: Ticket, frames: Iterator[bytes]) -> Iterator[bytes]:
+        frames = ticket.receive(frames)
+        frame = self._opening(ticket, next(frames, None))
+        request, payload = Incoming.of_frames(self.rpc.request, chain([frame], frames))
+        call = Call(ticket, self.limits, payload, len(frame))
+        try:
+            response = self._handle(call, request)
+            yield from ticket.send(call.writer.payload.pieces(response))
+            self.metrics.succeeded(*call.figures())
+        finally:
+            call.close()
+
+    def _opening(self, ticket: Ticket, frame: bytes | None) -> bytes:
+        if frame is None:
+            ticket.require_caller()
+            raise InvalidArgumentError("the call has no messages")
+        if not self.health.has_served:
+            raise UnavailableError("the server is still warming up")
+        return frame
+
+    def _handle(self, call: Call, request: Any) -> Any:
+        response = self.rpc.response()
+        self.handler(call, request, response)
+        call.expect_result(call.writer.payload.size)
+        return response
+
+    def _answer(self, error: Exception) -> JagtreeError:
+        """A new error. A raised one holds its frames, and they hold the call's arrays."""
+        if isinstance(error, grpc.RpcError):
+            answer: JagtreeError = CancelledError("the caller left before sending all its request")
+        elif isinstance(error, JagtreeError):
+            answer = type(error)(*error.args)
+        else:
+            answer = self.faults.answer(self.rpc.name, error)
+        error.__traceback__ = None
+        self.metrics.failed(answer.status)
+        return answer

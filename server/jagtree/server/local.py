@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from types import TracebackType
 
 from jagtree.core.errors import UnavailableError
+from jagtree.server.launch import announced
 
 
 class LocalServer:
@@ -32,13 +33,12 @@ class LocalServer:
         )
         try:
             assert self.process.stdout is not None
-            if not (line := self.process.stdout.readline()).startswith("ready:"):
+            if not (facts := announced(self.process.stdout.readline())):
                 self.process.wait(10)
                 raise UnavailableError(f"the server did not start:\n{self.log}")
         except BaseException:
             self.stop()
             raise
-        facts = dict(fact.split("=", 1) for fact in line.split()[1:])
         self.address, self.metrics_address = facts["listen"], facts["metrics"]
         self.device = facts["device"]
 

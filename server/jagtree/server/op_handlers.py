@@ -13,10 +13,13 @@ from jagtree.core.ragged import Ragged
 from jagtree.core.wire import graphs, op_calls
 from jagtree.kernels.executor import execute
 from jagtree.kernels.ops.moves import cut
+from jagtree.server import outputs
 from jagtree.server.call import Call, Handler
 from jagtree.server.placement import Placement, Work
 from jagtree.server.plans import Compiled, PlanCache
 from jagtree.v1 import service_pb2 as pb
+
+_PARSED_BYTES_PER_BYTE = 32  # protobuf makes a struct of every two-byte message
 
 
 class OpHandlers:
@@ -54,6 +57,7 @@ class OpHandlers:
             call.decoded(_rows_among([inputs]))
             context = self._placement.context(work, call.reader.decoded_bytes, call)
             result = call.compute(plan.run, context, inputs)
+            outputs.pay_for(call, result)
         call.writer.value(response.result, result)
 
     def _compiled(self, call: Call, request: pb.RunRequest) -> Compiled:
@@ -62,6 +66,7 @@ class OpHandlers:
         data = call.reader.host(request.pipeline, "pipeline")
         if not isinstance(data, np.ndarray) or data.dtype != np.uint8:
             raise InvalidArgumentError(f"pipeline has dtype {data.dtype}; expected uint8")
+        call.ticket.hold(_PARSED_BYTES_PER_BYTE * data.size)
         return self._plans.compile(data.tobytes())
 
 

@@ -1,103 +1,142 @@
-"""Puts the server together, and runs it until it is told to stop."""
+"""Puts one serving process together, and runs it until it is told to stop."""
 
+import gc
 import logging
-import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import MESSAGE_BYTES
-from jagtree.core.wire.rpcs import KEEPALIVE_MILLISECONDS, RPCS, SERVICE
+from jagtree.core.wire.rpcs import KEEPALIVE_MILLISECONDS, RPCS
+from jagtree.kernels.cpu.threads import get_threads
+from jagtree.server.access import Certificates, Tokens
+from jagtree.server.admission import Admission
 from jagtree.server.allocator import keep_freed_memory
 from jagtree.server.catalog import Catalog
 from jagtree.server.endpoint import Endpoint
+from jagtree.server.exposition import expose
+from jagtree.server.faults import Faults
+from jagtree.server.launch import announce
 from jagtree.server.metrics import Metrics
 from jagtree.server.op_handlers import OpHandlers
 from jagtree.server.placement import Placement
-from jagtree.server.settings import Settings, split_address
+from jagtree.server.router import Router
+from jagtree.server.settings import UNIX, Settings, split_address
+from jagtree.server.standard import Health, add_reflection
+from jagtree.server.stopping import Stop
+from jagtree.server.threads import AtOnce, CallThreads
 from jagtree.server.tree_handlers import TreeHandlers
 
 log = logging.getLogger(__name__)
 
-_DRAIN_SECONDS = 20
-_OPTIONS = [
-    ("grpc.so_reuseport", 0),  # or a second server would silently share a taken port
-    ("grpc.max_receive_message_length", MESSAGE_BYTES),
-    ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MILLISECONDS // 2),
-]
+_FEWEST_TURNS, _MOST_TURNS = 2, 8  # one sends while one computes; more only contend for the GIL
+_LAST_WORDS_SECONDS = 1.0  # for callers to learn that the process has a fault
 
 
-def serve(settings: Settings) -> None:
-    """Runs in the main thread until SIGTERM or SIGINT."""
+def serve(settings: Settings, stop: Stop) -> None:
     keep_freed_memory()
-    metrics, ready, stopping = Metrics(), threading.Event(), threading.Event()
-    placement = Placement(settings.device, settings.gpu_threshold)
-    catalog = Catalog(settings, placement, metrics.registry)
-    server = _grpc_server(settings, catalog, placement, metrics, ready)
-    checks = health.HealthServicer()
-    _report(checks, health_pb2.HealthCheckResponse.NOT_SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    services = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
-    reflection.enable_server_reflection(services, server)
+    server = _Server(settings, stop)
+    # A worker that is not yet warm would take connections from those that are.
+    address = server.listen() if settings.workers == 1 else None
+    log.info("warming up on %s", server.placement.name)
+    if _finishes(server.warm_up, stop):
+        server.health.open()
+        address = address or server.listen()
+        log.info("serving", extra={"listen": address, "device": server.placement.name})
+        announce(address, server.metrics_address, server.placement.name)
+        while not stop.wait(settings.poll_seconds):
+            if server.tokens:
+                server.tokens.refresh()
+    server.drain(_LAST_WORDS_SECONDS if stop.fault else settings.drain_seconds)
 
-    address = _bind(server, settings.listen)
-    with metrics.served(settings.metrics) as metrics_address:
-        server.start()
+
+class _Server:
+    def __init__(self, settings: Settings, stop: Stop) -> None:
+        self._settings, self._stop = settings, stop
+        self.tokens = Tokens(settings.token_file) if settings.token_file else None
+        self._certificates = Certificates.of(settings)
+        self.placement = Placement(settings.device, settings.gpu_threshold)
+        admission = Admission(settings, min(max(get_threads(), _FEWEST_TURNS), _MOST_TURNS))
+        metrics, router = Metrics(list(RPCS), admission), Router(self.tokens)
+        self._catalog = Catalog(settings, self.placement, metrics.registry)
+        self.health = Health(router, admission)
+        add_reflection(router, admission)
+        self._add_service(router, admission, metrics)
+        self._grpc = grpc.server(AtOnce(), [router], options=_options(settings))
+        metrics.ready.set_function(lambda: self.health.serving)
+        self.metrics_address = expose(settings.metrics, metrics.registry)
+
+    def listen(self) -> str:
+        """Gives the address, with the port that was chosen."""
+        address = self._settings.listen
         try:
-            log.info("warming up on %s", placement.name)
-            placement.warm_up()
-            catalog.start()
-            for number in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, lambda *_: stopping.set())
-            ready.set()
-            _report(checks, health_pb2.HealthCheckResponse.SERVING)
-            print(
-                f"ready: listen={address} metrics={metrics_address} device={placement.name}",
-                flush=True,
-            )
-            stopping.wait()
-        finally:
-            checks.enter_graceful_shutdown()
-            server.stop(_DRAIN_SECONDS).wait()
-            catalog.stop()
+            if self._certificates:
+                port = self._grpc.add_secure_port(address, self._certificates.credentials())
+            else:
+                port = self._grpc.add_insecure_port(address)
+        except RuntimeError:
+            raise InvalidArgumentError(
+                f"cannot listen on {address}: another server holds it, or it is not this machine's"
+            ) from None
+        self._grpc.start()
+        if address.startswith(UNIX):
+            return address
+        return f"{split_address('--listen', address)[0]}:{port}"
+
+    def warm_up(self) -> None:
+        self.placement.warm_up()
+        gc.collect()
+        gc.freeze()  # a full collection would walk the compilers' objects, and stall every call
+        self._catalog.start()
+
+    def drain(self, seconds: float) -> None:
+        self.health.close()
+        log.info("draining")
+        self._grpc.stop(seconds).wait(seconds + _LAST_WORDS_SECONDS)
+        if self.health.has_served and not self._stop.fault:
+            self._catalog.stop()
+        log.info("stopped")
+
+    def _add_service(self, router: Router, admission: Admission, metrics: Metrics) -> None:
+        limits, placement = self._settings.limits, self.placement
+        trees = TreeHandlers(self._catalog, placement, limits)
+        handlers = trees.by_rpc() | OpHandlers(placement, limits).by_rpc()
+        threads, faults = CallThreads(limits.calls_in_flight), Faults(placement.gpu, self._give_up)
+        for name, rpc in RPCS.items():
+            counts = metrics.methods[name]
+            endpoint = Endpoint(rpc, handlers[name], limits, admission, self.health, faults, counts)
+            router.add(rpc.path(), endpoint.unary, threads, counts)
+            if rpc.has_payload:
+                router.add(rpc.path(True), endpoint.in_pieces, threads, counts, streams=True)
+
+    def _give_up(self, fault: Exception) -> None:
+        self.health.close()
+        self._stop.request(fault)
 
 
-def _grpc_server(
-    settings: Settings,
-    catalog: Catalog,
-    placement: Placement,
-    metrics: Metrics,
-    ready: threading.Event,
-) -> grpc.Server:
-    limits = settings.limits
-    trees, ops = TreeHandlers(catalog, placement, limits), OpHandlers(placement, limits)
-    handlers = trees.by_rpc() | ops.by_rpc()
-    methods: dict[str, Any] = {}
-    for name, rpc in RPCS.items():
-        methods |= Endpoint(rpc, handlers[name], limits, metrics, ready).grpc_handlers()
-    return grpc.server(
-        ThreadPoolExecutor(limits.calls_in_flight, "jagtree-call"),
-        [grpc.method_handlers_generic_handler(SERVICE.full_name, methods)],
-        options=_OPTIONS,
-        maximum_concurrent_rpcs=limits.calls_in_flight,
-    )
+def _options(settings: Settings) -> list[tuple[str, int]]:
+    return [
+        ("grpc.so_reuseport", int(settings.workers > 1)),  # by default a taken port is shared
+        ("grpc.max_receive_message_length", MESSAGE_BYTES),
+        ("grpc.compression_enabled_algorithms_bitset", 1),  # none: a message could inflate
+        ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MILLISECONDS // 2),
+        ("grpc.max_connection_age_ms", int(1000 * settings.reconnect_seconds)),
+    ]
 
 
-def _bind(server: grpc.Server, address: str) -> str:
-    host, _ = split_address("--listen", address)
-    try:
-        return f"{host}:{server.add_insecure_port(address)}"
-    except RuntimeError:
-        raise InvalidArgumentError(
-            f"cannot listen on {address}: another server holds it, or it is not this machine's"
-        ) from None
+def _finishes(work: Callable[[], None], stop: Stop) -> bool:
+    """Whether the work was done before a stop. It has a thread, as a compiler heeds no signal."""
 
+    def run() -> None:
+        try:
+            work()
+        except Exception as error:
+            stop.request(error)
 
-def _report(checks: health.HealthServicer, status: int) -> None:
-    for service in (health.OVERALL_HEALTH, SERVICE.full_name):
-        checks.set(service, status)
+    thread = threading.Thread(target=run, name="jagtree-warm-up", daemon=True)
+    thread.start()
+    while thread.is_alive() and not stop.requested:
+        thread.join(0.1)
+    return not stop.requested

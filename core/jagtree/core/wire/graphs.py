@@ -1,5 +1,6 @@
 """Ops as Node messages, and pipelines as Pipeline messages."""
 
+from collections.abc import Mapping
 from dataclasses import MISSING
 from typing import Any
 
@@ -81,11 +82,19 @@ def decode(message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMITS) -> Pipeli
     for index, node in enumerate(message.nodes):
         with naming(f"node %{index} ({node.op[:40]})"):
             pipeline.add(read_node(reader, node))
+            _require_levels(pipeline.specs[-1], limits)
     with naming("outputs"):
         outputs = reader.entries(message.outputs)
     for name, value in outputs.items():
         pipeline.output(name, value)
     return pipeline
+
+
+def _require_levels(spec: Spec | Mapping[str, Spec], limits: Limits) -> None:
+    """Inputs are checked as they are read; this is for what a graph builds from plain arrays."""
+    for part in (spec,) if isinstance(spec, Spec) else spec.values():
+        if (part.levels or 0) > limits.ragged_levels:
+            raise TooLargeError(f"it has {part.levels} levels; the limit is {limits.ragged_levels}")
 
 
 def from_bytes(data: bytes, limits: Limits = NO_LIMITS) -> Pipeline:

@@ -45,6 +45,8 @@ class Reader:
         self.decoded_bytes = 0
         self.reference: Callable[[pb.Reference], Any] | None = None
         """Set while a pipeline is read."""
+        self.afford: Callable[[int], None] | None = None
+        """Told `decoded_bytes` before each allocation, which it may refuse by raising."""
         self._layouts: dict[Any, Layout] = {}
 
     def host(self, message: pb.Tensor, name: str) -> Any:
@@ -64,7 +66,7 @@ class Reader:
         )
 
     def offsets(self, messages: Sequence[pb.Tensor], name: str) -> Layout:
-        """Offsets that name the same bytes are read and checked once."""
+        """Offsets that name the same bytes are read and checked once, and counted each time."""
         if not 0 < len(messages) <= self.limits.ragged_levels:
             error = TooLargeError if messages else InvalidArgumentError
             raise error(
@@ -76,6 +78,8 @@ class Reader:
             layout = self._layouts[key] = Layout.checked(
                 levels[0] if len(levels) == 1 else levels, name=name
             )
+        else:  # ops work on each Ragged's rows, and stack them
+            self._count(layout.nbytes)
         return layout
 
     def ragged(self, message: pb.Ragged, name: str, copies: int = 1) -> Ragged:
@@ -169,6 +173,8 @@ class Reader:
                 f"the request holds at least {format_bytes(self.decoded_bytes)}; the limit is "
                 f"{format_bytes(self.limits.request_bytes)}"
             )
+        if self.afford:
+            self.afford(self.decoded_bytes)
 
     def _ragged_batch(self, message: pb.RaggedBatch) -> RaggedBatch:
         names = check_names(list(message.names))

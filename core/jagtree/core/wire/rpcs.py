@@ -65,8 +65,8 @@ def error_from(status: str, message: str, kind: str | None) -> errors.JagtreeErr
     """The error that a failed call stands for."""
     if kind in _BY_NAME:
         return _BY_NAME[kind](message)
-    if status == "RESOURCE_EXHAUSTED" and "Concurrent RPC limit" in message:
-        return errors.OverloadedError("the server has as many calls as it allows")
+    if status == "RESOURCE_EXHAUSTED" and "larger than max" not in message:
+        return errors.OverloadedError(message)  # from gRPC's own queue, or a proxy
     if status in _BY_STATUS:
         return _BY_STATUS[status](message)
     error = errors.JagtreeError(f"{status}: {message}")

@@ -1,0 +1,99 @@
+"""Who may call: bearer tokens and TLS. Both follow their files, so they rotate with no restart."""
+
+import hmac
+import logging
+import ssl
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.wire.tokens import HEADER, SCHEME, read_tokens
+from jagtree.server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Tokens:
+    def __init__(self, path: Path) -> None:
+        self._path, self._problem = path, ""
+        self._accepted = self._read()
+        if not self._accepted:
+            raise InvalidArgumentError(f"--token-file {path} has no token")
+
+    def admit(self, metadata: Iterable[tuple[str, Any]]) -> bool:
+        for key, value in metadata:
+            if key == HEADER:
+                given = value[len(SCHEME) :].encode(errors="replace")
+                matches = [hmac.compare_digest(given, token) for token in self._accepted]
+                return any(matches) and value[: len(SCHEME)].lower() == SCHEME.lower()
+        return False
+
+    def refresh(self) -> None:
+        """An empty file revokes every token. One that cannot be read changes nothing."""
+        try:
+            accepted, self._problem = self._read(), ""
+        except (OSError, InvalidArgumentError) as error:
+            if str(error) != self._problem:
+                log.error("keeping the old tokens: %s", error)
+            self._problem = str(error)
+            return
+        if accepted != self._accepted:
+            self._accepted = accepted
+            log.info("the token file changed", extra={"tokens": len(accepted)})
+
+    def _read(self) -> list[bytes]:
+        return [token.encode() for token in read_tokens(self._path)]
+
+
+class Certificates:
+    def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
+        self._cert, self._key, self._client_ca = cert, key, client_ca
+        self._seen = self._read()
+        self._check()
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Certificates | None":
+        if settings.tls_cert is None or settings.tls_key is None:
+            return None
+        return cls(settings.tls_cert, settings.tls_key, settings.tls_client_ca)
+
+    def credentials(self) -> grpc.ServerCredentials:
+        mutual = self._client_ca is not None
+        renewed: Any = self._renewed  # grpcio's stubs leave out that it may give None
+        return grpc.dynamic_ssl_server_credentials(self._configuration(), renewed, mutual)
+
+    def _renewed(self) -> grpc.ServerCertificateConfiguration | None:
+        """Asked before each handshake. None keeps the certificates in use."""
+        try:
+            if (found := self._read()) == self._seen:
+                return None
+            self._seen = found
+            self._check()
+        except (OSError, InvalidArgumentError) as error:
+            log.error("keeping the old certificates: %s", error)
+            return None
+        log.info("the certificates changed")
+        return self._configuration()
+
+    def _configuration(self) -> grpc.ServerCertificateConfiguration:
+        key, cert, client_ca = self._seen
+        return grpc.ssl_server_certificate_configuration([(key, cert)], client_ca)
+
+    def _read(self) -> tuple[bytes, bytes, bytes | None]:
+        client_ca = self._client_ca.read_bytes() if self._client_ca else None
+        return self._key.read_bytes(), self._cert.read_bytes(), client_ca
+
+    def _check(self) -> None:
+        """gRPC would only say that it cannot bind."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        wanted = "--tls-cert and --tls-key are not a PEM certificate and its unencrypted key"
+        try:
+            context.load_cert_chain(self._cert, self._key, password="")
+            if self._client_ca:
+                wanted = "--tls-client-ca holds no PEM certificate"
+                context.load_verify_locations(self._client_ca)
+        except ssl.SSLError:
+            raise InvalidArgumentError(wanted) from None

@@ -1,0 +1,176 @@
+"""Bounds the memory and the cores that calls hold.
+
+A call is small until its request and result outgrow `small_bytes`. There is always room for as many
+small calls as the router lets in, so they take no lock and never wait. Large calls share the rest
+of the bytes and three quarters of the places, are refused beyond that, and work in turns.
+"""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from time import perf_counter
+from typing import NamedTuple
+
+import grpc
+
+from jagtree.core.errors import CancelledError, OverloadedError, TooLargeError
+from jagtree.core.limits import MIB, format_bytes
+from jagtree.server.settings import Settings
+from jagtree.server.turns import Turns
+
+log = logging.getLogger(__name__)
+
+_IDLE_TURN_SECONDS = 0.01  # a call that waits so long for its caller passes its turn on
+_QUIET_WATCH_SECONDS = 0.25
+_SLOWEST_BYTES_PER_SECOND = MIB / 4
+# A call queues as if it had come later by its size over this: short ones first, and none starves.
+_RANK_BYTES_PER_SECOND = 100 * MIB
+
+
+class Load(NamedTuple):
+    calls: Counter[str]
+    size: float
+    queued: int
+
+
+class Admission:
+    def __init__(self, settings: Settings, turns: int) -> None:
+        calls, size = settings.limits.calls_in_flight, settings.limits.bytes_in_flight
+        self.small_bytes = min(settings.small_call_bytes, size // (4 * calls))
+        self.stall_seconds = settings.stall_seconds
+        self.tickets: set[Ticket] = set()
+        self.turns = Turns[Ticket](turns)
+        self._room, self._places = size - calls * self.small_bytes, max(3 * calls // 4, 1)
+        self._reserved: dict[Ticket, float] = {}
+        self._used = 0.0
+        self._lock = threading.Lock()
+        threading.Thread(target=self._watch, name="jagtree-watch", daemon=True).start()
+
+    def load(self) -> Load:
+        tickets = list(self.tickets)
+        calls = Counter(ticket.method for ticket in tickets)
+        return Load(calls, sum(ticket.size for ticket in tickets), self.turns.queued)
+
+    def reserve(self, ticket: "Ticket", size: float) -> None:
+        if size > self._room:
+            raise TooLargeError(
+                f"the call needs at least {format_bytes(size)}; the limit on bytes in flight "
+                f"leaves {format_bytes(self._room)} for one: send fewer rows at a time"
+            )
+        with self._lock:
+            if ticket not in self._reserved and len(self._reserved) >= self._places:
+                raise OverloadedError("the server has as many large calls as it allows")
+            used = self._used + (size := int(size)) - self._reserved.get(ticket, 0)
+            if used > self._room:
+                raise OverloadedError(f"the server has no room for {format_bytes(size)} just now")
+            self._used, self._reserved[ticket] = used, size
+
+    def release(self, ticket: "Ticket") -> None:
+        with self._lock:
+            self._used -= self._reserved.pop(ticket, 0)
+        self.turns.give_up(ticket)
+
+    def _watch(self) -> None:
+        while True:
+            if self.turns.contended.wait(_QUIET_WATCH_SECONDS):
+                time.sleep(_IDLE_TURN_SECONDS)
+                self.turns.dismiss(lambda ticket: not ticket.rpc.is_active())
+            self._check_callers()
+
+    def _check_callers(self) -> None:
+        now = perf_counter()
+        for ticket in list(self.tickets):
+            if (since := ticket.waiting_since) is None:
+                continue
+            if now - since > ticket.patience:
+                ticket.waiting_since = None
+                log.warning("cancelling a stalled call", extra={"method": ticket.method})
+                ticket.rpc.cancel()
+            elif now - since > _IDLE_TURN_SECONDS and ticket in self.turns.holders:
+                self.turns.give_up(ticket)
+
+
+class Ticket:
+    """What one call holds, until it is closed."""
+
+    size: float = 0
+    _request = 0
+    waiting_since: float | None = None
+    """Set while the call waits for its caller to send or to read."""
+    _is_large = False
+
+    def __init__(self, admission: Admission, rpc: grpc.ServicerContext, method: str) -> None:
+        self._admission, self.rpc, self.method = admission, rpc, method
+        self.patience = admission.stall_seconds
+        self.opened = perf_counter()
+        admission.tickets.add(self)
+
+    def hold(self, more: float) -> None:
+        """Before an allocation. A large call may be refused here, or wait for its turn."""
+        size = self.size + more
+        if size > self._admission.small_bytes:
+            self._admission.reserve(self, size)
+            self.size, self._is_large = size, True
+            self._await_turn()
+        self.size = size
+
+    def hold_request(self, size: int) -> None:
+        """Takes the request's size so far, which grows as its arrays are widened and repeated."""
+        if size > self._request:
+            self.hold(size - self._request)
+            self._request = size
+
+    def require_caller(self) -> None:
+        if not self.rpc.is_active():
+            raise CancelledError("the call was cancelled, or its deadline passed")
+
+    def first(self, frames: Iterator[bytes]) -> bytes | None:
+        """The message of a unary call."""
+        self.waiting_since = self.opened
+        frame = next(frames, None)
+        self.waiting_since = None
+        return frame
+
+    def receive(self, frames: Iterator[bytes]) -> Iterator[bytes]:
+        while True:
+            since = self.waiting_since = perf_counter()
+            if (frame := next(frames, None)) is None:
+                self.waiting_since = None
+                return
+            self._resume(since, len(frame))
+            yield frame
+
+    def send(self, frames: Iterable[bytes]) -> Iterator[bytes]:
+        for frame in frames:
+            since = self.waiting_since = perf_counter()
+            yield frame
+            self._resume(since, len(frame))
+
+    def close(self) -> None:
+        self._admission.tickets.discard(self)
+        if self._is_large:
+            self._admission.release(self)
+
+    def close_once_read(self, reply_bytes: int) -> None:
+        """gRPC keeps a unary reply in memory, after its handler is done, until it is read."""
+        if self._is_large:
+            self._admission.turns.give_up(self)
+        self.patience += reply_bytes / _SLOWEST_BYTES_PER_SECOND
+        self.waiting_since = perf_counter()
+        if not self.rpc.add_callback(self.close):
+            self.close()
+
+    def _resume(self, since: float, moved: int) -> None:
+        """Waiting uses patience up and progress restores it, so a trickle runs out as well."""
+        self.waiting_since = None
+        change = moved / _SLOWEST_BYTES_PER_SECOND - (perf_counter() - since)
+        self.patience = min(self.patience + change, self._admission.stall_seconds)
+        if self._is_large:
+            self._await_turn()
+
+    def _await_turn(self) -> None:
+        if self not in (turns := self._admission.turns).holders:
+            turns.take(self, self.opened + self.size / _RANK_BYTES_PER_SECOND)
+            self.require_caller()

@@ -1,0 +1,31 @@
+"""One of several workers. Its supervisor runs `python -m jagtree.server.worker SETTINGS`."""
+
+import sys
+import threading
+from dataclasses import replace
+from functools import partial
+
+from jagtree.server.launch import run_process
+from jagtree.server.settings import Settings
+from jagtree.server.stopping import Stop
+
+
+def _work(settings: Settings, stop: Stop) -> None:
+    threading.Thread(target=_follow_supervisor, args=(stop,), daemon=True).start()
+    from jagtree.kernels.cpu.threads import get_threads, set_threads
+    from jagtree.server.server import serve
+
+    set_threads(max(get_threads() // settings.workers, 1))
+    share = max(settings.limits.bytes_in_flight // settings.workers, 1)
+    serve(replace(settings, limits=replace(settings.limits, bytes_in_flight=share)), stop)
+
+
+def _follow_supervisor(stop: Stop) -> None:
+    """Standard input is a pipe from the supervisor, which closes however that ends."""
+    sys.stdin.buffer.read()
+    stop.request()
+
+
+if __name__ == "__main__":
+    _settings = Settings.from_json(sys.argv[1])
+    run_process(_settings.log_format, partial(_work, _settings))

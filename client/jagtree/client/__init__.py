@@ -16,15 +16,19 @@ from jagtree.core.errors import (
     UnavailableError,
     UnknownIdError,
 )
+from jagtree.core.lookups import Ancestors, Children
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Ragged
 from jagtree.core.sampling import SampleBatch
+from jagtree.core.search import Retrieved
 from jagtree.core.strings import Strings
 
 __all__ = [
+    "Ancestors",
     "AsyncRaggedClient",
     "AsyncTDMClient",
     "CancelledError",
+    "Children",
     "CorruptTreeError",
     "DeadlineExceededError",
     "InvalidArgumentError",
@@ -35,6 +39,7 @@ __all__ = [
     "Ragged",
     "RaggedBatch",
     "RaggedClient",
+    "Retrieved",
     "SampleBatch",
     "Strings",
     "TDMClient",

@@ -3,20 +3,23 @@
 import hashlib
 import secrets
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import Array, Host, Indices, device_of, is_tensor, offsets_of, to_device
+from jagtree.core.arrays import Array, Host, Indices, device_of, offsets_of, to_device
 from jagtree.core.coerce import as_choice, as_dtype, as_indices, as_int, as_values
 from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.records import Record
 from jagtree.core.strings import Strings
 
 UINT64_MAX = 2**64 - 1
 MAX_STEP_PARTS = 8
+MAX_ALPHA = 16
+DISTRIBUTIONS = ("uniform", "weight", "siblings")
 
 
 def as_items(items: Any, name: str = "items") -> Indices | Strings:
@@ -29,6 +32,26 @@ def as_items(items: Any, name: str = "items") -> Indices | Strings:
             f"{name} has shape {tuple(values.shape)}; expected [n] or [n, 1]"
         )
     return as_indices(name, values).reshape(-1)
+
+
+def require_kind(name: str, items: Indices | Strings, string_items: bool) -> None:
+    """Refuses integers for a tree of strings, and the reverse."""
+    if len(items) and isinstance(items, Strings) != string_items:
+        given, known = ("integers", "strings") if string_items else ("strings", "integers")
+        raise InvalidArgumentError(f"{name} holds {given}; this tree's item ids are {known}")
+
+
+def as_node_dtype(dtype: Any) -> str:
+    if type(dtype) is str and dtype in ("int32", "int64"):
+        return dtype
+    return as_choice("dtype", as_dtype("dtype", dtype), "int32", "int64")
+
+
+def as_real(name: str, value: Any, low: float, high: float) -> float:
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if type(number) not in (int, float) or not low <= number <= high:
+        raise InvalidArgumentError(f"{name} is {brief(value)}; expected a number, {low} to {high}")
+    return float(number)
 
 
 def as_seed(seed: Any) -> int:
@@ -81,6 +104,21 @@ class Columns:
 
     def column_layers(self) -> Indices:
         return np.repeat(np.array(self.layers, np.int64), np.diff(self.bounds))
+
+    def mask(self, rows: int, depths: Host | None, fills: Host | None = None) -> Host:
+        """[rows, width] Which slots hold a node.
+
+        `depths` counts each row's layers, and `fills`, [rows, layers], the negatives in each
+        block. None means all of them.
+        """
+        mask = np.ones((rows, self.width), bool)
+        if depths is not None:
+            np.greater(depths[:, None], self.column_layers().astype(depths.dtype), out=mask)
+        if fills is not None:
+            widths = np.diff(self.bounds)
+            slots = np.arange(self.width) - np.repeat(self.bounds[:-1], widths)
+            mask &= fills.repeat(widths, axis=1) > (slots - self.output_positive).astype(np.int32)
+        return mask
 
 
 def columns_for(
@@ -145,35 +183,54 @@ class Sample:
     dtype: str = "int64"
     unknown: str = "error"
     first_row: int = 0
+    distribution: str = "uniform"
+    alpha: float = 1.0
 
     def __post_init__(self) -> None:
-        dtype = self.dtype if self.dtype in ("int32", "int64") else as_dtype("dtype", self.dtype)
-        self.__dict__["dtype"] = as_choice("dtype", dtype, "int32", "int64")
+        self.__dict__["dtype"] = as_node_dtype(self.dtype)
         self.__dict__["first_row"] = as_int("first_row", self.first_row, 0, 2**54)
         as_choice("unknown", self.unknown, "error", "mask")
+        if as_choice("distribution", self.distribution, *DISTRIBUTIONS) == "weight":
+            self.__dict__["alpha"] = as_real("alpha", self.alpha, -MAX_ALPHA, MAX_ALPHA)
+        elif type(self.alpha) not in (int, float) or self.alpha != 1:
+            raise InvalidArgumentError(
+                f'alpha is {brief(self.alpha)}, but only distribution="weight" takes one'
+            )
 
 
 @dataclass(frozen=True)
-class SampleBatch:
+class SampleBatch(Record):
     """`nodes`, `labels` and `mask` are `[items, width]`, top layer first."""
 
     nodes: Array
     labels: Array
     """1 for a positive, else 0."""
     mask: Array
-    """bool. False below a shallow leaf, where nodes and labels are 0."""
+    """bool. False below a shallow leaf and where negatives ran out. There all else is 0."""
     columns: Columns
+    log_q: Array | None = None
+    """With `distribution="weight"`: the log of each node's share of its layer, as float32."""
 
     @classmethod
-    def of(cls, nodes: Array, columns: Columns, depths: Host | None) -> "SampleBatch":
-        """Works out labels and mask. `depths` counts each row's layers; None means all of them."""
+    def of(
+        cls,
+        nodes: Array,
+        columns: Columns,
+        depths: Host | None,
+        fills: Host | None = None,
+        log_q: Host | None = None,
+    ) -> "SampleBatch":
+        """Works out labels and mask. For `depths` and `fills`, see `Columns.mask`."""
         device = device_of(nodes)
         label_row = np.zeros(columns.width, np.int32 if nodes.itemsize == 4 else np.int64)
         if columns.output_positive:
             label_row[columns.bounds[:-1]] = 1
         on_gpu = device is not None and device.type != "cpu"
         place = partial(to_device, device=device if on_gpu else None)
-        if depths is not None:
+        if fills is not None:
+            mask = place(columns.mask(len(nodes), depths, fills))
+            labels = mask * place(label_row)
+        elif depths is not None:
             mask = place(depths[:, None]) > place(columns.column_layers().astype(depths.dtype))
             labels = mask * place(label_row)
         elif on_gpu:
@@ -181,7 +238,8 @@ class SampleBatch:
             mask = place(np.ones(columns.width, bool)).repeat(len(nodes), 1)
         else:
             labels, mask = label_row[None].repeat(len(nodes), 0), np.ones(nodes.shape, bool)
-        return cls(nodes, to_device(labels, device), to_device(mask, device), columns)
+        shares = None if log_q is None else to_device(log_q, device)
+        return cls(nodes, to_device(labels, device), to_device(mask, device), columns, shares)
 
     @property
     def layers(self) -> Sequence[int]:
@@ -203,15 +261,3 @@ class SampleBatch:
             (layers[at],), (self.columns.negatives[at],), self.columns.output_positive
         )
         return replace(self._map(lambda array: array[:, block]), columns=columns)
-
-    def to(self, device: Any) -> "SampleBatch":
-        """As torch tensors on `device`."""
-        return self._map(lambda array: to_device(array, device))
-
-    def pin_memory(self) -> "SampleBatch":
-        """For `DataLoader(pin_memory=True)`."""
-        return self._map(lambda array: array.pin_memory() if is_tensor(array) else array)
-
-    def _map(self, function: Callable[[Array], Array]) -> "SampleBatch":
-        arrays = {name: each for name, each in vars(self).items() if hasattr(each, "shape")}
-        return replace(self, **{name: function(array) for name, array in arrays.items()})

@@ -15,6 +15,7 @@ from jagtree.kernels.executor import execute as _execute
 from jagtree.kernels.listing import explain
 from jagtree.kernels.plan import run
 from jagtree.kernels.sampling import sample
+from jagtree.kernels.tree_calls import ancestors, attributes, children, choose_layers, search
 
 cutoff = _function(_ops.Cutoff, _execute)
 cross = _function(_ops.Cross, _execute)
@@ -36,9 +37,13 @@ __all__ = [
     "Pipeline",
     "Ragged",
     "RaggedBatch",
+    "ancestors",
+    "attributes",
     "backend",
     "bmm_add",
     "bucketize",
+    "children",
+    "choose_layers",
     "concat",
     "cross",
     "cutoff",
@@ -49,6 +54,7 @@ __all__ = [
     "modulo",
     "run",
     "sample",
+    "search",
     "set_threads",
     "split",
     "tile",

@@ -3,10 +3,11 @@
 import numpy as np
 
 from jagtree.core.arrays import Host, Indices
-from jagtree.core.errors import InvalidArgumentError, UnknownIdError, brief
+from jagtree.core.errors import UnknownIdError, brief
+from jagtree.core.sampling import require_kind
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
-from jagtree.kernels.cpu.jit import inlined, kernel
+from jagtree.kernels.cpu.jit import inlined, kernel, read_only
 from jagtree.kernels.cpu.threads import spread
 
 _BLOCK = 256
@@ -18,12 +19,10 @@ def find_leaves(tree: Tree, items: Indices | Strings, unknown: str, name: str = 
     known = tree.item_ids
     if not len(items):
         return leaves
+    require_kind(name, items, isinstance(known, Strings))
     if isinstance(items, Strings) and isinstance(known, Strings):
-        columns = _read_only(items.data), items.offsets, _read_only(known.data), known.offsets
+        columns = read_only(items.data), items.offsets, read_only(known.data), known.offsets
         spread(_find_strings, len(items), len(items) * 400, leaves, tree.item_leaves, *columns)
-    elif isinstance(items, Strings) or isinstance(known, Strings):
-        kinds = ("strings", "integers") if isinstance(items, Strings) else ("integers", "strings")
-        raise InvalidArgumentError(f"{name} holds {kinds[0]}; this tree's item ids are {kinds[1]}")
     else:
         spread(_find_integers, len(items), len(items) * 30, leaves, tree.item_leaves, items, known)
     if unknown == "error" and not leaves.all():
@@ -40,13 +39,6 @@ def depths_of(tree: Tree, leaves: Host, deepest_layer: int) -> Host | None:
     if not len(leaves) or leaves.min() >= tree.layer_offsets[deepest_layer]:
         return None
     return np.searchsorted(tree.layer_offsets, leaves, side="right").astype(np.uint8)
-
-
-def _read_only(array: Host) -> Host:
-    """Numba would compile once more for a writable array."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 @kernel

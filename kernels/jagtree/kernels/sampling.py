@@ -19,6 +19,7 @@ from jagtree.core.tree import Tree
 from jagtree.kernels.context import Context
 from jagtree.kernels.draws import block_table
 from jagtree.kernels.lookup import depths_of, find_leaves
+from jagtree.kernels.negatives import BY_DISTRIBUTION, Negatives
 
 
 @untraced
@@ -35,40 +36,67 @@ def sample(
     unknown: str = "error",
     layers: Any = None,
     first_row: int = 0,
+    distribution: str = "uniform",
+    alpha: float = 1.0,
 ) -> SampleBatch:
-    """Per item and layer: its ancestor there, then distinct uniform negatives.
+    """Per item and layer: its ancestor there, then distinct negatives.
 
     `negatives` is one count per layer, or one number: that many, or all that a small layer has.
     The draw depends on `seed`, `rank`, `step` and the row alone, so give each batch its own step;
     a seed of None takes fresh entropy. `first_row` numbers the rows of one piece of a batch.
+
+    `distribution` is "uniform" over the layer, "weight" by node weight to the power `alpha`, or
+    "siblings", uniform under the positive's parent. Slots that cannot be filled are masked.
     """
-    if not isinstance(tree, Tree):
-        raise InvalidArgumentError(f"tree is of type {type(tree).__name__}; expected a Tree")
-    columns = columns_for(tree.layer_sizes, negatives, output_positive, layers)
-    draw = Draw(as_seed(seed), as_int("rank", rank, 0, UINT64_MAX), as_step(step))
-    call = Sample(as_items(items), columns, draw, dtype, unknown, first_row)
+    columns = columns_for(require_tree(tree).layer_sizes, negatives, output_positive, layers)
+    draw = as_draw(seed, rank, step)
+    call = Sample(as_items(items), columns, draw, dtype, unknown, first_row, distribution, alpha)
     context = Context.for_caller(device_of(items))
     sampler = Sampler(context, tree, call)
-    nodes = sampler.nodes(0, len(call.items), call.dtype)
-    return SampleBatch.of(context.give(nodes), columns, sampler.depths)
+    nodes = context.give(sampler.nodes(0, len(call.items), call.dtype))
+    return SampleBatch.of(nodes, columns, sampler.depths, sampler.fills, sampler.log_q)
+
+
+def require_tree(tree: Any) -> Tree:
+    if not isinstance(tree, Tree):
+        raise InvalidArgumentError(f"tree is of type {type(tree).__name__}; expected a Tree")
+    return tree
+
+
+def as_draw(seed: Any, rank: Any, step: Any) -> Draw:
+    return Draw(as_seed(seed), as_int("rank", rank, 0, UINT64_MAX), as_step(step))
 
 
 class Sampler:
     """A call that has passed every check, and whose rows can be drawn a piece at a time."""
 
+    fills: Host | None = None
+    """See `Columns.mask`."""
+    log_q: Host | None = None
+    """Of weighted negatives. Its rows are written as `nodes` draws them."""
+    _negatives: Negatives | None = None
+    """None for uniform ones."""
+
     def __init__(self, context: Context, tree: Tree, call: Sample) -> None:
-        if call.dtype == "int32" and not fits_int32(tree):
-            extreme = max(tree.layer_id_bounds.reshape(-1).tolist(), key=abs)
-            raise InvalidArgumentError(f'dtype is "int32", which cannot hold the node id {extreme}')
+        require_fit(tree, call.dtype)
         self._context, self._tree, self._call, self._key = context, tree, call, call.draw.key
         self._leaves = find_leaves(tree, call.items, call.unknown)
         self.depths: Host | None = depths_of(tree, self._leaves, call.columns.layers[-1])
+        if call.distribution != "uniform":
+            # What lasts for the whole call is paid for here; the caller pays for the nodes.
+            self._context, path = Context(), paths(context.host, tree, self._leaves)
+            self._negatives = BY_DISTRIBUTION[call.distribution](tree, call, path, context.budget)
+            self.fills, self.log_q = self._negatives.fills(), self._negatives.log_q
 
     def nodes(self, start: int, stop: int, dtype: str) -> Array:
         """Rows `start:stop`, where the work was done."""
         context, tree, call = self._context, self._tree, self._call
         out = context.empty((stop - start, call.columns.width), dtype)
-        if stop > start and call.columns.width:
+        if stop == start or not call.columns.width:
+            return out
+        if self._negatives is not None:
+            self._negatives.draw(out, start)
+        else:
             path = paths(context, tree, self._leaves[start:stop])
             blocks, positive = block_table(tree, call.columns), call.columns.output_positive
             first_row = call.first_row + start
@@ -82,6 +110,12 @@ def paths(context: Context, tree: Tree, leaves: Host) -> Array:
     if len(leaves):
         context.primitives.paths(out, tree, leaves)
     return out
+
+
+def require_fit(tree: Tree, dtype: str) -> None:
+    if dtype == "int32" and not fits_int32(tree):
+        extreme = max(tree.layer_id_bounds.reshape(-1).tolist(), key=abs)
+        raise InvalidArgumentError(f'dtype is "int32", which cannot hold the node id {extreme}')
 
 
 def fits_int32(tree: Tree) -> bool:

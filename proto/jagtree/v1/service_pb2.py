@@ -16,45 +16,67 @@ from jagtree.v1 import pipeline_pb2 as jagtree_dot_v1_dot_pipeline__pb2
 from jagtree.v1 import values_pb2 as jagtree_dot_v1_dot_values__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18jagtree/v1/service.proto\x12\njagtree.v1\x1a\x19jagtree/v1/pipeline.proto\x1a\x17jagtree/v1/values.proto\"\'\n\x06TreeId\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xac\x01\n\x08TreeInfo\x12\x1e\n\x02id\x18\x01 \x01(\x0b\x32\x12.jagtree.v1.TreeId\x12\x13\n\x0blayer_sizes\x18\x02 \x03(\x03\x12\r\n\x05items\x18\x03 \x01(\x03\x12\x12\n\ntable_size\x18\x04 \x01(\x04\x12\x0c\n\x04root\x18\x05 \x01(\x03\x12\x14\n\x0cstring_items\x18\x06 \x01(\x08\x12\x10\n\x08weighted\x18\x07 \x01(\x08\x12\x12\n\nattributes\x18\x08 \x03(\t\"\x96\x01\n\x06Limits\x12\x15\n\rrequest_bytes\x18\x01 \x01(\x04\x12\x14\n\x0cresult_bytes\x18\x02 \x01(\x04\x12\x15\n\rragged_levels\x18\x03 \x01(\x04\x12\x16\n\x0epipeline_nodes\x18\x04 \x01(\x04\x12\x17\n\x0f\x63\x61lls_in_flight\x18\x05 \x01(\x04\x12\x17\n\x0f\x62ytes_in_flight\x18\x06 \x01(\x04\"/\n\x0bInfoRequest\x12 \n\x04tree\x18\x01 \x01(\x0b\x32\x12.jagtree.v1.TreeId\"x\n\x0cInfoResponse\x12\x0f\n\x07release\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\t\x12\"\n\x06limits\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.Limits\x12#\n\x05trees\x18\x04 \x03(\x0b\x32\x14.jagtree.v1.TreeInfo\"\xda\x02\n\rSampleRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12 \n\x04tree\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.TreeId\x12!\n\x05items\x18\x04 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12\x11\n\tnegatives\x18\x05 \x03(\x03\x12\x1b\n\x13negatives_per_layer\x18\x06 \x01(\x03\x12\x15\n\romit_positive\x18\x07 \x01(\x08\x12#\n\x05\x64type\x18\x08 \x01(\x0e\x32\x14.jagtree.v1.DataType\x12\x0c\n\x04seed\x18\t \x01(\x04\x12\x0c\n\x04rank\x18\n \x01(\x04\x12\x0c\n\x04step\x18\x0b \x03(\x04\x12\x0e\n\x06stream\x18\x0c \x01(\x04\x12\x11\n\tfirst_row\x18\r \x01(\x03\x12\x14\n\x0cmask_unknown\x18\x0e \x01(\x08\x12\x0e\n\x06layers\x18\x0f \x03(\x03\"\x8f\x01\n\x0eSampleResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07version\x18\x03 \x01(\t\x12!\n\x05nodes\x18\x04 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12\"\n\x06\x64\x65pths\x18\x05 \x01(\x0b\x32\x12.jagtree.v1.Tensor\"\xf4\x01\n\x0b\x43utoffStack\x12\x1d\n\x01x\x18\x01 \x01(\x0b\x32\x12.jagtree.v1.Ragged\x12\x0c\n\x04keep\x18\x02 \x01(\x03\x12\x1e\n\x04\x64rop\x18\x03 \x01(\x0e\x32\x10.jagtree.v1.Side\x12\x1d\n\x03pad\x18\x04 \x01(\x0e\x32\x10.jagtree.v1.Side\x12$\n\x08row_keep\x18\x05 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12)\n\rrow_drop_left\x18\x06 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12(\n\x0crow_pad_left\x18\x07 \x01(\x0b\x32\x12.jagtree.v1.Tensor\"_\n\rCutoffRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\'\n\x06stacks\x18\x03 \x03(\x0b\x32\x17.jagtree.v1.CutoffStack\"Y\n\x0e\x43utoffResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12 \n\x04kept\x18\x03 \x03(\x0b\x32\x12.jagtree.v1.Ragged\"\xe7\x01\n\x0c\x43rossRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x1d\n\x01x\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.Ragged\x12\x1d\n\x01y\x18\x04 \x01(\x0b\x32\x12.jagtree.v1.Ragged\x12\x17\n\x0f\x66irst_duplicate\x18\x05 \x01(\x08\x12$\n\x07pairing\x18\x06 \x01(\x0e\x32\x13.jagtree.v1.Pairing\x12\"\n\x06x_rows\x18\x07 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12\x0f\n\x07\x62uckets\x18\x08 \x01(\x04\"[\n\rCrossResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12#\n\x07\x63rossed\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.Ragged\"\xbe\x01\n\nRunRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12&\n\x08pipeline\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.TensorH\x00\x12\x10\n\x06\x64igest\x18\x04 \x01(\x0cH\x00\x12 \n\x04node\x18\x05 \x01(\x0b\x32\x10.jagtree.v1.NodeH\x00\x12\"\n\x06inputs\x18\x06 \x01(\x0b\x32\x12.jagtree.v1.BundleB\t\n\x07program\"W\n\x0bRunResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12!\n\x06result\x18\x03 \x01(\x0b\x32\x11.jagtree.v1.Value*;\n\x04Side\x12\x14\n\x10SIDE_UNSPECIFIED\x10\x00\x12\r\n\tSIDE_LEFT\x10\x01\x12\x0e\n\nSIDE_RIGHT\x10\x02*b\n\x07Pairing\x12\x17\n\x13PAIRING_UNSPECIFIED\x10\x00\x12\x11\n\rPAIRING_EQUAL\x10\x01\x12\x14\n\x10PAIRING_SHORTEST\x10\x02\x12\x15\n\x11PAIRING_BROADCAST\x10\x03\x32\xeb\x04\n\x0eJagtreeService\x12\x39\n\x04Info\x12\x17.jagtree.v1.InfoRequest\x1a\x18.jagtree.v1.InfoResponse\x12?\n\x06Sample\x12\x19.jagtree.v1.SampleRequest\x1a\x1a.jagtree.v1.SampleResponse\x12K\n\x0eSampleInPieces\x12\x19.jagtree.v1.SampleRequest\x1a\x1a.jagtree.v1.SampleResponse(\x01\x30\x01\x12?\n\x06\x43utoff\x12\x19.jagtree.v1.CutoffRequest\x1a\x1a.jagtree.v1.CutoffResponse\x12K\n\x0e\x43utoffInPieces\x12\x19.jagtree.v1.CutoffRequest\x1a\x1a.jagtree.v1.CutoffResponse(\x01\x30\x01\x12<\n\x05\x43ross\x12\x18.jagtree.v1.CrossRequest\x1a\x19.jagtree.v1.CrossResponse\x12H\n\rCrossInPieces\x12\x18.jagtree.v1.CrossRequest\x1a\x19.jagtree.v1.CrossResponse(\x01\x30\x01\x12\x36\n\x03Run\x12\x16.jagtree.v1.RunRequest\x1a\x17.jagtree.v1.RunResponse\x12\x42\n\x0bRunInPieces\x12\x16.jagtree.v1.RunRequest\x1a\x17.jagtree.v1.RunResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18jagtree/v1/service.proto\x12\njagtree.v1\x1a\x19jagtree/v1/pipeline.proto\x1a\x17jagtree/v1/values.proto\"\'\n\x06TreeId\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xc1\x01\n\x08TreeInfo\x12\x1e\n\x02id\x18\x01 \x01(\x0b\x32\x12.jagtree.v1.TreeId\x12\x13\n\x0blayer_sizes\x18\x02 \x03(\x03\x12\r\n\x05items\x18\x03 \x01(\x03\x12\x12\n\ntable_size\x18\x04 \x01(\x04\x12\x0c\n\x04root\x18\x05 \x01(\x03\x12\x14\n\x0cstring_items\x18\x06 \x01(\x08\x12\x10\n\x08weighted\x18\x07 \x01(\x08\x12\x12\n\nattributes\x18\x08 \x03(\t\x12\x13\n\x0bleaf_layers\x18\t \x03(\x03\"\x96\x01\n\x06Limits\x12\x15\n\rrequest_bytes\x18\x01 \x01(\x04\x12\x14\n\x0cresult_bytes\x18\x02 \x01(\x04\x12\x15\n\rragged_levels\x18\x03 \x01(\x04\x12\x16\n\x0epipeline_nodes\x18\x04 \x01(\x04\x12\x17\n\x0f\x63\x61lls_in_flight\x18\x05 \x01(\x04\x12\x17\n\x0f\x62ytes_in_flight\x18\x06 \x01(\x04\"/\n\x0bInfoRequest\x12 \n\x04tree\x18\x01 \x01(\x0b\x32\x12.jagtree.v1.TreeId\"x\n\x0cInfoResponse\x12\x0f\n\x07release\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\t\x12\"\n\x06limits\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.Limits\x12#\n\x05trees\x18\x04 \x03(\x0b\x32\x14.jagtree.v1.TreeInfo\"\xa8\x03\n\rSampleRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12 \n\x04tree\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.TreeId\x12!\n\x05items\x18\x04 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12\x11\n\tnegatives\x18\x05 \x03(\x03\x12\x1b\n\x13negatives_per_layer\x18\x06 \x01(\x03\x12\x15\n\romit_positive\x18\x07 \x01(\x08\x12#\n\x05\x64type\x18\x08 \x01(\x0e\x32\x14.jagtree.v1.DataType\x12\x0c\n\x04seed\x18\t \x01(\x04\x12\x0c\n\x04rank\x18\n \x01(\x04\x12\x0c\n\x04step\x18\x0b \x03(\x04\x12\x0e\n\x06stream\x18\x0c \x01(\x04\x12\x11\n\tfirst_row\x18\r \x01(\x03\x12\x14\n\x0cmask_unknown\x18\x0e \x01(\x08\x12\x0e\n\x06layers\x18\x0f \x03(\x03\x12.\n\x0c\x64istribution\x18\x10 \x01(\x0e\x32\x18.jagtree.v1.Distribution\x12\x12\n\x05\x61lpha\x18\x11 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_alpha\"\xd5\x01\n\x0eSampleResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07version\x18\x03 \x01(\t\x12!\n\x05nodes\x18\x04 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12\"\n\x06\x64\x65pths\x18\x05 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12!\n\x05\x66ills\x18\x06 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12!\n\x05log_q\x18\x07 \x01(\x0b\x32\x12.jagtree.v1.Tensor\"\xc9\x01\n\x10\x41ncestorsRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12 \n\x04tree\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.TreeId\x12!\n\x05items\x18\x04 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12#\n\x05\x64type\x18\x05 \x01(\x0e\x32\x14.jagtree.v1.DataType\x12\x14\n\x0cmask_unknown\x18\x06 \x01(\x08\x12\x0e\n\x06layers\x18\x07 \x03(\x03\"\x92\x01\n\x11\x41ncestorsResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07version\x18\x03 \x01(\t\x12!\n\x05nodes\x18\x04 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12\"\n\x06\x64\x65pths\x18\x05 \x01(\x0b\x32\x12.jagtree.v1.Tensor\"\xb8\x01\n\x0f\x43hildrenRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12 \n\x04tree\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.TreeId\x12!\n\x05nodes\x18\x04 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12#\n\x05\x64type\x18\x05 \x01(\x0e\x32\x14.jagtree.v1.DataType\x12\x14\n\x0cmask_unknown\x18\x06 \x01(\x08\"\xd9\x01\n\x10\x43hildrenResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07version\x18\x03 \x01(\t\x12!\n\x05nodes\x18\x04 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12\"\n\x06\x63ounts\x18\x05 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12#\n\x07is_leaf\x18\x06 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12!\n\x05items\x18\x07 \x01(\x0b\x32\x12.jagtree.v1.Tensor\"\xa4\x01\n\x11\x41ttributesRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12 \n\x04tree\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.TreeId\x12!\n\x05nodes\x18\x04 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12\r\n\x05names\x18\x05 \x03(\t\x12\x14\n\x0cmask_unknown\x18\x06 \x01(\x08\"=\n\tAttribute\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x06values\x18\x02 \x01(\x0b\x32\x12.jagtree.v1.Tensor\"w\n\x12\x41ttributesResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07version\x18\x03 \x01(\t\x12)\n\nattributes\x18\x04 \x03(\x0b\x32\x15.jagtree.v1.Attribute\"K\n\x07Section\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x05\x64type\x18\x02 \x01(\x0e\x32\x14.jagtree.v1.DataType\x12\r\n\x05shape\x18\x03 \x03(\x03\"z\n\x0fReadTreeRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12 \n\x04tree\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.TreeId\x12\x0f\n\x07section\x18\x04 \x01(\t\x12\r\n\x05start\x18\x05 \x01(\x04\"\xa5\x01\n\x10ReadTreeResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x10\n\x08\x63hecksum\x18\x04 \x01(\t\x12%\n\x08sections\x18\x05 \x03(\x0b\x32\x13.jagtree.v1.Section\x12 \n\x04\x64\x61ta\x18\x06 \x01(\x0b\x32\x12.jagtree.v1.Tensor\"\xf4\x01\n\x0b\x43utoffStack\x12\x1d\n\x01x\x18\x01 \x01(\x0b\x32\x12.jagtree.v1.Ragged\x12\x0c\n\x04keep\x18\x02 \x01(\x03\x12\x1e\n\x04\x64rop\x18\x03 \x01(\x0e\x32\x10.jagtree.v1.Side\x12\x1d\n\x03pad\x18\x04 \x01(\x0e\x32\x10.jagtree.v1.Side\x12$\n\x08row_keep\x18\x05 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12)\n\rrow_drop_left\x18\x06 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12(\n\x0crow_pad_left\x18\x07 \x01(\x0b\x32\x12.jagtree.v1.Tensor\"_\n\rCutoffRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\'\n\x06stacks\x18\x03 \x03(\x0b\x32\x17.jagtree.v1.CutoffStack\"Y\n\x0e\x43utoffResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12 \n\x04kept\x18\x03 \x03(\x0b\x32\x12.jagtree.v1.Ragged\"\xe7\x01\n\x0c\x43rossRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x1d\n\x01x\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.Ragged\x12\x1d\n\x01y\x18\x04 \x01(\x0b\x32\x12.jagtree.v1.Ragged\x12\x17\n\x0f\x66irst_duplicate\x18\x05 \x01(\x08\x12$\n\x07pairing\x18\x06 \x01(\x0e\x32\x13.jagtree.v1.Pairing\x12\"\n\x06x_rows\x18\x07 \x01(\x0b\x32\x12.jagtree.v1.Tensor\x12\x0f\n\x07\x62uckets\x18\x08 \x01(\x04\"[\n\rCrossResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12#\n\x07\x63rossed\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.Ragged\"\xbe\x01\n\nRunRequest\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12&\n\x08pipeline\x18\x03 \x01(\x0b\x32\x12.jagtree.v1.TensorH\x00\x12\x10\n\x06\x64igest\x18\x04 \x01(\x0cH\x00\x12 \n\x04node\x18\x05 \x01(\x0b\x32\x10.jagtree.v1.NodeH\x00\x12\"\n\x06inputs\x18\x06 \x01(\x0b\x32\x12.jagtree.v1.BundleB\t\n\x07program\"W\n\x0bRunResponse\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12!\n\x06result\x18\x03 \x01(\x0b\x32\x11.jagtree.v1.Value*z\n\x0c\x44istribution\x12\x1c\n\x18\x44ISTRIBUTION_UNSPECIFIED\x10\x00\x12\x18\n\x14\x44ISTRIBUTION_UNIFORM\x10\x01\x12\x17\n\x13\x44ISTRIBUTION_WEIGHT\x10\x02\x12\x19\n\x15\x44ISTRIBUTION_SIBLINGS\x10\x03*;\n\x04Side\x12\x14\n\x10SIDE_UNSPECIFIED\x10\x00\x12\r\n\tSIDE_LEFT\x10\x01\x12\x0e\n\nSIDE_RIGHT\x10\x02*b\n\x07Pairing\x12\x17\n\x13PAIRING_UNSPECIFIED\x10\x00\x12\x11\n\rPAIRING_EQUAL\x10\x01\x12\x14\n\x10PAIRING_SHORTEST\x10\x02\x12\x15\n\x11PAIRING_BROADCAST\x10\x03\x32\xe5\t\n\x0eJagtreeService\x12\x39\n\x04Info\x12\x17.jagtree.v1.InfoRequest\x1a\x18.jagtree.v1.InfoResponse\x12?\n\x06Sample\x12\x19.jagtree.v1.SampleRequest\x1a\x1a.jagtree.v1.SampleResponse\x12K\n\x0eSampleInPieces\x12\x19.jagtree.v1.SampleRequest\x1a\x1a.jagtree.v1.SampleResponse(\x01\x30\x01\x12H\n\tAncestors\x12\x1c.jagtree.v1.AncestorsRequest\x1a\x1d.jagtree.v1.AncestorsResponse\x12T\n\x11\x41ncestorsInPieces\x12\x1c.jagtree.v1.AncestorsRequest\x1a\x1d.jagtree.v1.AncestorsResponse(\x01\x30\x01\x12\x45\n\x08\x43hildren\x12\x1b.jagtree.v1.ChildrenRequest\x1a\x1c.jagtree.v1.ChildrenResponse\x12Q\n\x10\x43hildrenInPieces\x12\x1b.jagtree.v1.ChildrenRequest\x1a\x1c.jagtree.v1.ChildrenResponse(\x01\x30\x01\x12K\n\nAttributes\x12\x1d.jagtree.v1.AttributesRequest\x1a\x1e.jagtree.v1.AttributesResponse\x12W\n\x12\x41ttributesInPieces\x12\x1d.jagtree.v1.AttributesRequest\x1a\x1e.jagtree.v1.AttributesResponse(\x01\x30\x01\x12\x45\n\x08ReadTree\x12\x1b.jagtree.v1.ReadTreeRequest\x1a\x1c.jagtree.v1.ReadTreeResponse\x12Q\n\x10ReadTreeInPieces\x12\x1b.jagtree.v1.ReadTreeRequest\x1a\x1c.jagtree.v1.ReadTreeResponse(\x01\x30\x01\x12?\n\x06\x43utoff\x12\x19.jagtree.v1.CutoffRequest\x1a\x1a.jagtree.v1.CutoffResponse\x12K\n\x0e\x43utoffInPieces\x12\x19.jagtree.v1.CutoffRequest\x1a\x1a.jagtree.v1.CutoffResponse(\x01\x30\x01\x12<\n\x05\x43ross\x12\x18.jagtree.v1.CrossRequest\x1a\x19.jagtree.v1.CrossResponse\x12H\n\rCrossInPieces\x12\x18.jagtree.v1.CrossRequest\x1a\x19.jagtree.v1.CrossResponse(\x01\x30\x01\x12\x36\n\x03Run\x12\x16.jagtree.v1.RunRequest\x1a\x17.jagtree.v1.RunResponse\x12\x42\n\x0bRunInPieces\x12\x16.jagtree.v1.RunRequest\x1a\x17.jagtree.v1.RunResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'jagtree.v1.service_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_SIDE']._serialized_start=2171
-  _globals['_SIDE']._serialized_end=2230
-  _globals['_PAIRING']._serialized_start=2232
-  _globals['_PAIRING']._serialized_end=2330
+  _globals['_DISTRIBUTION']._serialized_start=3820
+  _globals['_DISTRIBUTION']._serialized_end=3942
+  _globals['_SIDE']._serialized_start=3944
+  _globals['_SIDE']._serialized_end=4003
+  _globals['_PAIRING']._serialized_start=4005
+  _globals['_PAIRING']._serialized_end=4103
   _globals['_TREEID']._serialized_start=92
   _globals['_TREEID']._serialized_end=131
   _globals['_TREEINFO']._serialized_start=134
-  _globals['_TREEINFO']._serialized_end=306
-  _globals['_LIMITS']._serialized_start=309
-  _globals['_LIMITS']._serialized_end=459
-  _globals['_INFOREQUEST']._serialized_start=461
-  _globals['_INFOREQUEST']._serialized_end=508
-  _globals['_INFORESPONSE']._serialized_start=510
-  _globals['_INFORESPONSE']._serialized_end=630
-  _globals['_SAMPLEREQUEST']._serialized_start=633
-  _globals['_SAMPLEREQUEST']._serialized_end=979
-  _globals['_SAMPLERESPONSE']._serialized_start=982
-  _globals['_SAMPLERESPONSE']._serialized_end=1125
-  _globals['_CUTOFFSTACK']._serialized_start=1128
-  _globals['_CUTOFFSTACK']._serialized_end=1372
-  _globals['_CUTOFFREQUEST']._serialized_start=1374
-  _globals['_CUTOFFREQUEST']._serialized_end=1469
-  _globals['_CUTOFFRESPONSE']._serialized_start=1471
-  _globals['_CUTOFFRESPONSE']._serialized_end=1560
-  _globals['_CROSSREQUEST']._serialized_start=1563
-  _globals['_CROSSREQUEST']._serialized_end=1794
-  _globals['_CROSSRESPONSE']._serialized_start=1796
-  _globals['_CROSSRESPONSE']._serialized_end=1887
-  _globals['_RUNREQUEST']._serialized_start=1890
-  _globals['_RUNREQUEST']._serialized_end=2080
-  _globals['_RUNRESPONSE']._serialized_start=2082
-  _globals['_RUNRESPONSE']._serialized_end=2169
-  _globals['_JAGTREESERVICE']._serialized_start=2333
-  _globals['_JAGTREESERVICE']._serialized_end=2952
+  _globals['_TREEINFO']._serialized_end=327
+  _globals['_LIMITS']._serialized_start=330
+  _globals['_LIMITS']._serialized_end=480
+  _globals['_INFOREQUEST']._serialized_start=482
+  _globals['_INFOREQUEST']._serialized_end=529
+  _globals['_INFORESPONSE']._serialized_start=531
+  _globals['_INFORESPONSE']._serialized_end=651
+  _globals['_SAMPLEREQUEST']._serialized_start=654
+  _globals['_SAMPLEREQUEST']._serialized_end=1078
+  _globals['_SAMPLERESPONSE']._serialized_start=1081
+  _globals['_SAMPLERESPONSE']._serialized_end=1294
+  _globals['_ANCESTORSREQUEST']._serialized_start=1297
+  _globals['_ANCESTORSREQUEST']._serialized_end=1498
+  _globals['_ANCESTORSRESPONSE']._serialized_start=1501
+  _globals['_ANCESTORSRESPONSE']._serialized_end=1647
+  _globals['_CHILDRENREQUEST']._serialized_start=1650
+  _globals['_CHILDRENREQUEST']._serialized_end=1834
+  _globals['_CHILDRENRESPONSE']._serialized_start=1837
+  _globals['_CHILDRENRESPONSE']._serialized_end=2054
+  _globals['_ATTRIBUTESREQUEST']._serialized_start=2057
+  _globals['_ATTRIBUTESREQUEST']._serialized_end=2221
+  _globals['_ATTRIBUTE']._serialized_start=2223
+  _globals['_ATTRIBUTE']._serialized_end=2284
+  _globals['_ATTRIBUTESRESPONSE']._serialized_start=2286
+  _globals['_ATTRIBUTESRESPONSE']._serialized_end=2405
+  _globals['_SECTION']._serialized_start=2407
+  _globals['_SECTION']._serialized_end=2482
+  _globals['_READTREEREQUEST']._serialized_start=2484
+  _globals['_READTREEREQUEST']._serialized_end=2606
+  _globals['_READTREERESPONSE']._serialized_start=2609
+  _globals['_READTREERESPONSE']._serialized_end=2774
+  _globals['_CUTOFFSTACK']._serialized_start=2777
+  _globals['_CUTOFFSTACK']._serialized_end=3021
+  _globals['_CUTOFFREQUEST']._serialized_start=3023
+  _globals['_CUTOFFREQUEST']._serialized_end=3118
+  _globals['_CUTOFFRESPONSE']._serialized_start=3120
+  _globals['_CUTOFFRESPONSE']._serialized_end=3209
+  _globals['_CROSSREQUEST']._serialized_start=3212
+  _globals['_CROSSREQUEST']._serialized_end=3443
+  _globals['_CROSSRESPONSE']._serialized_start=3445
+  _globals['_CROSSRESPONSE']._serialized_end=3536
+  _globals['_RUNREQUEST']._serialized_start=3539
+  _globals['_RUNREQUEST']._serialized_end=3729
+  _globals['_RUNRESPONSE']._serialized_start=3731
+  _globals['_RUNRESPONSE']._serialized_end=3818
+  _globals['_JAGTREESERVICE']._serialized_start=4106
+  _globals['_JAGTREESERVICE']._serialized_end=5359
 # @@protoc_insertion_point(module_scope)

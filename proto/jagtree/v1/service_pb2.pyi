@@ -8,6 +8,13 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Distribution(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DISTRIBUTION_UNSPECIFIED: _ClassVar[Distribution]
+    DISTRIBUTION_UNIFORM: _ClassVar[Distribution]
+    DISTRIBUTION_WEIGHT: _ClassVar[Distribution]
+    DISTRIBUTION_SIBLINGS: _ClassVar[Distribution]
+
 class Side(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     SIDE_UNSPECIFIED: _ClassVar[Side]
@@ -20,6 +27,10 @@ class Pairing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PAIRING_EQUAL: _ClassVar[Pairing]
     PAIRING_SHORTEST: _ClassVar[Pairing]
     PAIRING_BROADCAST: _ClassVar[Pairing]
+DISTRIBUTION_UNSPECIFIED: Distribution
+DISTRIBUTION_UNIFORM: Distribution
+DISTRIBUTION_WEIGHT: Distribution
+DISTRIBUTION_SIBLINGS: Distribution
 SIDE_UNSPECIFIED: Side
 SIDE_LEFT: Side
 SIDE_RIGHT: Side
@@ -37,7 +48,7 @@ class TreeId(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
 
 class TreeInfo(_message.Message):
-    __slots__ = ("id", "layer_sizes", "items", "table_size", "root", "string_items", "weighted", "attributes")
+    __slots__ = ("id", "layer_sizes", "items", "table_size", "root", "string_items", "weighted", "attributes", "leaf_layers")
     ID_FIELD_NUMBER: _ClassVar[int]
     LAYER_SIZES_FIELD_NUMBER: _ClassVar[int]
     ITEMS_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +57,7 @@ class TreeInfo(_message.Message):
     STRING_ITEMS_FIELD_NUMBER: _ClassVar[int]
     WEIGHTED_FIELD_NUMBER: _ClassVar[int]
     ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    LEAF_LAYERS_FIELD_NUMBER: _ClassVar[int]
     id: TreeId
     layer_sizes: _containers.RepeatedScalarFieldContainer[int]
     items: int
@@ -54,7 +66,8 @@ class TreeInfo(_message.Message):
     string_items: bool
     weighted: bool
     attributes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[_Union[TreeId, _Mapping]] = ..., layer_sizes: _Optional[_Iterable[int]] = ..., items: _Optional[int] = ..., table_size: _Optional[int] = ..., root: _Optional[int] = ..., string_items: bool = ..., weighted: bool = ..., attributes: _Optional[_Iterable[str]] = ...) -> None: ...
+    leaf_layers: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[_Union[TreeId, _Mapping]] = ..., layer_sizes: _Optional[_Iterable[int]] = ..., items: _Optional[int] = ..., table_size: _Optional[int] = ..., root: _Optional[int] = ..., string_items: bool = ..., weighted: bool = ..., attributes: _Optional[_Iterable[str]] = ..., leaf_layers: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("request_bytes", "result_bytes", "ragged_levels", "pipeline_nodes", "calls_in_flight", "bytes_in_flight")
@@ -91,7 +104,7 @@ class InfoResponse(_message.Message):
     def __init__(self, release: _Optional[str] = ..., device: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., trees: _Optional[_Iterable[_Union[TreeInfo, _Mapping]]] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ("payload", "payload_size", "tree", "items", "negatives", "negatives_per_layer", "omit_positive", "dtype", "seed", "rank", "step", "stream", "first_row", "mask_unknown", "layers")
+    __slots__ = ("payload", "payload_size", "tree", "items", "negatives", "negatives_per_layer", "omit_positive", "dtype", "seed", "rank", "step", "stream", "first_row", "mask_unknown", "layers", "distribution", "alpha")
     PAYLOAD_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_SIZE_FIELD_NUMBER: _ClassVar[int]
     TREE_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +120,8 @@ class SampleRequest(_message.Message):
     FIRST_ROW_FIELD_NUMBER: _ClassVar[int]
     MASK_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
+    DISTRIBUTION_FIELD_NUMBER: _ClassVar[int]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
     payload: bytes
     payload_size: int
     tree: TreeId
@@ -122,9 +137,47 @@ class SampleRequest(_message.Message):
     first_row: int
     mask_unknown: bool
     layers: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, payload: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., tree: _Optional[_Union[TreeId, _Mapping]] = ..., items: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., negatives: _Optional[_Iterable[int]] = ..., negatives_per_layer: _Optional[int] = ..., omit_positive: bool = ..., dtype: _Optional[_Union[_values_pb2.DataType, str]] = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., step: _Optional[_Iterable[int]] = ..., stream: _Optional[int] = ..., first_row: _Optional[int] = ..., mask_unknown: bool = ..., layers: _Optional[_Iterable[int]] = ...) -> None: ...
+    distribution: Distribution
+    alpha: float
+    def __init__(self, payload: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., tree: _Optional[_Union[TreeId, _Mapping]] = ..., items: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., negatives: _Optional[_Iterable[int]] = ..., negatives_per_layer: _Optional[int] = ..., omit_positive: bool = ..., dtype: _Optional[_Union[_values_pb2.DataType, str]] = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., step: _Optional[_Iterable[int]] = ..., stream: _Optional[int] = ..., first_row: _Optional[int] = ..., mask_unknown: bool = ..., layers: _Optional[_Iterable[int]] = ..., distribution: _Optional[_Union[Distribution, str]] = ..., alpha: _Optional[float] = ...) -> None: ...
 
 class SampleResponse(_message.Message):
+    __slots__ = ("payload", "payload_size", "version", "nodes", "depths", "fills", "log_q")
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    DEPTHS_FIELD_NUMBER: _ClassVar[int]
+    FILLS_FIELD_NUMBER: _ClassVar[int]
+    LOG_Q_FIELD_NUMBER: _ClassVar[int]
+    payload: bytes
+    payload_size: int
+    version: str
+    nodes: _values_pb2.Tensor
+    depths: _values_pb2.Tensor
+    fills: _values_pb2.Tensor
+    log_q: _values_pb2.Tensor
+    def __init__(self, payload: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., version: _Optional[str] = ..., nodes: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., depths: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., fills: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., log_q: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class AncestorsRequest(_message.Message):
+    __slots__ = ("payload", "payload_size", "tree", "items", "dtype", "mask_unknown", "layers")
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    TREE_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    MASK_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    payload: bytes
+    payload_size: int
+    tree: TreeId
+    items: _values_pb2.Tensor
+    dtype: _values_pb2.DataType
+    mask_unknown: bool
+    layers: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, payload: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., tree: _Optional[_Union[TreeId, _Mapping]] = ..., items: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., dtype: _Optional[_Union[_values_pb2.DataType, str]] = ..., mask_unknown: bool = ..., layers: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class AncestorsResponse(_message.Message):
     __slots__ = ("payload", "payload_size", "version", "nodes", "depths")
     PAYLOAD_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -137,6 +190,116 @@ class SampleResponse(_message.Message):
     nodes: _values_pb2.Tensor
     depths: _values_pb2.Tensor
     def __init__(self, payload: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., version: _Optional[str] = ..., nodes: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., depths: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class ChildrenRequest(_message.Message):
+    __slots__ = ("payload", "payload_size", "tree", "nodes", "dtype", "mask_unknown")
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    TREE_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    MASK_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    payload: bytes
+    payload_size: int
+    tree: TreeId
+    nodes: _values_pb2.Tensor
+    dtype: _values_pb2.DataType
+    mask_unknown: bool
+    def __init__(self, payload: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., tree: _Optional[_Union[TreeId, _Mapping]] = ..., nodes: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., dtype: _Optional[_Union[_values_pb2.DataType, str]] = ..., mask_unknown: bool = ...) -> None: ...
+
+class ChildrenResponse(_message.Message):
+    __slots__ = ("payload", "payload_size", "version", "nodes", "counts", "is_leaf", "items")
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    IS_LEAF_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    payload: bytes
+    payload_size: int
+    version: str
+    nodes: _values_pb2.Tensor
+    counts: _values_pb2.Tensor
+    is_leaf: _values_pb2.Tensor
+    items: _values_pb2.Tensor
+    def __init__(self, payload: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., version: _Optional[str] = ..., nodes: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., counts: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., is_leaf: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., items: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class AttributesRequest(_message.Message):
+    __slots__ = ("payload", "payload_size", "tree", "nodes", "names", "mask_unknown")
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    TREE_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    MASK_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    payload: bytes
+    payload_size: int
+    tree: TreeId
+    nodes: _values_pb2.Tensor
+    names: _containers.RepeatedScalarFieldContainer[str]
+    mask_unknown: bool
+    def __init__(self, payload: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., tree: _Optional[_Union[TreeId, _Mapping]] = ..., nodes: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ..., mask_unknown: bool = ...) -> None: ...
+
+class Attribute(_message.Message):
+    __slots__ = ("name", "values")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    values: _values_pb2.Tensor
+    def __init__(self, name: _Optional[str] = ..., values: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class AttributesResponse(_message.Message):
+    __slots__ = ("payload", "payload_size", "version", "attributes")
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    payload: bytes
+    payload_size: int
+    version: str
+    attributes: _containers.RepeatedCompositeFieldContainer[Attribute]
+    def __init__(self, payload: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., version: _Optional[str] = ..., attributes: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ...) -> None: ...
+
+class Section(_message.Message):
+    __slots__ = ("name", "dtype", "shape")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: _values_pb2.DataType
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_values_pb2.DataType, str]] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class ReadTreeRequest(_message.Message):
+    __slots__ = ("payload", "payload_size", "tree", "section", "start")
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    TREE_FIELD_NUMBER: _ClassVar[int]
+    SECTION_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    payload: bytes
+    payload_size: int
+    tree: TreeId
+    section: str
+    start: int
+    def __init__(self, payload: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., tree: _Optional[_Union[TreeId, _Mapping]] = ..., section: _Optional[str] = ..., start: _Optional[int] = ...) -> None: ...
+
+class ReadTreeResponse(_message.Message):
+    __slots__ = ("payload", "payload_size", "version", "checksum", "sections", "data")
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    SECTIONS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    payload: bytes
+    payload_size: int
+    version: str
+    checksum: str
+    sections: _containers.RepeatedCompositeFieldContainer[Section]
+    data: _values_pb2.Tensor
+    def __init__(self, payload: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., version: _Optional[str] = ..., checksum: _Optional[str] = ..., sections: _Optional[_Iterable[_Union[Section, _Mapping]]] = ..., data: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class CutoffStack(_message.Message):
     __slots__ = ("x", "keep", "drop", "pad", "row_keep", "row_drop_left", "row_pad_left")

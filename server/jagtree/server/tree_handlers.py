@@ -3,7 +3,12 @@
 from jagtree.core import RELEASE
 from jagtree.core.arrays import HOST_DTYPES
 from jagtree.core.limits import Limits
-from jagtree.core.wire import tree_calls
+from jagtree.core.lookups import attribute_names
+from jagtree.core.sampling import Sample
+from jagtree.core.tree import Tree
+from jagtree.core.wire import lookup_calls, tree_calls, tree_copy
+from jagtree.kernels.context import Context
+from jagtree.kernels.nodes import attribute_columns, families, survey
 from jagtree.kernels.sampling import Sampler, fits_int32
 from jagtree.server.call import Call, Handler
 from jagtree.server.catalog import Catalog
@@ -16,7 +21,14 @@ class TreeHandlers:
         self._catalog, self._placement, self._limits = catalog, placement, limits
 
     def by_rpc(self) -> dict[str, Handler]:
-        return {"Info": self.info, "Sample": self.sample}
+        return {
+            "Info": self.info,
+            "Sample": self.sample,
+            "Ancestors": self.ancestors,
+            "Children": self.children,
+            "Attributes": self.attributes,
+            "ReadTree": self.read_tree,
+        }
 
     def info(self, call: Call, request: pb.InfoRequest, response: pb.InfoResponse) -> None:
         call.decoded(0)
@@ -24,16 +36,80 @@ class TreeHandlers:
         if request.HasField("tree"):
             trees = dict([self._catalog.find(request.tree.name, request.tree.version)])
         facts = {name: tree.info() for name, tree in trees.items()}
-        info = tree_calls.ServerInfo(RELEASE, self._placement.name, self._limits, facts)
-        tree_calls.write_info(response, info)
+        leaf_layers = {name: survey(tree).leaf_layers for name, tree in trees.items()}
+        tree_calls.write_info(
+            response,
+            tree_calls.ServerInfo(RELEASE, self._placement.name, self._limits, facts, leaf_layers),
+        )
 
     def sample(self, call: Call, request: pb.SampleRequest, response: pb.SampleResponse) -> None:
-        _, tree = self._catalog.find(request.tree.name, request.tree.version)
+        tree = self._tree(request.tree)
         sample = tree_calls.read_sample(call.reader, request, tree.layer_sizes)
+        sampler = self._write_nodes(call, tree, sample, response)
+        if sampler.fills is not None:
+            call.writer.tensor(response.fills, sampler.fills)
+        if sampler.log_q is not None:
+            # It must follow the nodes in the payload: drawing them is what fills it.
+            call.writer.tensor(response.log_q, sampler.log_q)
+
+    def ancestors(
+        self, call: Call, request: pb.AncestorsRequest, response: pb.AncestorsResponse
+    ) -> None:
+        tree = self._tree(request.tree)
+        positives = lookup_calls.read_ancestors(call.reader, request, tree.layer_sizes)
+        self._write_nodes(call, tree, positives, response)
+
+    def children(
+        self, call: Call, request: pb.ChildrenRequest, response: pb.ChildrenResponse
+    ) -> None:
+        tree = self._tree(request.tree)
+        query = lookup_calls.read_nodes(call.reader, request, tree_calls.read_dtype(request))
+        call.decoded(len(query.ids))
+        response.version = tree.version
+        found = call.compute(families, call, tree, query)
+        lookup_calls.write_families(call.writer, response, found)
+
+    def attributes(
+        self, call: Call, request: pb.AttributesRequest, response: pb.AttributesResponse
+    ) -> None:
+        tree = self._tree(request.tree)
+        names = attribute_names(tuple(tree.attributes), request.names[:] or None)
+        query = lookup_calls.read_nodes(call.reader, request)
+        call.decoded(len(query.ids))
+        response.version = tree.version
+        columns = call.compute(attribute_columns, call, tree, query, names)
+        lookup_calls.write_columns(call.writer, response, columns)
+
+    def read_tree(
+        self, call: Call, request: pb.ReadTreeRequest, response: pb.ReadTreeResponse
+    ) -> None:
+        tree = self._tree(request.tree)
+        call.decoded(0)
+        response.version = tree.version
+        if not request.section:
+            tree_copy.write_contents(response, tree)
+            return
+        part = tree_copy.part_of(tree, request, self._limits.result_bytes)
+        call.spend(len(part))
+        call.writer.tensor(response.data, part)
+
+    def _tree(self, wanted: pb.TreeId) -> Tree:
+        return self._catalog.find(wanted.name, wanted.version)[1]
+
+    def _write_nodes(
+        self,
+        call: Call,
+        tree: Tree,
+        sample: Sample,
+        response: pb.SampleResponse | pb.AncestorsResponse,
+    ) -> Sampler:
         rows, width = len(sample.items), sample.columns.width
         call.decoded(rows)
         call.spend(rows * width * HOST_DTYPES[sample.dtype].itemsize)
-        context = self._placement.context(Work.SAMPLE, 4 * rows * width)
+        if sample.distribution == "uniform":
+            context = self._placement.context(Work.SAMPLE, 4 * rows * width)
+        else:
+            context = Context(None, call)
         sampler = call.compute(Sampler, context, tree, sample)
         response.version = tree.version
         if sampler.depths is not None:
@@ -47,3 +123,4 @@ class TreeHandlers:
             stored,
             lambda start, stop: call.compute(sampler.nodes, start, stop, stored),
         )
+        return sampler

@@ -1,13 +1,27 @@
 """Both ends of Info and Sample, side by side."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
 
 from jagtree.core.limits import Limits
-from jagtree.core.sampling import Draw, Sample, SampleBatch, as_items, as_step, columns_for
+from jagtree.core.sampling import (
+    DISTRIBUTIONS,
+    Draw,
+    Sample,
+    SampleBatch,
+    as_items,
+    as_step,
+    columns_for,
+)
 from jagtree.core.tree import TreeInfo
 from jagtree.core.wire.reader import DTYPE_NAMES, Reader
 from jagtree.core.wire.writer import WIRE_DTYPES, Writer
 from jagtree.v1 import service_pb2 as pb
+
+_WIRE_DISTRIBUTIONS: dict[str, Any] = {
+    name: pb.Distribution.Value(f"DISTRIBUTION_{name.upper()}") for name in DISTRIBUTIONS
+}
+_DISTRIBUTION_NAMES = {0: "uniform"} | {n: name for name, n in _WIRE_DISTRIBUTIONS.items()}
 
 
 @dataclass(frozen=True)
@@ -16,20 +30,20 @@ class ServerInfo:
     device: str
     limits: Limits
     trees: dict[str, TreeInfo]
+    leaf_layers: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """By tree: the layers that have a leaf."""
 
 
 def write_info(response: pb.InfoResponse, info: ServerInfo) -> None:
     response.release, response.device = info.release, info.device
     response.limits.CopyFrom(pb.Limits(**asdict(info.limits)))
     for name, tree in info.trees.items():
-        facts = asdict(tree)
+        facts: dict[str, Any] = asdict(tree) | {"leaf_layers": info.leaf_layers.get(name)}
         response.trees.add(id=pb.TreeId(name=name, version=facts.pop("version")), **facts)
 
 
 def read_info(response: pb.InfoResponse) -> ServerInfo:
-    limits = Limits(
-        **{field.name: getattr(response.limits, field.name) for field in fields(Limits)}
-    )
+    limits = Limits(**{each.name: getattr(response.limits, each.name) for each in fields(Limits)})
     trees = {
         tree.id.name: TreeInfo(
             tree.id.version,
@@ -43,7 +57,8 @@ def read_info(response: pb.InfoResponse) -> ServerInfo:
         )
         for tree in response.trees
     }
-    return ServerInfo(response.release, response.device, limits, trees)
+    leaf_layers = {tree.id.name: tuple(tree.leaf_layers) for tree in response.trees}
+    return ServerInfo(response.release, response.device, limits, trees, leaf_layers)
 
 
 def write_sample(writer: Writer, request: pb.SampleRequest, call: Sample, layers: int) -> None:
@@ -61,6 +76,8 @@ def write_sample(writer: Writer, request: pb.SampleRequest, call: Sample, layers
     request.seed, request.rank, request.stream = draw.seed, draw.rank, draw.stream
     request.step.extend(draw.step)
     request.first_row, request.mask_unknown = call.first_row, call.unknown == "mask"
+    if call.distribution != "uniform":
+        request.distribution, request.alpha = _WIRE_DISTRIBUTIONS[call.distribution], call.alpha
 
 
 def read_sample(reader: Reader, request: pb.SampleRequest, layer_sizes: tuple[int, ...]) -> Sample:
@@ -72,12 +89,31 @@ def read_sample(reader: Reader, request: pb.SampleRequest, layer_sizes: tuple[in
         as_items(reader.host(request.items, "items")),
         columns,
         Draw(request.seed, request.rank, as_step(request.step[:] or 0), request.stream),
-        DTYPE_NAMES.get(request.dtype, f"number {request.dtype}") if request.dtype else "int64",
-        "mask" if request.mask_unknown else "error",
+        read_dtype(request),
+        read_unknown(request),
         request.first_row,
+        _DISTRIBUTION_NAMES.get(request.distribution) or f"number {request.distribution}",
+        request.alpha if request.HasField("alpha") else 1.0,
     )
 
 
 def read_sampled(reader: Reader, response: pb.SampleResponse, call: Sample) -> SampleBatch:
-    depths = reader.host(response.depths, "depths") if response.HasField("depths") else None
-    return SampleBatch.of(reader.tensor(response.nodes, "nodes"), call.columns, depths)
+    depths = read_optional(reader, response, "depths")
+    nodes = reader.tensor(response.nodes, "nodes")
+    if call.distribution == "uniform":
+        return SampleBatch.of(nodes, call.columns, depths)
+    fills, log_q = (read_optional(reader, response, name) for name in ("fills", "log_q"))
+    return SampleBatch.of(nodes, call.columns, depths, fills, log_q)
+
+
+def read_dtype(request: Any) -> str:
+    return DTYPE_NAMES.get(request.dtype, f"number {request.dtype}") if request.dtype else "int64"
+
+
+def read_unknown(request: Any) -> str:
+    return "mask" if request.mask_unknown else "error"
+
+
+def read_optional(reader: Reader, response: Any, name: str) -> Any:
+    """A tensor on the host, or None if it is absent."""
+    return reader.host(getattr(response, name), name) if response.HasField(name) else None

@@ -1,0 +1,90 @@
+"""Keeps a few calls in flight ahead of a training loop, and hands their results over in order."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, TypeVar
+
+from jagtree.client import forks
+from jagtree.client.exchange import Exchange
+from jagtree.core.errors import InvalidArgumentError
+
+S = TypeVar("S")
+R = TypeVar("R")
+F = TypeVar("F")
+
+
+class _Window(Generic[S, F]):
+    """The calls that were started and not yet handed over, oldest first.
+
+    Calls are prepared in the caller's thread, one after another, so they take the same steps as
+    they would without prefetching. An error in preparing one waits its turn, too.
+    """
+
+    def __init__(self, sources: Iterable[S], start: Callable[[S], F], depth: int) -> None:
+        self.calls: deque[tuple[S, F]] = deque()
+        self._sources, self._start, self._depth = sources, start, depth
+
+    def __iter__(self) -> Iterator[tuple[S, F]]:
+        failure, generation = None, forks.generation
+        started = ((source, self._start(source)) for source in self._sources)
+        while True:
+            if forks.generation != generation:
+                raise InvalidArgumentError(
+                    "this prefetch was started before a fork; start one in each process"
+                )
+            try:
+                # The oldest is about to be handed over, which leaves `depth` behind it.
+                while len(self.calls) <= self._depth and (call := next(started, None)):
+                    self.calls.append(call)
+            except Exception as error:
+                failure = error
+            if not self.calls:
+                break
+            yield self.calls[0]
+            self.calls.popleft()
+        if failure is not None:
+            raise failure
+
+
+def prefetched(
+    sources: Iterable[S],
+    prepare: Callable[[S], Exchange[R]],
+    call: Callable[[Exchange[R]], R],
+    depth: int,
+) -> Generator[tuple[S, R], None, None]:
+    """Each call blocks a thread of its own, so it retries and passes the fork gate as any does."""
+    pool = ThreadPoolExecutor(depth, "jagtree-prefetch")
+    generation = forks.generation
+    try:
+        for source, reply in _Window(sources, lambda each: pool.submit(call, prepare(each)), depth):
+            yield source, reply.result()
+    finally:
+        if forks.generation == generation:  # a forked child has none of the threads
+            pool.shutdown(cancel_futures=True)
+
+
+async def prefetched_awaiting(
+    sources: Iterable[S],
+    prepare: Callable[[S], Exchange[R]],
+    call: Callable[[Exchange[R]], Awaitable[R]],
+    depth: int,
+) -> AsyncGenerator[tuple[S, R], None]:
+    places = asyncio.Semaphore(depth)
+
+    async def in_turn(exchange: Exchange[R]) -> R:
+        async with places:
+            return await call(exchange)
+
+    window: _Window[S, asyncio.Task[Any]] = _Window(
+        sources, lambda each: asyncio.create_task(in_turn(prepare(each))), depth
+    )
+    try:
+        for source, reply in window:
+            yield source, await reply
+    finally:
+        replies = [reply for _, reply in window.calls]
+        for reply in replies:
+            reply.cancel()
+        await asyncio.gather(*replies, return_exceptions=True)

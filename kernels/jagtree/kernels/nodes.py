@@ -1,0 +1,119 @@
+"""Look-ups by node id. They run on the host, and pay a budget for what they allocate."""
+
+import math
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from jagtree.core.arrays import Host, offsets_of
+from jagtree.core.errors import UnknownIdError
+from jagtree.core.lookups import Families, NodeQuery
+from jagtree.core.strings import Strings
+from jagtree.core.tree import Tree
+from jagtree.core.tree.columns import Column
+from jagtree.kernels.context import Budget
+from jagtree.kernels.cpu import nodes as cpu
+from jagtree.kernels.cpu.jit import read_only
+from jagtree.kernels.cpu.threads import spread
+from jagtree.kernels.sampling import require_fit
+
+_MISS_NANOSECONDS = 5
+
+
+class Survey(NamedTuple):
+    """What takes a pass over a tree to learn."""
+
+    in_order: bool
+    """Whether ids count up by position, as a builder's do."""
+    first_leaf: int
+    leaf_layers: tuple[int, ...]
+
+
+_surveys: WeakKeyDictionary[Tree, Survey] = WeakKeyDictionary()
+
+
+def survey(tree: Tree) -> Survey:
+    if (known := _surveys.get(tree)) is None:
+        ids, bounds = tree.node_ids, tree.layer_offsets[:-1]
+        in_order = int(ids[-1]) - tree.root == len(ids) - 1 and bool((ids[1:] > ids[:-1]).all())
+        leaf_layers = np.flatnonzero(np.maximum.reduceat(tree.node_items, bounds) >= 0).tolist()
+        known = _surveys[tree] = Survey(in_order, int(tree.item_leaves.min()), tuple(leaf_layers))
+    return known
+
+
+def find_nodes(budget: Budget, tree: Tree, query: NodeQuery) -> Host:
+    """int32 positions. With `unknown="mask"`, -1 for an id that is no node."""
+    ids, positions = read_only(query.ids), _empty(budget, query.ids.shape, np.int32)
+    if survey(tree).in_order:
+        spread(cpu.find_in_order, len(ids), 0, positions, ids, tree.root, len(tree.node_ids))
+    else:
+        cost = len(ids) * 4 * _MISS_NANOSECONDS
+        spread(cpu.find_by_search, len(ids), cost, positions, ids, tree.node_ids, tree.id_order)
+    if query.unknown == "error" and positions.min(initial=0) < 0:
+        at = int(positions.argmin())
+        place = ", ".join(map(str, np.unravel_index(at, query.shape or (1,))))
+        raise UnknownIdError(
+            f'nodes[{place}] is {ids[at]}, which is not in the tree; unknown="mask" would mask it'
+        )
+    return positions
+
+
+def families(budget: Budget, tree: Tree, query: NodeQuery) -> Families:
+    require_fit(tree, query.dtype)
+    positions, facts = find_nodes(budget, tree, query), survey(tree)
+    rows, cost = len(positions), len(positions) * _MISS_NANOSECONDS
+    firsts, counts = _empty(budget, (2, rows), np.int32)
+    spread(cpu.read_ranges, rows, cost, firsts, counts, positions, tree.child_ranges)
+    width = int(counts.max(initial=0))
+    nodes = _empty(budget, (rows, width), query.dtype)
+    if facts.in_order:
+        spread(cpu.count_runs, rows, nodes.size, nodes, firsts, counts, tree.root)
+    else:
+        spread(cpu.read_runs, rows, cost + nodes.size, nodes, firsts, counts, tree.node_ids, 0)
+    if not width or int(firsts.max()) + width <= facts.first_leaf:
+        return Families(nodes, counts, None, None)
+
+    numbers = _empty(budget, nodes.shape, np.int32)
+    spread(cpu.read_runs, rows, cost + nodes.size, numbers, firsts, counts, tree.node_items, -1)
+    is_leaf = np.greater_equal(numbers, 0, out=_empty(budget, nodes.shape, bool))
+    if isinstance(tree.item_ids, Strings):
+        return Families(nodes, counts, is_leaf, _strings(budget, tree.item_ids, numbers.ravel()))
+    items = _empty(budget, (nodes.size,), np.int64)
+    cost = nodes.size * _MISS_NANOSECONDS
+    spread(cpu.read_items, nodes.size, cost, items, numbers.ravel(), tree.item_ids)
+    return Families(nodes, counts, is_leaf, items)
+
+
+def attribute_columns(
+    budget: Budget, tree: Tree, query: NodeQuery, names: tuple[str, ...]
+) -> dict[str, Column]:
+    """A row for each node: zeros or "" for one that is unknown."""
+    positions = find_nodes(budget, tree, query)
+    return {name: _rows(budget, tree.attributes[name], positions) for name in names}
+
+
+def _rows(budget: Budget, column: Column, positions: Host) -> Column:
+    budget.checkpoint()
+    if isinstance(column, Strings):
+        return _strings(budget, column, positions)
+    out = _empty(budget, (len(positions), *column.shape[1:]), column.dtype)
+    column.take(positions, axis=0, out=out, mode="clip")
+    out[positions < 0] = 0
+    return out
+
+
+def _strings(budget: Budget, column: Strings, rows: Host) -> Strings:
+    """The empty string for a row of -1."""
+    budget.spend(3 * 8 * len(rows))
+    starts = column.offsets.take(rows, mode="clip")
+    bounds = offsets_of(column.offsets[rows + 1] - starts)
+    data = _empty(budget, (int(bounds[-1]),), np.uint8)
+    cost = len(rows) * 4 * _MISS_NANOSECONDS
+    spread(cpu.read_strings, len(rows), cost, data, bounds, starts, read_only(column.data))
+    return Strings.unchecked(data, bounds)
+
+
+def _empty(budget: Budget, shape: tuple[int, ...], dtype: Any) -> Host:
+    budget.spend(math.prod(shape) * np.dtype(dtype).itemsize)
+    return np.empty(shape, dtype)

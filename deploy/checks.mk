@@ -1,12 +1,11 @@
 # Checks that need programs which pip does not install. docs/deploy.md says how to get them.
-PROGRAMS := $(CURDIR)/.venvs/programs/bin
-EXTERNAL := PATH="$(PROGRAMS):$$PATH" $(VENV)/bin/pytest -q
+EXTERNAL := PATH="$(CURDIR)/.venvs/programs/bin:$$PATH" $(VENV)/bin/pytest -q -m external
 
 .PHONY: test-deploy test-image
 
 test-deploy: $(DEV)
-	$(EXTERNAL) -m "external and not slow" tests/deploy
+	$(EXTERNAL) tests/deploy --ignore tests/deploy/test_image.py
 
-# As root, with buildah and debootstrap.
+# As root, with buildah and debootstrap. ARGS="-k cpu" leaves out the CUDA variant.
 test-image: $(DEV)
-	$(EXTERNAL) -m "external and slow" tests/deploy $(ARGS)
+	$(EXTERNAL) tests/deploy/test_image.py $(ARGS)

@@ -1,0 +1,9 @@
+# A server per GPU. The cluster needs NVIDIA's device plugin.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../base]
+images:
+  - name: registry.example/jagtree
+    newTag: cuda
+patches:
+  - path: deployment.yaml

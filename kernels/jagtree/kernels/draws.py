@@ -6,7 +6,8 @@ memory of each other, cost the same however many are asked for, and can be compu
 
 `p` is a Feistel network. A number splits into low bits and a high part; each round adds a hash of
 one to the other, modulo its range. The two ranges multiply to a little more than the count, and a
-result beyond it goes through again (cycle walking).
+result beyond it goes through again (cycle walking). Each round multiplies by a key of its own:
+with one multiplier, the hashes of neighbours differ alike in every round, and that shows.
 """
 
 import math
@@ -19,9 +20,9 @@ from jagtree.core.arrays import Indices
 from jagtree.core.sampling import Columns
 from jagtree.core.tree import Tree
 
-# A pair of rounds over N numbers shrinks the bias of any two results N times, so small layers need
-# more of them. This is the bias that is left, in bits.
-_BIAS_BITS = 20
+# Bias takes about 4**_BIAS_BITS draws to reach one standard error.
+_BIAS_BITS = 14
+_MIN_LOW_BITS = 3
 _TABLES_PER_TREE = 64
 
 
@@ -58,12 +59,24 @@ def block_table(tree: Tree, columns: Columns) -> Indices:
     return table
 
 
-def network_for(count: int) -> tuple[int, int, int]:
-    """`low_bits`, `high_range` and `round_pairs` of a permutation of `range(count)`."""
-    low_bits = max(1, (count.bit_length() - 1) // 2)
+def network_for(count: int, drawn: int | None = None) -> tuple[int, int, int]:
+    """`low_bits`, `high_range` and `round_pairs` of a permutation of `range(count)`.
+
+    Only its first `drawn` results, by default all, may be used.
+    """
+    if count < 2:
+        return 1, 2, 0
+    even_split = max(1, (count - 1).bit_length() // 2)
+    needed = ((drawn or count) - 1).bit_length()
+    low_bits = min(max(needed, _MIN_LOW_BITS), even_split)
     high_range = max(2, -(-count >> low_bits))
-    pairs = 1 + math.ceil(_BIAS_BITS / math.log2(high_range << low_bits))
-    return low_bits, high_range, pairs if count > 1 else 0
+    # Two numbers that share one half keep their difference through a pair of rounds with a chance
+    # of 1 in that half's range. If all fit in the low bits, they share those only after a walk,
+    # which is `count` times rarer: so few negatives of a large layer take few rounds.
+    high_bias = _BIAS_BITS + math.log2(count) / 2
+    low_bias = high_bias - math.log2(count) * (needed <= low_bits)
+    pairs = max(2, high_bias / math.log2(high_range), low_bias / low_bits)
+    return low_bits, high_range, math.ceil(pairs)
 
 
 def _block(tree: Tree, columns: Columns, index: int) -> Block:
@@ -78,5 +91,5 @@ def _block(tree: Tree, columns: Columns, index: int) -> Block:
         others,
         highest - lowest == others,
         lowest,
-        *network_for(others),
+        *network_for(others, columns.negatives[index]),
     )

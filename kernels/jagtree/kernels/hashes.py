@@ -10,6 +10,5 @@ SPLITMIX_STEP = 0x9E3779B97F4A7C15
 SPLITMIX_FIRST = 0xBF58476D1CE4E5B9
 SPLITMIX_SECOND = 0x94D049BB133111EB
 
-# The multipliers of the sampler's 32-bit round function.
-ROUND_FIRST = 0x7FEB352D
-ROUND_SECOND = 0x735A2D97
+# The sampler's 32-bit round function multiplies by the round's key, and then by this.
+ROUND_MULTIPLIER = 0x735A2D97

@@ -55,9 +55,9 @@ def draw_key(key: int, row: int, layer: int) -> Any:
 
 
 @inlined
-def _round(half: Any, key: Any) -> Any:
-    mixed = (half ^ key) * hashes.ROUND_FIRST
-    return (mixed ^ (mixed >> 15)) * hashes.ROUND_SECOND
+def _round(half: Any, key: Any, key_step: Any) -> Any:
+    mixed = (half ^ key_step) * key
+    return (mixed ^ (mixed >> 15)) * hashes.ROUND_MULTIPLIER
 
 
 @inlined
@@ -65,10 +65,10 @@ def _permute(x: Any, key: Any, key_step: Any, low_bits: int, high_range: int, pa
     low_mask = (1 << low_bits) - 1
     low, high = x & low_mask, x >> low_bits
     for _ in range(pairs):
-        high = high + simd.multiply_high(_round(low, key), high_range)
+        high = high + simd.multiply_high(_round(low, key, key_step), high_range)
         high = simd.where_at_least(high, high_range, high - high_range)
         key = key + key_step
-        low = (low + (_round(high, key) >> (32 - low_bits))) & low_mask
+        low = (low + (_round(high, key, key_step) >> (32 - low_bits))) & low_mask
         key = key + key_step
     return (high << low_bits) + low
 
@@ -100,7 +100,11 @@ def _sample(
                     rows[lane, column - 1] = node
                 skipped[lane] = node - lowest if is_range else position - first
                 own = draw_key(key, first_row + top + lane, layer)
-                keys[lane], key_steps[lane] = own, own >> np.uint64(32) | np.uint64(1)
+                # An odd key and an even step, so that every round's key is odd.
+                keys[lane], key_steps[lane] = (
+                    own | np.uint64(1),
+                    (own >> np.uint64(33)) * np.uint64(2),
+                )
             own_keys = simd.load(keys, 0, _LANES, _LANES)
             own_steps = simd.load(key_steps, 0, _LANES, _LANES)
             positives = simd.load(skipped, 0, _LANES, _LANES)

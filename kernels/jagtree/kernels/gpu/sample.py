@@ -23,7 +23,7 @@ SPAN = 256
 _FIELDS = tl.constexpr(len(Block._fields))
 _STEP = tl.constexpr(hashes.SPLITMIX_STEP)
 _FIRST, _SECOND = tl.constexpr(hashes.SPLITMIX_FIRST), tl.constexpr(hashes.SPLITMIX_SECOND)
-_ROUND_FIRST, _ROUND_SECOND = tl.constexpr(hashes.ROUND_FIRST), tl.constexpr(hashes.ROUND_SECOND)
+_ROUND_MULTIPLIER = tl.constexpr(hashes.ROUND_MULTIPLIER)
 
 
 class Resident(NamedTuple):
@@ -81,7 +81,7 @@ def sample(
     out: Tensor, tree: Tree, path: Tensor, blocks: Indices, positive: bool, key: int, first_row: int
 ) -> None:
     """Fills `out`, [rows, width], from the rows' paths."""
-    spans = max(1, -(-int(Block(*blocks.T).negatives.max()) // SPAN))
+    spans = max(1, -(-int(blocks[:, Block._fields.index("negatives")].max()) // SPAN))
     programs = -(-len(out) // ROWS) * len(blocks) * spans
     tables = resident(tree, out.device).node_ids, path, upload(blocks, out.device)
     numbers = *out.shape, len(blocks), spans, int(positive), key, first_row
@@ -99,9 +99,9 @@ def _draw_key(key: tl.tensor, row: tl.tensor, layer: tl.tensor) -> tl.tensor:
 
 
 @device_function
-def _round(half: tl.tensor, key: tl.tensor) -> tl.tensor:
-    mixed = (half ^ key) * _ROUND_FIRST
-    return (mixed ^ (mixed >> 15)) * _ROUND_SECOND
+def _round(half: tl.tensor, key: tl.tensor, key_step: tl.tensor) -> tl.tensor:
+    mixed = (half ^ key_step) * key
+    return (mixed ^ (mixed >> 15)) * _ROUND_MULTIPLIER
 
 
 @device_function
@@ -117,10 +117,10 @@ def _permute(
     low_mask = (1 << low_bits) - 1
     low, high = x & low_mask, x >> low_bits
     for _ in tl.range(0, pairs, loop_unroll_factor=1):
-        high += tl.umulhi(_round(low, key), high_range)
+        high += tl.umulhi(_round(low, key, key_step), high_range)
         high = tl.minimum(high, high - high_range)
         key += key_step
-        low = (low + (_round(high, key) >> (32 - low_bits))) & low_mask
+        low = (low + (_round(high, key, key_step) >> (32 - low_bits))) & low_mask
         key += key_step
     return (high << low_bits) + low
 
@@ -162,7 +162,7 @@ def _sample(
 
     skipped = tl.where(is_range, node - lowest, position - first).to(tl.uint32)[:, None]
     own = _draw_key(key, first_row + row, layer)[:, None]
-    own_key, own_step = own.to(tl.uint32), (own >> 32).to(tl.uint32) | 1
+    own_key, own_step = own.to(tl.uint32) | 1, (own >> 33).to(tl.uint32) * 2
     for start in range(begin, end, COLUMNS):
         negative = start + tl.arange(0, COLUMNS)[None, :]
         drawing = (position >= 0)[:, None] & (negative < end)

@@ -11,7 +11,8 @@ HEADER = "| Work | jagtree | Against | Its figure | Ratio | Target |\n|---|--:|-
 def machine():
     found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cores = len(os.sched_getaffinity(0))
-    return f"{found[1] if found else platform.machine()}, {cores} cores, Python {platform.python_version()}"
+    model = found[1] if found else platform.machine()
+    return f"{model}, {cores} cores, Python {platform.python_version()}"
 
 
 def amount(value, unit):
@@ -40,7 +41,8 @@ def line(row):
     if row.margin is not None:
         target = f"≤ {row.at_most:g}x" if row.at_most else f"≥ {row.at_least:g}x"
         target = target if row.margin >= 1 else f"{target} **missed**"
-    return f"| {row.work} | {ours} | {row.peer} | {amount(row.theirs, row.unit)} | {ratio} | {target} |"
+    cells = row.work, ours, row.peer, amount(row.theirs, row.unit), ratio, target
+    return f"| {' | '.join(cells)} |"
 
 
 def write_tables(page, tables):

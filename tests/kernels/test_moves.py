@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 
 from jagtree import kernels
@@ -12,6 +13,7 @@ from tests.kernels.cases import (
     ANY_DTYPE,
     SIDES,
     blocks,
+    contents,
     repeated,
     rows_of,
     sources,
@@ -61,6 +63,8 @@ def test_cutoff_of_many_features(source):
         assert rows_of(cuts.kept[name]) == rows_of(cuts[name].kept)
         assert cuts.dropped[name].tolist() == cuts[name].dropped.tolist()
         assert cuts.padded[name].tolist() == cuts[name].padded.tolist()
+    if all(x.dtype != "string" for x in features.values()):
+        assert contents(cuts.to_dense(1)) == contents({n: c.to_dense(1) for n, c in cuts.items()})
 
 
 def test_cutoff_takes_options_as_arrays_and_keeps_its_own_copy():
@@ -73,6 +77,14 @@ def test_cutoff_takes_options_as_arrays_and_keeps_its_own_copy():
 def test_no_features_give_no_results():
     assert dict(kernels.cutoff({}, 3)) == dict(kernels.to_dense({})) == {}
     assert dict(kernels.tile({}, np.ones((2, 2)), 3)) == {}
+
+
+def test_arrays_and_tensors_together_give_tensors():
+    array, tensor = Ragged([1], [0, 1]), Ragged(torch.tensor([2]), [0, 1], np.ones(1))
+    cuts = kernels.cutoff({"array": array, "tensor": tensor}, 1)
+    for x in kernels.concat(array, tensor), kernels.cross(array, tensor), *cuts.kept.values():
+        assert x.device == torch.device("cpu")
+    assert kernels.concat(array, tensor).to_lists() == [[1, 2]]
 
 
 def two_sides(source):

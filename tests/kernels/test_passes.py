@@ -68,6 +68,8 @@ def test_features_go_in_one_launch_per_value_type(events):
     assert lists(kernels.cutoff(features, 2, "left").kept) == KEPT
     assert kernels.to_dense(features, 1)["f1"].tolist() == [[10], [0], [13]]
     assert events == ["copy_segments"] * 4
+    assert kernels.cutoff(features, 1, "left").to_dense()["f1"].tolist() == [[12], [0], [13]]
+    assert events == ["copy_segments"] * 8
 
 
 def test_like_ops_on_a_batch_become_one_launch_each(events):

@@ -25,7 +25,8 @@ class Builder:
             made = self.pipeline.make_ragged(values[0], offsets[0], max_len=max_len)
             self.ragged.append((made, Ragged(values[1], offsets[1], max_len=max_len)))
         ids = [source.ids(3, self.rows, source.weights_type()) for _ in range(2)]
-        self.ragged += map(self.input, [*ids, *source.features(rows=self.rows).values()])
+        words = [source.ragged(["string"], self.rows, levels=1) for _ in range(2)]
+        self.ragged += map(self.input, [*ids, *words, *source.features(rows=self.rows).values()])
 
     def input(self, data):
         name = f"in{len(self.inputs)}"
@@ -49,7 +50,7 @@ class Builder:
         self.output(entry)
 
     def some(self, dtypes=None, flat=False):
-        """Several operands for one op, so that there are like nodes to group and repeats to merge."""
+        """Several operands for one op, which makes like nodes to group and repeats to merge."""
         fitting = [
             (value, x)
             for value, x in self.ragged

@@ -50,6 +50,7 @@ def test_tile_and_from_dense(everywhere, x):
 
 @pytest.mark.parametrize("order", [1, -1], ids=["as x", "as y"])
 def test_cross(backend, x, order):
+    x = x[: scaled(x.rows, 2000)]
     rows, one = [[(id_, 1) for id_ in row] for row in x.to_lists()], Ragged([7, 7], [0, 2])
     sides, paired = (x, one), (rows, [[(7, 2)]] * x.rows)
     out, expected = (

@@ -211,7 +211,7 @@ def untraced(function: Callable[P, R]) -> Callable[P, R]:
         if eager is None:
             eager = sys.modules["torch"].compiler.disable(function)
             # Every op shares this frame, which would else be compiled again for each.
-            sys.modules["torch._dynamo.eval_frame"].skip_code(call.__code__)
+            sys.modules["torch._dynamo.eval_frame"].skip_code(call.__code__)  # type: ignore[attr-defined]
         return eager(*args, **kwargs)
 
     call._torchdynamo_disable = True  # type: ignore[attr-defined]

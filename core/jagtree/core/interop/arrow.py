@@ -119,7 +119,7 @@ def to_arrow(x: Ragged) -> Any:
 
 
 def _write_numbers(values: Host) -> Any:
-    array = pa.array(np.require(values, requirements="CA").reshape(-1))
+    array = pa.array(np.require(values, requirements=["C", "A"]).reshape(-1))
     for axis in reversed(range(1, values.ndim)):
         kind, count = pa.list_(array.type, values.shape[axis]), math.prod(values.shape[:axis])
         array = pa.Array.from_buffers(kind, count, [None], children=[array])

@@ -1,10 +1,10 @@
-"""What all ops share, and how one becomes a function or a method."""
+"""What all ops share, and how one becomes a function."""
 
 import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -81,10 +81,6 @@ def device_among(arguments: Iterable[Any]) -> Device:
     return found
 
 
-class Runner(Protocol):
-    def apply(self, op: Op[Any], /) -> Any: ...
-
-
 def function(op: Callable[P, Op[R]], execute: Callable[[Op[R]], R]) -> Callable[P, R]:
     """The op as a function with the dataclass's signature."""
 
@@ -93,16 +89,6 @@ def function(op: Callable[P, Op[R]], execute: Callable[[Op[R]], R]) -> Callable[
         return execute(op(*args, **kwargs))
 
     return described_as(op, call)
-
-
-def method(op: Callable[P, Op[R]]) -> Callable[Concatenate[Runner, P], R]:
-    """The op as a method of a class that has `apply`."""
-
-    @untraced
-    def call(self: Runner, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.apply(op(*args, **kwargs))  # type: ignore[no-any-return]
-
-    return described_as(op, call, method=True)
 
 
 def described_as(op: Any, call: F, method: bool = False) -> F:

@@ -77,8 +77,19 @@ class CutBatch(Mapping[str, Cut]):
         return self._per_feature("padded")
 
     @untraced
-    def to_dense(self, fill: Any = 0) -> dict[str, Array]:
-        return {name: cut.to_dense(fill) for name, cut in self.items()}
+    def to_dense(self, fill: Any = 0) -> Mapping[str, Array]:
+        """Each feature's `to_dense`: one copy for those of one type, level and `keep`."""
+        groups: list[Mapping[str, Array]] = []
+        for batch, whole in self._groups:
+            width, *others = set(batch.max_lens or ())
+            if others or batch.packed.levels > 1:
+                groups.append({name: self[name].to_dense(fill) for name in batch})
+                continue
+            values = batch.packed.columns[0]
+            kept = Ragged.unchecked(values, batch.packed.layout, max_len=width)
+            cut = Cut(kept, whole._source, whole._window, whole._densify)
+            groups.append(_by_feature(batch, cut.to_dense(fill)))
+        return merge(self._names, groups)
 
     @untraced
     def __getitem__(self, name: str) -> Cut:
@@ -102,11 +113,12 @@ class CutBatch(Mapping[str, Cut]):
         }
 
     def _per_feature(self, part: str) -> Mapping[str, Array]:
-        groups = [
-            DenseBatch(batch.names, getattr(whole, part), [(n,) for n in batch.rows.tolist()])
-            for batch, whole in self._groups
-        ]
+        groups = [_by_feature(batch, getattr(whole, part)) for batch, whole in self._groups]
         return merge(self._names, groups)
+
+
+def _by_feature(batch: RaggedBatch, per_row: Array) -> DenseBatch:
+    return DenseBatch(batch.names, per_row, [(n,) for n in batch.rows.tolist()])
 
 
 class Stack(NamedTuple):

@@ -27,16 +27,6 @@ class Spec(NamedTuple):
     max_len: int | None = None
     rows: int | None = None
 
-    def __str__(self) -> str:
-        words = ["ragged" if self.ragged else "dense", self.dtype]
-        if self.shape:
-            words.append(f"[{', '.join('?' if n is None else str(n) for n in self.shape)}]")
-        if self.levels not in (None, 1):
-            words.append(f"levels={self.levels}")
-        if self.max_len is not None:
-            words.append(f"max_len={self.max_len}")
-        return " ".join(filter(None, words))
-
 
 @dataclass(frozen=True)
 class Value:

@@ -60,7 +60,7 @@ class Connection:
             raise InvalidArgumentError(
                 f"address is {brief(self.address)}; expected 'host:port' or a list of them"
             )
-        if self.is_list and not all(_split(each)[1].isdecimal() for each in listed):
+        if self.is_list and not all(_split(each)[1].isdecimal() for each in self.address):
             raise InvalidArgumentError(
                 f"address is {brief(self.address)}; each in a list must be 'host:port'"
             )

@@ -3,6 +3,7 @@
 import gc
 import logging
 import threading
+import time
 from collections.abc import Callable
 
 import grpc
@@ -32,7 +33,7 @@ from jagtree.server.tree_handlers import TreeHandlers
 log = logging.getLogger(__name__)
 
 _FEWEST_TURNS, _MOST_TURNS = 2, 8  # one sends while one computes; more only contend for the GIL
-_LAST_WORDS_SECONDS = 1.0  # for callers to learn that the process has a fault
+_LAST_WORDS_SECONDS = 1.0  # for replies and statuses that are on their way
 
 
 def serve(settings: Settings, stop: Stop) -> None:
@@ -58,7 +59,8 @@ class _Server:
         self.tokens = Tokens(settings.token_file) if settings.token_file else None
         self._certificates = Certificates.of(settings)
         self.placement = Placement(settings.device, settings.gpu_threshold)
-        admission = Admission(settings, min(max(get_threads(), _FEWEST_TURNS), _MOST_TURNS))
+        turns = min(max(get_threads(), _FEWEST_TURNS), _MOST_TURNS)
+        admission = self._admission = Admission(settings, turns)
         metrics, router = Metrics(list(RPCS), admission), Router(self.tokens)
         self._catalog = Catalog(settings, self.placement, metrics.registry)
         self.health = Health(router, admission)
@@ -94,7 +96,16 @@ class _Server:
     def drain(self, seconds: float) -> None:
         self.health.close()
         log.info("draining")
-        self._grpc.stop(seconds).wait(seconds + _LAST_WORDS_SECONDS)
+        closed, deadline = (
+            self._grpc.stop(seconds + _LAST_WORDS_SECONDS),
+            time.monotonic() + seconds,
+        )
+        # Not for connections: an idle client may take many seconds to answer the farewell.
+        while self._admission.tickets and time.monotonic() < deadline:
+            time.sleep(0.02)
+        if self._admission.tickets or not closed.wait(_LAST_WORDS_SECONDS):
+            log.info("closing", extra={"unfinished": len(self._admission.tickets)})
+            self._grpc.stop(0).wait(_LAST_WORDS_SECONDS)
         if self.health.has_served and not self._stop.fault:
             self._catalog.stop()
         log.info("stopped")

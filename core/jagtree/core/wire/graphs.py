@@ -1,12 +1,12 @@
 """Ops as Node messages, and pipelines as Pipeline messages."""
 
-from collections.abc import Mapping
 from dataclasses import MISSING
 from typing import Any
 
 from google.protobuf import json_format
 
 from jagtree.core.errors import InvalidArgumentError, TooLargeError, brief
+from jagtree.core.layout import Layout
 from jagtree.core.limits import Limits
 from jagtree.core.ops import OPS, Op
 from jagtree.core.ops.specs import Spec, Value
@@ -41,7 +41,11 @@ def read_node(reader: Reader, message: pipeline_pb2.Node) -> Op[Any]:
     for name, field in fields.items():
         if field.default is MISSING and name not in arguments:
             raise InvalidArgumentError(f"{message.op} needs the argument {name!r}")
-    return kind(**arguments)
+    op = kind(**arguments)
+    for name in arguments:
+        if type(layout := getattr(op, name)) is Layout:  # it may have come as a list of arrays
+            _require_levels(name, len(layout.levels), reader.limits)
+    return op
 
 
 def encode(pipeline: Pipeline) -> pipeline_pb2.Pipeline:
@@ -82,7 +86,9 @@ def decode(message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMITS) -> Pipeli
     for index, node in enumerate(message.nodes):
         with naming(f"node %{index} ({node.op[:40]})"):
             pipeline.add(read_node(reader, node))
-            _require_levels(pipeline.specs[-1], limits)
+            spec = pipeline.specs[-1]
+            for part in (spec,) if isinstance(spec, Spec) else spec.values():
+                _require_levels("it", part.levels or 0, limits)
     with naming("outputs"):
         outputs = reader.entries(message.outputs)
     for name, value in outputs.items():
@@ -90,11 +96,9 @@ def decode(message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMITS) -> Pipeli
     return pipeline
 
 
-def _require_levels(spec: Spec | Mapping[str, Spec], limits: Limits) -> None:
-    """Inputs are checked as they are read; this is for what a graph builds from plain arrays."""
-    for part in (spec,) if isinstance(spec, Spec) else spec.values():
-        if (part.levels or 0) > limits.ragged_levels:
-            raise TooLargeError(f"it has {part.levels} levels; the limit is {limits.ragged_levels}")
+def _require_levels(name: str, levels: int, limits: Limits) -> None:
+    if levels > limits.ragged_levels:
+        raise TooLargeError(f"{name} has {levels} levels; the limit is {limits.ragged_levels}")
 
 
 def from_bytes(data: bytes, limits: Limits = NO_LIMITS) -> Pipeline:

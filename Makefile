@@ -59,6 +59,7 @@ $(DEV): $(SERVER) requirements/dev.txt
 $(PEERS)/.installed: pyproject.toml requirements/constraints.txt requirements/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install $(PINNED) -e ".[server]" -r requirements/peers.txt
+	$(PEERS)/bin/pip install -q --no-deps torchrec==1.9.2
 	touch $@
 
 $(STUBS)/.installed: requirements/stubs.txt

@@ -1,0 +1,106 @@
+"""Clients of several servers."""
+
+import asyncio
+import socket
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from jagtree import kernels
+from jagtree.client import AsyncTDMClient, RaggedClient, TDMClient, UnavailableError
+from jagtree.client.connection import Connection
+from jagtree.trees import Store
+from tests.served import binary_tree, scrape
+from tests.server.running import Load, connect, eventually, on_cpu
+
+OLD, NEW = binary_tree(12), binary_tree(12, lambda positions: positions + 7)
+FEW, MANY = np.arange(8), np.arange(4096)
+
+
+def samples(server):
+    return scrape(server)("jagtree_calls_total", method="Sample", status="OK")
+
+
+def test_a_kill_a_restart_a_swap_and_a_drain_lose_no_call(tmp_path):
+    def replica(address="127.0.0.1:0"):
+        flags = "--trees", tmp_path, "--poll-seconds", "0.1", "--reconnect-seconds", "1"
+        return servers.enter_context(on_cpu(*flags, "--listen", address))
+
+    def check(client, items, batch, step):
+        tree = {OLD.version: OLD, NEW.version: NEW}[client.version]
+        assert (batch.nodes == kernels.sample(tree, items, 20, seed=3, step=step).nodes).all()
+
+    def bound(items):
+        return lambda step: check(tdm, items, tdm.sample(items, 20, step=step), step)
+
+    def following(step):
+        latest = tdm.latest()
+        check(latest, FEW, latest.sample(FEW, 20, step=step), step)
+
+    def awaited(step):
+        async def call():
+            async with twin:
+                return await twin.sample(MANY, 20, step=step)
+
+        check(twin, MANY, asyncio.run(call()), step)
+
+    Store(tmp_path).publish("only", OLD)
+    with ExitStack() as servers:
+        first, second = replica(), replica()
+        addresses = [first.address, second.address.replace("127.0.0.1", "localhost")]
+        tdm, twin = TDMClient(addresses, seed=3), AsyncTDMClient(addresses, seed=3)
+        with Load(bound(FEW), bound(MANY), following, awaited) as load:
+            eventually(lambda: samples(first) > 20 and samples(second) > 20)
+            first.process.kill()
+            load.advance(50)
+            Store(tmp_path).publish("only", NEW)
+            eventually(lambda: tdm.latest().version == NEW.version)
+            first = replica(first.address)  # which has never held the old version
+            eventually(lambda: samples(first) > 20)
+            for server in (first, second):
+                for version in (OLD.version, NEW.version):
+                    alone = TDMClient(server.address, seed=3, version=version)
+                    check(alone, FEW, alone.sample(FEW, 20, step=5), 5)
+            second.stop()
+            load.advance(50)
+        assert "Traceback" not in first.log + second.log
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """The only names that resolve, each to one address."""
+    known, resolve = {}, socket.getaddrinfo
+
+    def lookup(host, *args, **kwargs):
+        return resolve(known.get(host, host), *args, **kwargs, flags=socket.AI_NUMERICHOST)
+
+    monkeypatch.setattr(socket, "getaddrinfo", lookup)
+    return known
+
+
+def test_a_list_needs_no_ipv6_and_skips_names_that_are_gone(names):
+    names["a"] = "127.0.0.2"
+    assert Connection(["a:1", "gone:2", "127.0.0.1:3"]).target() == "ipv4:127.0.0.1:3,127.0.0.2:1"
+    assert Connection(["a:1", "[::1]:2"]).target() == "ipv6:[::ffff:127.0.0.2]:1,[::1]:2"
+    with pytest.raises(UnavailableError, match="cannot resolve"):
+        Connection(["gone:1", "gone:2"]).target()
+
+
+def test_a_listed_replica_that_moves_is_found_again(server, names):
+    port = server.address.rpartition(":")[2]
+    names["a"] = "127.0.0.2"
+    ops = RaggedClient([f"a:{port}", f"b:{port}"], timeout=0.3)
+    with pytest.raises(UnavailableError):
+        ops.server_info()
+    names["b"] = "127.0.0.1"
+    assert ops.with_timeout(20).server_info().device == server.device
+
+
+def test_connections_are_renewed_which_makes_grpc_look_names_up_again():
+    states = []
+    with on_cpu("--reconnect-seconds", "0.5") as server, connect(server.address) as channel:
+        channel.subscribe(note := lambda state: states.append(state.name), try_to_connect=True)
+        eventually(lambda: "READY" in states and states[-1] == "IDLE")
+        channel.unsubscribe(note)
+        assert RaggedClient(server.address.replace("127.0.0.1", "dns:///localhost")).server_info()

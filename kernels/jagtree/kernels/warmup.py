@@ -14,6 +14,7 @@ from jagtree.kernels.executor import execute
 from jagtree.kernels.sampling import Sampler
 
 _OFFSETS = np.array([0, 1, 3])
+_CROSSED_LENGTHS = (1, 5000)  # a GPU sorts long rows, with kernels that torch loads on first use
 
 
 def warm_up(context: Context) -> None:
@@ -57,7 +58,9 @@ def _example_ops() -> list[ops.Op[Any]]:
     for dtype in ("int64", "float32", "float64"):
         examples.append(ops.Bucketize(_ragged(dtype), [0]))
     for dtype in ("float32", "float64"):
-        examples.append(ops.Cross(ids, ids.with_values(ids.values, np.ones(3, dtype))))
+        for length in _CROSSED_LENGTHS:
+            row = Ragged(np.arange(length), [0, length], np.ones(length, dtype))
+            examples.append(ops.Cross(row, ids[:1]))
     for dtype in FLOATS:
         for size in (1, 8):  # unaligned and aligned
             examples.append(ops.BmmAdd(_ragged(dtype, size), cast(np.ones((2, size, size)), dtype)))

@@ -37,7 +37,8 @@ def _by_comparing(sides: Sequence[Side], dtype: str, add: bool) -> list[Distinct
         given = ids, out[1] if weights is None else weights, offsets
         if len(own):
             arguments = *out, *given, len(own), int(weights is not None), int(add)
-            launch(_distinct, -(-len(own) // ROWS), own, *arguments, ROWS=ROWS, LANES=LANES)
+            programs = -(-len(own) // ROWS)
+            launch(_distinct, programs, own, *arguments, ROWS=ROWS, LANES=LANES, num_warps=8)
         kept.append(out)
     found = download(counts)
     return [

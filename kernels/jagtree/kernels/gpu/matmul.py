@@ -42,6 +42,7 @@ def multiply(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None, products: P
         ROWS=TILE_ROWS,
         COLUMNS=_COLUMNS,
         DEPTH=32 if a.itemsize == 2 else 16,
+        num_warps=4 if aligned else 8,  # narrow loads take a pointer each, and would spill
     )
 
 

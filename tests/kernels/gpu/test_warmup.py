@@ -1,0 +1,44 @@
+"""After the warm-up, no call waits for Numba. `test_compile` shows the same of Triton."""
+
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import torch
+import triton
+from numba.core.dispatcher import Dispatcher
+
+from jagtree.kernels.context import Context
+from jagtree.kernels.warmup import warm_up
+from tests.kernels.gpu import calls
+
+
+def numba_forms():
+    return {
+        f"{module}.{name}{signature}"
+        for module in list(sys.modules)
+        if module.startswith("jagtree.")
+        for name, value in vars(sys.modules[module]).items()
+        if isinstance(value, Dispatcher)
+        for signature in value.signatures
+    }
+
+
+def forms_before_and_after_varied_calls():
+    # The GPU path plans its launches with Numba too. The launches themselves are left out.
+    triton.JITFunction.run = lambda kernel, out, *args, **constants: out.fill_(1)
+    cpu = torch.device("cpu")
+    contexts = Context(), Context(cpu, triton=cpu)
+    for context in contexts:
+        warm_up(context)
+    warm = numba_forms()
+    for context in contexts:
+        calls.varied(context)
+    return warm, numba_forms()
+
+
+def test_numba_compiles_nothing_after_the_warm_up():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        warm, later = fresh.submit(forms_before_and_after_varied_calls).result()
+    assert warm
+    assert later - warm == set()

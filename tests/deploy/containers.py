@@ -30,6 +30,11 @@ def health_check():
     return json.loads(text.partition(" CMD ")[2])
 
 
+def installed(command):
+    """With its program taken from this virtual environment."""
+    return [str(Path(sys.executable).with_name(command[0])), *command[1:]]
+
+
 def compose_services(*files):
     """As Compose itself reads them, with every profile on."""
     flags = [f"--file={DEPLOY / name}" for name in files]
@@ -60,7 +65,7 @@ class Uncontained:
         variables = image_variables() | service["environment"]
         self.variables = {name: self._here(value) for name, value in variables.items()}
         words = service["entrypoint"] or ["jagtree", *service["command"]]
-        self.command = [str(Path(sys.executable).with_name(words[0])), *map(self._here, words[1:])]
+        self.command = installed([self._here(word) for word in words])
 
     def _here(self, word):
         for target, source in self._mounts.items():

@@ -1,6 +1,5 @@
 """Runs outside programs. One that is missing fails the test, and never skips it."""
 
-import json
 import shutil
 import socket
 import subprocess
@@ -66,6 +65,6 @@ def free_ports(count):
         return [each.getsockname()[1] for each in sockets]
 
 
-def get_json(url):
+def fetch(url):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as page:
-        return json.load(page)
+        return page.read().decode()

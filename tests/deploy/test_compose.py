@@ -5,15 +5,17 @@ import pytest
 import yaml
 
 from jagtree.client import JagtreeError, TDMClient
+from jagtree.server.local import LocalServer
 from jagtree.trees import Store
 from tests.deploy.containers import (
     Uncontained,
     compose_services,
     health_check,
     image_variables,
+    installed,
     serve_options,
 )
-from tests.deploy.programs import DEPLOY, attempt
+from tests.deploy.programs import DEPLOY, attempt, run
 from tests.served import scrape
 
 pytestmark = pytest.mark.external
@@ -114,12 +116,23 @@ def test_a_second_start_keeps_the_token_and_the_tree(stack):
     assert Store(stack.trees).history("demo") == history
 
 
+def healthy(address, variables):
+    variables = os.environ | variables | {"JAGTREE_LISTEN": address}
+    return attempt(*installed(health_check()), env=variables).returncode == 0
+
+
 def test_the_health_check_follows_the_server(stack):
-    service = stack.service("jagtree")
+    variables = stack.service("jagtree").variables
+    assert healthy(stack.server.address, variables)
+    assert not healthy(stack.server.metrics_address, variables)
 
-    def healthy(address):
-        variables = os.environ | service.variables | {"JAGTREE_LISTEN": address}
-        return attempt(service.command[0], *health_check()[1:], env=variables).returncode == 0
 
-    assert healthy(stack.server.address)
-    assert not healthy(stack.server.metrics_address)
+def test_the_health_check_passes_mutual_tls_with_the_documented_variables(tmp_path):
+    cert, key = str(tmp_path / "cert"), str(tmp_path / "key")
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=jagtree.test"
+    run(*request.split(), "-out", cert, "-keyout", key)
+    served = {"JAGTREE_TLS_CERT": cert, "JAGTREE_TLS_KEY": key, "JAGTREE_TLS_CLIENT_CA": cert}
+    for_the_check = {"JAGTREE_TLS_CA": cert, "JAGTREE_TLS_SERVER_NAME": "jagtree.test"}
+    with LocalServer("--device", "cpu", env=served) as server:
+        assert healthy(server.address, served | for_the_check)
+        assert not healthy(server.address, for_the_check)

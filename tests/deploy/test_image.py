@@ -76,10 +76,10 @@ def test_it_serves_without_root_or_compiling_and_stops_cleanly(container):
     assert LOADED in server.printed
     assert COMPILED not in server.printed
 
-    # So the root can be read-only. Folders are left out: buildah makes its mount points in them.
-    files = (path for path in container.root.rglob("*") if not path.is_symlink() and path.is_file())
-    written = [path.relative_to(container.root) for path in files if path.stat().st_mtime > started]
-    assert {path.parts[0] for path in written} == {"tmp"}
+    # So the root can be read-only. What root owns is buildah's, such as its mount points.
+    changes = {path: path.lstat() for path in container.root.rglob("*")}
+    written = [path for path, it in changes.items() if it.st_mtime > started and it.st_uid != 0]
+    assert {path.relative_to(container.root).parts[0] for path in written} == {"tmp"}
 
 
 def test_the_health_check_passes_only_while_it_serves(container):

@@ -9,8 +9,9 @@ import pytest
 import yaml
 
 from jagtree.client import JagtreeError, TDMClient
-from tests.deploy.programs import DEPLOY, free_ports, get_json, run, running
+from tests.deploy.programs import DEPLOY, fetch, free_ports, run, running
 from tests.served import scrape
+from tests.shared import ROOT
 
 pytestmark = pytest.mark.external
 
@@ -27,7 +28,7 @@ class Prometheus:
 
     def ask(self, path, **parameters):
         query = urllib.parse.urlencode(parameters)
-        return get_json(f"http://{self._address}/api/v1/{path}?{query}")["data"]
+        return json.loads(fetch(f"http://{self._address}/api/v1/{path}?{query}"))["data"]
 
     def series(self, expression):
         """The labels of each series that has a number."""
@@ -77,7 +78,7 @@ def test_promtool_sees_every_alert_both_firing_and_quiet():
 
 
 def test_promtool_accepts_the_metrics(stack):
-    page = run("curl", "--silent", "--noproxy", "*", f"{stack.server.metrics_address}/metrics")
+    page = fetch(f"http://{stack.server.metrics_address}/metrics")
     assert "jagtree_calls_total" in page
     run("promtool", "check", "metrics", input=page)
 
@@ -123,3 +124,8 @@ def test_the_damaged_tree_is_the_only_alert_that_fires(prometheus):
     ]
     rules = [rule for group in prometheus.ask("rules")["groups"] for rule in group["rules"]]
     assert {rule["name"]: rule["health"] for rule in rules} == dict.fromkeys(ALERTS, "ok")
+
+
+def test_the_manual_lists_every_alert():
+    page = (ROOT / "docs" / "deploy.md").read_text()
+    assert set(re.findall(r"^\| `(Jagtree\w+)`", page, re.MULTILINE)) == set(ALERTS)

@@ -1,6 +1,7 @@
 """Tokens, TLS, and what a caller cannot reach."""
 
 import asyncio
+import json
 import multiprocessing
 import pickle
 import socket
@@ -143,7 +144,7 @@ def test_plain_tls_follows_its_certificate_files(files, tmp_path):
         return RaggedClient(server.address, **options).server_info().device
 
     install(files.authority)
-    with on_cpu("--tls-cert", cert, "--tls-key", key) as server:
+    with on_cpu("--tls-cert", cert, "--tls-key", key, "--log-format", "json") as server:
         assert trusting(files.authority) == "cpu"
         key.write_text("half written")
         assert trusting(files.authority) == "cpu"
@@ -151,6 +152,8 @@ def test_plain_tls_follows_its_certificate_files(files, tmp_path):
         assert trusting(files.stranger) == "cpu"
         with pytest.raises(UnavailableError):
             trusting(files.authority)
+        messages = [json.loads(line)["message"] for line in server.log.splitlines()]
+    assert "the certificates changed" in messages
 
 
 @pytest.mark.parametrize("header", [None, "", TOKEN, f"Basic  {TOKEN}", f"Bearer {TOKEN[:-1]}"])

@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import grpc
 import numpy as np
 import pytest
 
@@ -173,8 +174,9 @@ def test_a_refusal_in_mid_upload_reaches_both_kinds_of_client(tight, channel):
         eventually(lambda: scrape(tight)("jagtree_bytes_in_flight") == 40 * MIB)
         with pytest.raises(OverloadedError, match="no room"):
             RaggedClient(tight.address, retries=0).modulo(ids, 7)
-        with pytest.raises(OverloadedError, match="no room"):
-            asyncio.run(call())
+        for _ in range(10):  # it is a race between the refusal and the next piece
+            with pytest.raises(OverloadedError, match="no room"):
+                asyncio.run(call())
 
 
 def test_stalled_callers_pass_their_turns_on_and_are_cancelled(tight, channel):
@@ -192,6 +194,22 @@ def test_stalled_callers_pass_their_turns_on_and_are_cancelled(tight, channel):
         assert (outcome(silent), outcome(slow)) == ("CANCELLED", "CANCELLED")
         eventually(lambda: scrape(tight)("jagtree_calls_in_flight") == 0)
         unread.cancel()
+
+
+def test_a_unary_reply_holds_its_bytes_until_it_is_read(tight, channel):
+    exchange = OpExchanges().for_op(square(1400))
+    with connect(tight.address, options=[("grpc.http2.bdp_probe", 0)]) as narrow:
+        before = scrape(tight)("jagtree_calls_total", status="OK")
+        unread = narrow.unary_stream(exchange.rpc.path())(exchange.frames(), 60)
+        eventually(lambda: scrape(tight)("jagtree_calls_total", status="OK") > before)
+        assert scrape(tight)("jagtree_bytes_in_flight") > 8 * 1400**2
+        assert len(next(unread)) > 8 * 1400**2
+
+
+def test_a_compressed_message_is_never_inflated(channel):
+    send = channel.unary_unary(RPCS["Cutoff"].path())
+    request = pb.CutoffRequest(payload=bytes(50 * MIB)).SerializeToString()
+    assert outcome(send.future(request, 30, compression=grpc.Compression.Gzip)) == "UNIMPLEMENTED"
 
 
 @pytest.mark.parametrize(

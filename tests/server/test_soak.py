@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -79,11 +80,12 @@ def test_memory_is_flat_through_cancellations_bad_requests_and_swaps(tmp_path):
         ops, tdm = RaggedClient(server.address), TDMClient(server.address, "swapped")
         mutator = Mutator(valid_requests(server.address), "soak")
         large, readings = OpExchanges().for_op(Modulo(IDS, 7)), []
+        descriptors = Path(f"/proc/{server.process.pid}/fd")
         works = online, training, impatient, leaving, malformed, swapping, arriving
         with Load(*works, seconds=SECONDS + 60):
-            for _ in range(READINGS):
-                time.sleep(SECONDS / READINGS)
-                readings.append((memory(server, "VmRSS"), scrape(server)("process_open_fds")))
+            for moment in time.monotonic() + np.linspace(0, SECONDS, READINGS):
+                time.sleep(max(moment - time.monotonic(), 0))
+                readings.append((memory(server, "VmRSS"), len(list(descriptors.iterdir()))))
         eventually(lambda: scrape(server)("jagtree_bytes_in_flight") == 0)
         totals = scrape(server)
         assert "Traceback" not in server.log

@@ -32,6 +32,7 @@ class Client:
 
     def __init__(self, address: str | Sequence[str], **options: Any) -> None:
         self.connection = Connection(address, **options)
+        self.connection.credentials()  # a wrong path shows here, and not in some worker
 
     def with_timeout(self: C, timeout: float) -> C:
         """The same client, on the same channel, with another deadline for its calls."""

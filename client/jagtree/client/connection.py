@@ -77,7 +77,6 @@ class Connection:
             raise InvalidArgumentError("tls is True or False; files go in tls_ca and the like")
         if (self.tls_cert is None) != (self.tls_key is None):
             raise InvalidArgumentError("tls_cert and tls_key go together")
-        self._credentials()
 
     @cached_property
     def metadata(self) -> tuple[tuple[str, str], ...] | None:
@@ -101,13 +100,14 @@ class Connection:
 
     def open(self, api: Any, target: str) -> Any:
         """A channel of `grpc`, or of `grpc.aio`."""
-        if (credentials := self._credentials()) is None:
+        if (credentials := self.credentials()) is None:
             return api.insecure_channel(target, _CHANNEL_OPTIONS)
         name = self.tls_server_name or (_split(self.address[0])[0] if self.is_list else None)
         naming = [("grpc.ssl_target_name_override", name)] if name else []
         return api.secure_channel(target, credentials, _CHANNEL_OPTIONS + naming)
 
-    def _credentials(self) -> grpc.ChannelCredentials | None:
+    def credentials(self) -> grpc.ChannelCredentials | None:
+        """Read anew for each channel, which so has the latest certificates."""
         if not (self.tls or self.tls_ca or self.tls_cert or self.tls_server_name):
             return None
         files = ("tls_ca", "tls_key", "tls_cert")

@@ -18,7 +18,7 @@ R = TypeVar("R")
 
 _ONE_MESSAGE_BYTES = 2 * PIECE_BYTES  # up to here, a stream costs more than it saves
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
-_BROKEN_STREAM = ("RST_STREAM", "Stream removed", "Internal error from Core")
+_BROKEN_STREAM = ("RST_STREAM", "Stream removed")
 _jitter = random.SystemRandom()  # leaves the caller's seeded generator alone, and differs in forks
 
 

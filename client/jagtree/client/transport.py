@@ -16,6 +16,8 @@ from jagtree.core.errors import UnavailableError
 R = TypeVar("R")
 
 _RESOLVE_SECONDS = 30  # as often as gRPC would look a single name up again
+# When a call ends in mid-upload, grpc.aio may put this over its status. The blocking API does not.
+_LOST_STATUS = "Internal error from Core"
 
 
 class _Link:
@@ -109,21 +111,28 @@ class _Transport:
         return [link.channel for link in links.all] if links and links.owner == owner else []
 
 
+class _Pause(float):
+    """What an attempt gives in place of a result: the seconds until the next."""
+
+
 class Transport(_Transport):
     def call(self, connection: Connection, exchange: Exchange[R]) -> R:
         attempts = Attempts(connection, exchange)
-        while True:
-            with forks.gate:
-                links = self._linked(grpc, forks.generation)
-                link = links.take(connection)
-                try:
-                    return _read(attempts.exchange, link.start(connection, attempts))
-                except grpc.RpcError as failure:
-                    links.note_failure()
-                    pause = attempts.pause_after(failure)
-                finally:
-                    links.give_back(link)
-            time.sleep(pause)
+        while isinstance(outcome := self.attempt(connection, attempts), _Pause):
+            time.sleep(outcome)
+        return outcome
+
+    def attempt(self, connection: Connection, attempts: Attempts[R]) -> R | _Pause:
+        with forks.gate:
+            links = self._linked(grpc, forks.generation)
+            link = links.take(connection)
+            try:
+                return _read(attempts.exchange, link.start(connection, attempts))
+            except grpc.RpcError as failure:
+                links.note_failure()
+                return _Pause(attempts.pause_after(failure))
+            finally:
+                links.give_back(link)
 
     def close(self) -> None:
         with forks.gate:
@@ -132,21 +141,31 @@ class Transport(_Transport):
 
 
 class AsyncTransport(_Transport):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocking = Transport()
+
     async def call(self, connection: Connection, exchange: Exchange[R]) -> R:
         attempts = Attempts(connection, exchange)
-        while True:
-            links = self._linked(grpc.aio, _loop_owner())
-            link = links.take(connection)
-            try:
-                return await _await(attempts.exchange, link.start(connection, attempts))
-            except grpc.RpcError as failure:
+        while isinstance(outcome := await self._attempt(connection, attempts), _Pause):
+            await asyncio.sleep(outcome)
+        return outcome
+
+    async def _attempt(self, connection: Connection, attempts: Attempts[R]) -> R | _Pause:
+        links = self._linked(grpc.aio, _loop_owner())
+        link = links.take(connection)
+        try:
+            return await _await(attempts.exchange, link.start(connection, attempts))
+        except grpc.aio.AioRpcError as failure:
+            if failure.details() != _LOST_STATUS:
                 links.note_failure()
-                pause = attempts.pause_after(failure)
-            finally:
-                links.give_back(link)
-            await asyncio.sleep(pause)
+                return _Pause(attempts.pause_after(failure))
+        finally:
+            links.give_back(link)
+        return await asyncio.to_thread(self._blocking.attempt, connection, attempts)
 
     async def close(self) -> None:
+        self._blocking.close()
         for channel in self._unlink(_loop_owner()):
             await channel.close()
 

@@ -80,6 +80,7 @@ def supervise(settings: Settings, address: str, stop: Stop) -> None:
     private = "off" if settings.metrics == "off" else "127.0.0.1:0"
     each = replace(settings, listen=address, metrics=private, device="cpu")
     posts: list[_Post] = []
+    log.info("starting %d workers, on the CPU", settings.workers)
 
     def workers() -> list[_Worker]:
         return [worker for post in posts if (worker := post.worker)]

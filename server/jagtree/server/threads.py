@@ -1,10 +1,13 @@
 """Executors for gRPC's handlers. It never reads their futures, so none is made for each call."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
+
+log = logging.getLogger(__name__)
 
 _Task = tuple[Callable[..., Any], tuple[Any, ...]]
 _DONE: Future[Any] = Future()
@@ -44,7 +47,10 @@ class CallThreads(ThreadPoolExecutor):
     def _work(self, inbox: SimpleQueue[_Task]) -> None:
         while True:
             task, args = inbox.get()
-            task(*args)
+            try:
+                task(*args)
+            except Exception:  # gRPC's own handling failed, and the thread is still needed
+                log.exception("a call was dropped")
             del task, args  # they hold the call's messages
             self._idle.append(inbox)
 

@@ -55,14 +55,11 @@ class _Bound(Client):
             if not isinstance(given, str | None):
                 raise InvalidArgumentError(f"{name} is {brief(given)}; expected a string")
         self._steps = Steps(seed, rank)
-        transport = Transport()
-        try:
-            found = transport.call(
-                self.connection, info_exchange(pb.TreeId(name=tree, version=version))
-            )
-        finally:
-            transport.close()
-        self._bind(found)
+        # The channel stays open: a fork that lands in gRPC's teardown of one hangs the child, and
+        # a DataLoader forks right after this.
+        self._binder = self._transport if isinstance(self, Blocking) else Transport()
+        wanted = pb.TreeId(name=tree, version=version)
+        self._bind(self._binder.call(self.connection, info_exchange(wanted)))
 
     @property
     def version(self) -> str:
@@ -274,6 +271,10 @@ class AsyncTDMClient(_Bound, Awaiting):
     ancestors = awaiting(_Bound._ancestors)
     children = awaiting(_Bound._children)
     attributes = awaiting(_Bound._attributes)
+
+    async def close(self) -> None:
+        self._binder.close()
+        await super().close()
 
     async def search(
         self, score: Score, queries: Any, beam: int, k: int, *, exclude: Any = None

@@ -81,22 +81,23 @@ def _propose(
     """Fills `count` places from `at` on, and gives the stream's new state."""
     choices = np.uint64(len(bands))
     for place in range(np.uint64(at), np.uint64(at + count)):
-        bits = bits_at(state + STEP)
-        state += STEP + STEP
+        state += STEP
+        bits = bits_at(state)
         own = simd.multiply_high(bits, choices)
         is_aliased = np.uint64(bits * choices >= bands[own]["threshold"])
         band = bands[own + is_aliased * (np.uint64(bands[own]["alias"]) - own)]
-        pick, bars[place] = _pick(band, bits_at(state))
+        # A band is chosen by a run of values, which the golden ratio spreads evenly again.
+        pick, bars[place] = _pick(band, bits * STEP)
         picks[place] = pick
         _prefetch(entries, pick)
     return state
 
 
 @inlined
-def _offer(entry: Any, bar: float, own: int, taken: Host, slots: int) -> bool:
-    """Takes the node if it is kept and new. Keys are labels xor `own`, so the positive is in."""
-    key = np.uint32(entry["label"] ^ own) * np.uint32(entry["log_q"] >= bar)
-    at = slot_of(taken, slots, np.uint32(key))
+def _offer(node: int, is_kept: bool, taken: Host, slots: int) -> bool:
+    """Takes a node if it is kept and new. It is its label xor the positive's, so that one is 0."""
+    key = np.uint32(np.uint32(node) * np.uint32(is_kept))
+    at = slot_of(taken, slots, key)
     is_new: bool = taken[at] != key
     taken[at] = key
     return is_new
@@ -122,7 +123,8 @@ def _from_the_rest(
             middle = (low + high) >> 1
             low, high = (middle, high) if bands[middle]["tail"] > target else (low, middle)
         picks[filled], bar = _pick(bands[low], bits_at(state))
-        filled += _offer(entries[picks[filled]], bar, own, taken, slots)
+        entry = entries[picks[filled]]
+        filled += _offer(entry["label"] ^ own, entry["log_q"] >= bar, taken, slots)
     return filled
 
 
@@ -144,6 +146,7 @@ def _sample(
     key: int,
     first_row: int,
 ) -> None:
+    # One function, since Numba counts references to every array that crosses a call.
     labels_are_ids = node_ids.itemsize == 4
     # The second half is for one row's further proposals.
     picks, bars = np.empty(2 * _AHEAD, np.uint32), np.empty(2 * _AHEAD)
@@ -184,8 +187,9 @@ def _sample(
                     while to < end:
                         for place in range(np.uint64(at), np.uint64(at + ready)):
                             entry = entries[picks[place]]
-                            out[row, to], out_log_q[row, to] = entry["label"], entry["log_q"]
-                            to += np.uint64(_offer(entry, bars[place], own, taken, slots))
+                            label, share = entry["label"], entry["log_q"]
+                            out[row, to], out_log_q[row, to] = label, share
+                            to += np.uint64(_offer(label ^ own, share >= bars[place], taken, slots))
                             if to == end:
                                 break
                         patience -= ready

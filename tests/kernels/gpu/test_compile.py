@@ -14,6 +14,8 @@ import triton
 from jagtree.kernels import gpu
 from tests.shared import ROOT
 
+pytestmark = pytest.mark.timeout(900)  # a hundred compilations, if the cache is cold
+
 CAPABILITIES = (80, 90)
 LEAST_SHARED_MEMORY = 48 * 1024
 # Triton 3.6's assembler spills one pointer in a float32 gradient.

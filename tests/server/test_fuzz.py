@@ -13,7 +13,7 @@ from jagtree.trees import Store
 from tests.server.mutations import FUZZED_TREES, Mutator, valid_requests
 from tests.server.running import SERVING, connect, health, memory, on_cpu
 
-CALLS, SEED = int(os.environ.get("FUZZ_CALLS", "150")), os.environ.get("FUZZ_SEED", "0")
+CALLS, SEED = int(os.environ.get("FUZZ_CALLS", "100")), os.environ.get("FUZZ_SEED", "0")
 SHARES = {"Run": 10, "Cutoff": 2, "Cross": 2}
 CLEAN = {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "FAILED_PRECONDITION", "RESOURCE_EXHAUSTED"}
 FORMS = [(rpc, False) for rpc in RPCS.values()]

@@ -2,6 +2,9 @@
 
 import asyncio
 import socket
+import socketserver
+import struct
+import threading
 from contextlib import ExitStack
 
 import numpy as np
@@ -12,7 +15,7 @@ from jagtree.client import AsyncTDMClient, RaggedClient, TDMClient, UnavailableE
 from jagtree.client.connection import Connection
 from jagtree.trees import Store
 from tests.served import binary_tree, scrape
-from tests.server.running import Load, connect, eventually, on_cpu
+from tests.server.running import Load, eventually, on_cpu
 
 OLD, NEW = binary_tree(12), binary_tree(12, lambda positions: positions + 7)
 FEW, MANY = np.arange(8), np.arange(4096)
@@ -97,10 +100,34 @@ def test_a_listed_replica_that_moves_is_found_again(server, names):
     assert ops.with_timeout(20).server_info().device == server.device
 
 
-def test_connections_are_renewed_which_makes_grpc_look_names_up_again():
-    states = []
-    with on_cpu("--reconnect-seconds", "0.5") as server, connect(server.address) as channel:
-        channel.subscribe(note := lambda state: states.append(state.name), try_to_connect=True)
-        eventually(lambda: "READY" in states and states[-1] == "IDLE")
-        channel.unsubscribe(note)
-        assert RaggedClient(server.address.replace("127.0.0.1", "dns:///localhost")).server_info()
+@pytest.fixture
+def dns():
+    """A name server on loopback, and the IPv4 addresses that it gives for every name."""
+    hosts = []
+
+    class Answer(socketserver.BaseRequestHandler):
+        def handle(self):
+            query, channel = self.request
+            question = query[12 : query.index(0, 12) + 5]
+            found = list(hosts) if question.endswith(b"\0\1\0\1") else []  # type A
+            header = query[:2] + struct.pack("!5H", 0x8580, 1, len(found), 0, 0)
+            record = struct.pack("!3HIH", 0xC00C, 1, 1, 0, 4)
+            records = b"".join(record + socket.inet_aton(host) for host in found)
+            channel.sendto(header + question + records, self.client_address)
+
+    with socketserver.UDPServer(("127.0.0.1", 0), Answer) as names:
+        threading.Thread(target=names.serve_forever, args=(0.05,)).start()
+        yield f"127.0.0.1:{names.server_address[1]}", hosts
+        names.shutdown()
+
+
+def test_a_replica_that_joins_a_dns_name_gets_calls(dns):
+    name_server, hosts = dns
+    hosts.append("127.0.0.1")
+    with on_cpu("--reconnect-seconds", "0.5") as first:
+        port = first.address.rpartition(":")[2]
+        ops = RaggedClient(f"dns://{name_server}/replicas.test:{port}")
+        assert ops.server_info().limits.ragged_levels == 8
+        with on_cpu("--listen", f"127.0.0.2:{port}", "--max-ragged-levels", "5"):
+            hosts.append("127.0.0.2")
+            eventually(lambda: {ops.server_info().limits.ragged_levels for _ in "ab"} == {5, 8})

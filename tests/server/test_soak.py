@@ -56,7 +56,8 @@ def test_memory_is_flat_through_cancellations_bad_requests_and_swaps(tmp_path):
             next(call)
         call.cancel()
 
-    def malformed(_):
+    def malformed(n):
+        mutator.random.seed(n % 2000)  # or new pipelines would still be filling the plan cache
         rpc = mutator.random.choice(list(RPCS.values()))
         try:
             channel.unary_unary(rpc.path())(*mutator.frames(mutator.request(rpc), False), 30)

@@ -25,6 +25,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.keepalive_time_ms", KEEPALIVE_MILLISECONDS),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.dns_min_time_between_resolutions_ms", 2000),  # a restarted replica may have moved
     ("grpc.enable_retries", 0),  # they would keep a copy of each request; `Attempts` retries
     ("grpc.service_config", json.dumps({"loadBalancingConfig": [{"round_robin": {}}]})),
 ]

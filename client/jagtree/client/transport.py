@@ -15,7 +15,7 @@ from jagtree.core.errors import UnavailableError
 
 R = TypeVar("R")
 
-_RESOLVE_SECONDS = 30  # as often as gRPC would look a single name up again
+_RESOLVE_SECONDS = 30  # for the names in a list; gRPC looks after a single one
 # When a call ends in mid-upload, grpc.aio may put this over its status. The blocking API does not.
 _LOST_STATUS = "Internal error from Core"
 

@@ -140,13 +140,17 @@ class Ticket:
                 self.waiting_since = None
                 return
             self._resume(since, len(frame))
+            self._await_turn()
             yield frame
 
-    def send(self, frames: Iterable[bytes]) -> Iterator[bytes]:
+    def send(self, frames: Iterable[bytes], size: int = 0) -> Iterator[bytes]:
+        """Once `size` bytes are out there is no work left, and so no need of a turn."""
         for frame in frames:
             since = self.waiting_since = perf_counter()
             yield frame
             self._resume(since, len(frame))
+            if (size := size - len(frame)) > 0:
+                self._await_turn()
 
     def close(self) -> None:
         self._admission.tickets.discard(self)
@@ -167,10 +171,8 @@ class Ticket:
         self.waiting_since = None
         change = moved / _SLOWEST_BYTES_PER_SECOND - (perf_counter() - since)
         self.patience = min(self.patience + change, self._admission.stall_seconds)
-        if self._is_large:
-            self._await_turn()
 
     def _await_turn(self) -> None:
-        if self not in (turns := self._admission.turns).holders:
+        if self._is_large and self not in (turns := self._admission.turns).holders:
             turns.take(self, self.opened + self.size / _RANK_BYTES_PER_SECOND)
             self.require_caller()

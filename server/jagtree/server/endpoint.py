@@ -87,7 +87,8 @@ class Endpoint:
         call = Call(ticket, self.limits, payload, len(frame))
         try:
             response = self._handle(call, request)
-            yield from ticket.send(call.writer.payload.pieces(response))
+            reply = call.writer.payload
+            yield from ticket.send(reply.pieces(response), reply.size)
             self.metrics.succeeded(*call.figures())
         finally:
             call.close()

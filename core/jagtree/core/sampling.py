@@ -5,7 +5,7 @@ import secrets
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -226,7 +226,10 @@ class SampleBatch(Record):
         if columns.output_positive:
             label_row[columns.bounds[:-1]] = 1
         on_gpu = device is not None and device.type != "cpu"
-        place = partial(to_device, device=device if on_gpu else None)
+
+        def place(array: Host) -> Array:  # without waiting for the kernel that draws the nodes
+            return to_device(array, "cpu").to(device, non_blocking=True) if on_gpu else array
+
         if fills is not None:
             mask = place(columns.mask(len(nodes), depths, fills))
             labels = mask * place(label_row)

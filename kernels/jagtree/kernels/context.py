@@ -3,9 +3,10 @@
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from jagtree.core.arrays import (
     Host,
     cast,
     dtype_name,
+    is_tensor,
     to_device,
     to_host,
 )
@@ -54,6 +56,8 @@ UNLIMITED = Budget()
 
 def triton_device(wanted: str = "cuda") -> Device:
     """The device that Triton kernels run on: a GPU, or the CPU under `TRITON_INTERPRET=1`."""
+    if missing := [name for name in ("torch", "triton") if find_spec(name) is None]:
+        raise DeviceError(f"there is no usable GPU: {missing[0]} is not installed")
     import torch
 
     if os.environ.get("TRITON_INTERPRET") == "1":
@@ -91,11 +95,12 @@ def needs_gradient(*arrays: Array) -> bool:
 class Context:
     """Results go to `device`, None being NumPy. Triton works on `triton`, if set, else Numba."""
 
-    __slots__ = ("budget", "device", "primitives", "triton")
+    __slots__ = ("budget", "device", "primitives", "staged", "triton")
 
     def __init__(self, device: Device = None, budget: Budget = UNLIMITED, triton: Device = None):
         self.device, self.budget, self.triton = device, budget, triton
         self.primitives: Any = numba_primitives
+        self.staged: Any = None
         if triton is not None:
             from jagtree.kernels.gpu import primitives
 
@@ -115,8 +120,19 @@ class Context:
         """For offsets and strings, which never leave the host."""
         return Context(None, self.budget)
 
-    def take(self, array: Array) -> Array:
+    def stage(self, arrays: Sequence[Host]) -> None:
+        """Sends a call's host arrays to Triton's device at once, and not as each op reads them."""
+        if self.triton is not None and any(array.size for array in arrays):
+            from jagtree.kernels.gpu.transfer import Staged
+
+            self.staged = Staged([array for array in arrays if array.size], self.triton)
+
+    def take(self, array: Array, dtype: str | None = None) -> Array:
         """The array as a primitive reads it: contiguous, aligned, and where the work is done."""
+        if self.staged:
+            array = self.staged.find(array)
+        if dtype is not None:
+            array = cast(array, dtype)
         if self.triton is not None:
             from jagtree.kernels.gpu.transfer import upload
 
@@ -126,14 +142,18 @@ class Context:
 
     def give(self, array: Array) -> Array:
         """The array as the caller's kind."""
-        if self.device is None and type(array) is np.ndarray:
-            return array
+        if type(array) is np.ndarray:
+            if self.device is None:
+                return array
+            if self.device == self.triton:
+                return self.take(array)
         return to_device(array, self.device)
 
     def cast(self, array: Array, dtype: str) -> Array:
         """The array in another type, paid for first: widening makes several times the input."""
         if dtype_name(array.dtype) != dtype:
             self.budget.spend(HOST_DTYPES[dtype].itemsize * math.prod(array.shape))
+            array = self.staged.find(array) if self.staged else array
         return cast(array, dtype)
 
     def rows_like(self, x: Ragged, values: Array) -> Ragged:
@@ -174,9 +194,10 @@ class Context:
         if 0 not in shape:
             repeated = b"" if fill is None else fill.tobytes() * (8 // fill.itemsize)
             pattern = int.from_bytes(repeated, "little", signed=True)
-            self.primitives.copy_segments(
-                out, Chunks(list(map(self.take, parts))), segments, pattern
-            )
+            if self.triton is not None and not self.staged and not any(map(is_tensor, parts)):
+                parts = (source,)  # one transfer
+            taken = Chunks(list(map(self.take, parts)))
+            self.primitives.copy_segments(out, taken, segments, pattern)
         return self.give(out)
 
     def gather(self, table: Array, indices: Array) -> Array:

@@ -108,6 +108,21 @@ def test_ops(traffic, name):
     assert traffic(lambda: execute(op, CONTEXT)) == expected
 
 
+def test_many_host_features_are_one_upload_beside_the_plan(traffic):
+    op = ops.Cutoff({str(n): rows().numpy() for n in range(100)}, 2)
+    assert traffic(lambda: execute(op, CONTEXT)) == Traffic(1, 2, 0)
+
+
+def test_staged_arrays_go_up_once_however_often_they_are_read(traffic):
+    x = Ragged(np.arange(12, dtype=np.int32), np.arange(5) * 3, np.ones(12, np.float32))
+    context = Context(CPU, triton=CPU)
+    assert traffic(lambda: context.stage([x.values, x.weights])) == Traffic(0, 1, 0)
+    assert traffic(lambda: execute(ops.Modulo(x[1:3], 5), context)) == Traffic(1, 0, 0)
+    assert traffic(lambda: execute(ops.Cutoff(x, 2), context)) == Traffic(2, 2, 0)  # the plans
+    assert context.take(x.values[3:5]).tolist() == [3, 4]
+    assert context.take(x.values[::5]).tolist() == [0, 5, 10]
+
+
 def test_gradients_never_wait(traffic):
     x, dense = rows(8, requires_grad=True), torch.ones(4, 8, 2, requires_grad=True)
 

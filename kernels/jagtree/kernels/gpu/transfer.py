@@ -1,12 +1,24 @@
 """Moving arrays to a GPU without waiting for it, and back."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from jagtree.core.arrays import Array, Chunks, Device, Host, Indices, dtype_name, is_tensor, to_host
+from jagtree.core.arrays import (
+    Array,
+    Chunks,
+    Device,
+    Host,
+    Indices,
+    dtype_name,
+    is_tensor,
+    offsets_of,
+    reinterpret,
+    to_host,
+)
 
 
 def upload(array: Array, device: Device) -> Tensor:
@@ -22,6 +34,30 @@ def upload_tables(tables: Sequence[Indices], device: Device) -> Sequence[Tensor]
     """Flat int64 arrays, in one transfer."""
     sizes = [len(table) for table in tables]
     return _send(tables, (sum(sizes),), device).split_with_sizes(sizes)
+
+
+class Staged:
+    """Host arrays that went to the device together, in one transfer. They must not change after."""
+
+    def __init__(self, arrays: Sequence[Host], device: Device) -> None:
+        self._arrays = sorted(arrays, key=lambda array: array.ctypes.data)
+        self._addresses = [array.ctypes.data for array in self._arrays]
+        parts = []
+        for array in self._arrays:  # each on 16 bytes, for the widest loads
+            parts += [array.reshape(-1).view(np.uint8), np.zeros(-array.nbytes % 16, np.uint8)]
+        starts = offsets_of([len(part) for part in parts]).tolist()
+        self._starts, self._bytes = starts[::2], _send(parts, (starts[-1],), device)
+
+    def find(self, array: Array) -> Array:
+        """The device's copy of one of the arrays, or of a run of one. Anything else as it is."""
+        if type(array) is not np.ndarray or not array.size or not array.flags.c_contiguous:
+            return array
+        index = bisect_right(self._addresses, array.ctypes.data) - 1
+        skipped = array.ctypes.data - self._addresses[index]
+        if index < 0 or skipped + array.nbytes > self._arrays[index].nbytes:
+            return array
+        found = self._bytes.narrow(0, self._starts[index] + skipped, array.nbytes)
+        return reinterpret(found, dtype_name(array.dtype)).reshape(array.shape)
 
 
 def download(tensor: Tensor) -> Host:

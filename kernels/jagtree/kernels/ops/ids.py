@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import FLOATS, INT64_MAX, Array, Host, cast, dtype_name, wider_float
+from jagtree.core.arrays import FLOATS, INT64_MAX, Array, Host, dtype_name, wider_float
 from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context
 from jagtree.kernels.cpu import string_hashes
@@ -24,7 +24,7 @@ def hash_strings(context: Context, op: ops.HashStrings) -> Any:
 
 def modulo(context: Context, op: ops.Modulo) -> Any:
     def fill(out: Array, ids: Array) -> None:
-        context.primitives.modulo(out, context.take(cast(ids, "int64")).reshape(-1), op.n)
+        context.primitives.modulo(out, context.take(ids, "int64").reshape(-1), op.n)
 
     return _map(context, context, op.x, fill)
 
@@ -35,9 +35,9 @@ def bucketize(context: Context, op: ops.Bucketize) -> Any:
         dtype = dtype_name(values.dtype)
         if dtype in FLOATS:
             working = wider_float(dtype, "float32")
-            flat, bounds = context.take(cast(values, working)), _float_bounds(op.bounds, working)
+            flat, bounds = context.take(values, working), _float_bounds(op.bounds, working)
         else:
-            flat, shift = context.take(cast(values, "int64")), _INT64_MIN * (dtype == "uint64")
+            flat, shift = context.take(values, "int64"), _INT64_MIN * (dtype == "uint64")
             flat, bounds = flat ^ shift if shift else flat, _integer_bounds(op.bounds, shift)
         context.primitives.bucketize(out, flat.reshape(-1), context.take(bounds))
 

@@ -86,16 +86,16 @@ def test_memory_is_flat_through_cancellations_bad_requests_and_swaps(tmp_path):
         with Load(*works, seconds=SECONDS + 60):
             for moment in time.monotonic() + np.linspace(0, SECONDS, READINGS):
                 time.sleep(max(moment - time.monotonic(), 0))
-                readings.append((memory(server, "VmRSS"), len(list(descriptors.iterdir()))))
+                readings.append((memory(server, "RssAnon"), len(list(descriptors.iterdir()))))
         eventually(lambda: scrape(server)("jagtree_bytes_in_flight") == 0)
         totals = scrape(server)
         assert "Traceback" not in server.log
 
     _, early, _, late = np.median(np.reshape(readings, (4, -1, 2)), axis=1)
     calls = totals("jagtree_calls_total")
-    print(f"{calls:,.0f} calls; resident {early[0] / MIB:.0f} MiB, then {late[0] / MIB:.0f} MiB")
+    print(f"{calls:,.0f} calls; heap {early[0] / MIB:.0f} MiB, then {late[0] / MIB:.0f} MiB")
     for status in ("OK", "CANCELLED", "INVALID_ARGUMENT"):
         assert totals("jagtree_calls_total", status=status) > 0
     assert totals("jagtree_calls_in_flight") == 0
-    assert late[0] - early[0] < 48 * MIB
+    assert late[0] - early[0] < 32 * MIB
     assert late[1] - early[1] < 10

@@ -5,7 +5,7 @@ import platform
 
 from jagtree.core.limits import MIB
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # glibc's numbers for them
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8  # glibc's numbers for them
 
 
 def keep_freed_memory() -> None:
@@ -15,3 +15,4 @@ def keep_freed_memory() -> None:
         mallopt(_MMAP_THRESHOLD, 32 * MIB)
         mallopt(_TRIM_THRESHOLD, 256 * MIB)
         mallopt(_TOP_PAD, 64 * MIB)
+        mallopt(_ARENA_MAX, 2)  # each would keep its own peak, and there are eight for every core

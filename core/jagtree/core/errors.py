@@ -82,6 +82,12 @@ class UnauthenticatedError(JagtreeError):
     status = "UNAUTHENTICATED"
 
 
+class UnimplementedError(JagtreeError):
+    """The server has no such method: it may be of an earlier release."""
+
+    status = "UNIMPLEMENTED"
+
+
 class DeviceError(JagtreeError):
     """The device that was asked for cannot be used."""
 

@@ -9,14 +9,13 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
 from typing import NamedTuple
 
-import grpc
-
 from jagtree.core.errors import CancelledError, OverloadedError, TooLargeError
 from jagtree.core.limits import MIB, format_bytes
+from jagtree.server.grpc_core import Caller
 from jagtree.server.settings import Settings
 from jagtree.server.turns import Turns
 
@@ -24,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _IDLE_TURN_SECONDS = 0.01  # a call that waits so long for its caller passes its turn on
 _QUIET_WATCH_SECONDS = 0.25
+_WINDOW_BYTES = 1 << 16  # HTTP/2 sends this much without waiting for the reader
 _SLOWEST_BYTES_PER_SECOND = MIB / 4
 # A call queues as if it had come later by its size over this: short ones first, and none starves.
 _RANK_BYTES_PER_SECOND = 100 * MIB
@@ -76,7 +76,7 @@ class Admission:
         while True:
             if self.turns.contended.wait(_QUIET_WATCH_SECONDS):
                 time.sleep(_IDLE_TURN_SECONDS)
-                self.turns.dismiss(lambda ticket: not ticket.rpc.is_active())
+                self.turns.dismiss(lambda ticket: not ticket.caller.active)
             self._check_callers()
 
     def _check_callers(self) -> None:
@@ -87,7 +87,7 @@ class Admission:
             if now - since > ticket.patience:
                 ticket.waiting_since = None
                 log.warning("cancelling a stalled call", extra={"method": ticket.method})
-                ticket.rpc.cancel()
+                ticket.caller.cancel()
             elif now - since > _IDLE_TURN_SECONDS and ticket in self.turns.holders:
                 self.turns.give_up(ticket)
 
@@ -101,8 +101,11 @@ class Ticket:
     """Set while the call waits for its caller to send or to read."""
     _is_large = False
 
-    def __init__(self, admission: Admission, rpc: grpc.ServicerContext, method: str) -> None:
-        self._admission, self.rpc, self.method = admission, rpc, method
+    def __init__(
+        self, admission: Admission, caller: Caller, method: str, on_large: Callable[[], None]
+    ) -> None:
+        self._admission, self.caller, self.method = admission, caller, method
+        self._on_large = on_large
         self.patience = admission.stall_seconds
         self.opened = perf_counter()
         admission.tickets.add(self)
@@ -112,6 +115,8 @@ class Ticket:
         size = self.size + more
         if size > self._admission.small_bytes:
             self._admission.reserve(self, size)
+            if not self._is_large:
+                self._on_large()
             self.size, self._is_large = size, True
             self._await_turn()
         self.size = size
@@ -123,15 +128,8 @@ class Ticket:
             self._request = size
 
     def require_caller(self) -> None:
-        if not self.rpc.is_active():
+        if not self.caller.active:
             raise CancelledError("the call was cancelled, or its deadline passed")
-
-    def first(self, frames: Iterator[bytes]) -> bytes | None:
-        """The message of a unary call."""
-        self.waiting_since = self.opened
-        frame = next(frames, None)
-        self.waiting_since = None
-        return frame
 
     def receive(self, frames: Iterator[bytes]) -> Iterator[bytes]:
         while True:
@@ -158,13 +156,15 @@ class Ticket:
             self._admission.release(self)
 
     def close_once_read(self, reply_bytes: int) -> None:
-        """gRPC keeps a unary reply in memory, after its handler is done, until it is read."""
+        """gRPC keeps the last reply in memory, after its handler is done, until it is read."""
+        if reply_bytes <= _WINDOW_BYTES and not self.caller.is_sending:
+            self.close()
+            return
         if self._is_large:
             self._admission.turns.give_up(self)
         self.patience += reply_bytes / _SLOWEST_BYTES_PER_SECOND
         self.waiting_since = perf_counter()
-        if not self.rpc.add_callback(self.close):
-            self.close()
+        self.caller.when_ended(self.close)
 
     def _resume(self, since: float, moved: int) -> None:
         """Waiting uses patience up and progress restores it, so a trickle runs out as well."""

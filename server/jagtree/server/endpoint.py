@@ -1,11 +1,9 @@
 """Joins one handler to gRPC, in its unary form and in pieces."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
-
-import grpc
 
 from jagtree.core.errors import (
     CancelledError,
@@ -17,15 +15,13 @@ from jagtree.core.errors import (
 from jagtree.core.limits import Limits
 from jagtree.core.wire.payload import Incoming, parse
 from jagtree.core.wire.rpcs import IN_PIECES, Rpc
-from jagtree.server.admission import Admission, Ticket
+from jagtree.server.admission import Ticket
 from jagtree.server.call import Call, Handler
 from jagtree.server.faults import Faults
 from jagtree.server.metrics import MethodMetrics
-from jagtree.server.router import abort
 from jagtree.server.standard import Health
 
 _MAX_MESSAGE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the header
-_WINDOW_BYTES = 1 << 16  # HTTP/2 sends this much without waiting for the reader
 
 
 @dataclass(frozen=True)
@@ -33,38 +29,26 @@ class Endpoint:
     rpc: Rpc
     handler: Handler
     limits: Limits
-    admission: Admission
     health: Health
     faults: Faults
     metrics: MethodMetrics
 
-    def unary(self, frames: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
-        ticket = Ticket(self.admission, context, self.rpc.name)
+    def unary(self, ticket: Ticket, frame: bytes | None) -> bytes:
         try:
-            reply = self._whole_reply(ticket, frames)
+            return self._whole_reply(ticket, self._opening(ticket, frame))
         except Exception as error:
-            ticket.close()
-            abort(context, self._answer(error))
-        if len(reply) > _WINDOW_BYTES:
-            ticket.close_once_read(len(reply))
-        else:
-            ticket.close()
-        return reply
+            raise self._answer(ticket, error) from None
 
-    def in_pieces(self, frames: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        ticket = Ticket(self.admission, context, self.rpc.name)
+    def in_pieces(self, ticket: Ticket, frames: Iterator[bytes]) -> Generator[bytes, None, None]:
         try:
             yield from self._reply_pieces(ticket, frames)
         except GeneratorExit:
             self.metrics.failed(CancelledError.status)
             raise
         except Exception as error:
-            abort(context, self._answer(error))
-        finally:
-            ticket.close()
+            raise self._answer(ticket, error) from None
 
-    def _whole_reply(self, ticket: Ticket, frames: Iterator[bytes]) -> bytes:
-        frame = self._opening(ticket, ticket.first(frames))
+    def _whole_reply(self, ticket: Ticket, frame: bytes) -> bytes:
         if self.rpc.has_payload:
             request, payload = Incoming.of_frames(self.rpc.request, (frame,))
         else:
@@ -95,7 +79,6 @@ class Endpoint:
 
     def _opening(self, ticket: Ticket, frame: bytes | None) -> bytes:
         if frame is None:
-            ticket.require_caller()
             raise InvalidArgumentError("the call has no messages")
         if not self.health.has_served:
             raise UnavailableError("the server is still warming up")
@@ -107,14 +90,14 @@ class Endpoint:
         call.expect_result(call.writer.payload.size)
         return response
 
-    def _answer(self, error: Exception) -> JagtreeError:
+    def _answer(self, ticket: Ticket, error: Exception) -> JagtreeError:
         """A new error. A raised one holds its frames, and they hold the call's arrays."""
-        if isinstance(error, grpc.RpcError):
-            answer: JagtreeError = CancelledError("the caller left before sending all its request")
-        elif isinstance(error, JagtreeError):
-            answer = type(error)(*error.args)
-        else:
+        if not isinstance(error, JagtreeError):
             answer = self.faults.answer(self.rpc.name, error)
+        elif ticket.caller.active:
+            answer = type(error)(*error.args)
+        else:  # a request that ends early is then no fault of its own
+            answer = CancelledError("the call was cancelled, or its deadline passed")
         error.__traceback__ = None
         self.metrics.failed(answer.status)
         return answer

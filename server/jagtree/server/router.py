@@ -1,78 +1,126 @@
-"""The first thing a call meets: it is let in or refused on its headers, with its body unread."""
+"""Takes each call from its headers to its status. Refusals come with its body unread."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
-import grpc
-
-from jagtree.core.errors import JagtreeError, OverloadedError, UnauthenticatedError
-from jagtree.core.wire.rpcs import ERROR_TRAILER
+from jagtree.core.errors import (
+    CancelledError,
+    JagtreeError,
+    OverloadedError,
+    UnauthenticatedError,
+    UnimplementedError,
+)
 from jagtree.server.access import Tokens
+from jagtree.server.admission import Admission, Ticket
+from jagtree.server.grpc_core import Caller, Listener
 from jagtree.server.metrics import MethodMetrics
-from jagtree.server.threads import AtOnce, CallThreads
+from jagtree.server.threads import Threads
 
-Behavior = Callable[[Iterator[bytes], grpc.ServicerContext], Any]
-"""Takes and gives bytes. A unary request comes as a stream too, so that it is read when asked."""
+Unary = Callable[[Ticket, bytes | None], bytes]
+Streaming = Callable[[Ticket, Iterator[bytes]], Generator[bytes, None, None]]
 
-_MAX_DETAIL_BYTES = 2000  # clients drop trailers over 8 KiB, and escapes triple the size
-
-
-class _Route(NamedTuple):
-    handler: Any
-    threads: CallThreads
-    tokens: Tokens | None
-    metrics: MethodMetrics | None
+_FULL = "the server has as many calls as it allows"
 
 
-class Router(grpc.GenericRpcHandler):
-    def __init__(self, tokens: Tokens | None) -> None:
-        self._tokens = tokens
-        self._routes: dict[str, _Route] = {}
-        self._stranger = _refusal(UnauthenticatedError("the call has no token, or a wrong one"))
-        self._full = _refusal(OverloadedError("the server has as many calls as it allows"))
+@dataclass
+class Places:
+    """A bound on the calls that some routes have between them."""
 
-    def add(
-        self,
-        path: str,
-        behavior: Behavior,
-        threads: CallThreads,
-        metrics: MethodMetrics | None = None,
-        *,
-        streams: bool = False,
-        public: bool = False,
+    most: int
+    taken: set[Ticket] = field(default_factory=set)
+
+
+class Route(NamedTuple):
+    name: str
+    places: Places
+    unary: Unary | None = None
+    streaming: Streaming | None = None
+    metrics: MethodMetrics | None = None
+    public: bool = False
+    """Whether it needs no token."""
+
+
+class Router:
+    def __init__(
+        self, options: Sequence[tuple[str, int]], tokens: Tokens | None, admission: Admission
     ) -> None:
-        handler = _handler(behavior, threads, streams)
-        self._routes[path] = _Route(handler, threads, None if public else self._tokens, metrics)
+        self._tokens, self._admission = tokens, admission
+        self._routes: dict[bytes, Route] = {}
+        self.listener = Listener(options, self._accept)
+        self.threads = Threads(self.listener.poll)
 
-    def service(self, details: Any) -> Any:
-        if (route := self._routes.get(details.method)) is None:
-            return None
-        handler, threads, tokens, metrics = route
-        if tokens and not tokens.admit(details.invocation_metadata):
-            status, refusal = self._stranger
-        elif threads.is_full():
-            status, refusal = self._full
+    def add(self, path: str, route: Route) -> None:
+        self._routes[path.encode()] = route
+
+    def _accept(self, path: bytes, headers: Sequence[tuple[str, Any]], caller: Caller) -> None:
+        if (route := self._routes.get(path)) is None:
+            caller.fail(UnimplementedError("this server has no such method"))
+        elif self._tokens and not route.public and not self._tokens.admit(headers):
+            _refuse(route, caller, UnauthenticatedError("the call has no token, or a wrong one"))
+        elif len(route.places.taken) >= route.places.most:
+            _refuse(route, caller, OverloadedError(_FULL))
         else:
-            return handler
-        if metrics:
-            metrics.failed(status)
-        return refusal
+            ticket = Ticket(self._admission, caller, route.name, self.threads.step_aside)
+            route.places.taken.add(ticket)
+            if route.unary:
+                ticket.waiting_since = ticket.opened
+                caller.receive(partial(self._received, route.unary, route.places, ticket))
+            elif route.streaming:
+                job = partial(_stream, route.streaming, route.places, ticket)
+                if not self.threads.apart(job):
+                    _release(route.places, ticket, 0)
+                    _refuse(route, caller, OverloadedError(_FULL))
+
+    def _received(self, unary: Unary, places: Places, ticket: Ticket, frame: bytes | None) -> None:
+        ticket.waiting_since = None
+        self.threads.soon(partial(_answer, unary, places, ticket, frame))
 
 
-def abort(context: grpc.ServicerContext, error: JagtreeError) -> NoReturn:
-    context.set_trailing_metadata(((ERROR_TRAILER, type(error).__name__),))
-    detail = str(error).encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
-    context.abort(grpc.StatusCode[error.status], detail)
+def _refuse(route: Route, caller: Caller, error: JagtreeError) -> None:
+    if route.metrics:
+        route.metrics.failed(error.status)
+    caller.fail(error)
 
 
-def _refusal(error: JagtreeError) -> tuple[str, Any]:
-    return error.status, _handler(lambda _, context: abort(context, error), AtOnce(), False)
+def _answer(unary: Unary, places: Places, ticket: Ticket, frame: bytes | None) -> None:
+    try:
+        reply = unary(ticket, frame)
+    except Exception as error:
+        _release(places, ticket, 0)
+        _fail(ticket.caller, error)
+    else:
+        _release(places, ticket, len(reply))
+        ticket.caller.finish(reply)
 
 
-def _handler(behavior: Behavior, threads: CallThreads | AtOnce, streams: bool) -> Any:
-    placed = partial(behavior)
-    placed.experimental_thread_pool = threads  # type: ignore[attr-defined]
-    if streams:
-        return grpc.stream_stream_rpc_method_handler(placed)
-    return grpc.stream_unary_rpc_method_handler(placed)
+def _stream(streaming: Streaming, places: Places, ticket: Ticket) -> None:
+    caller, unread = ticket.caller, 0
+    try:
+        with closing(streaming(ticket, caller.messages())) as replies:
+            for reply in replies:
+                unread = len(reply)
+                if not caller.send(reply):
+                    raise CancelledError("the caller has left")
+    except Exception as error:
+        _release(places, ticket, unread)
+        _fail(caller, error)
+    else:
+        _release(places, ticket, unread)
+        caller.finish()
+
+
+def _release(places: Places, ticket: Ticket, unread: int) -> None:
+    """Before the status goes out, so that the caller's next call finds the place free."""
+    ticket.close_once_read(unread)
+    ticket.caller.flush()
+    places.taken.discard(ticket)
+
+
+def _fail(caller: Caller, error: Exception) -> None:
+    if not isinstance(error, JagtreeError):
+        caller.cancel()
+        raise error
+    caller.fail(error)

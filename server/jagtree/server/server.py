@@ -6,8 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 
-import grpc
-
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import MESSAGE_BYTES
 from jagtree.core.wire.rpcs import KEEPALIVE_MILLISECONDS, RPCS
@@ -23,11 +21,10 @@ from jagtree.server.launch import announce
 from jagtree.server.metrics import Metrics
 from jagtree.server.op_handlers import OpHandlers
 from jagtree.server.placement import Placement
-from jagtree.server.router import Router
+from jagtree.server.router import Places, Route, Router
 from jagtree.server.settings import UNIX, Settings, split_address
 from jagtree.server.standard import Health, add_reflection
 from jagtree.server.stopping import Stop
-from jagtree.server.threads import AtOnce, CallThreads
 from jagtree.server.tree_handlers import TreeHandlers
 
 log = logging.getLogger(__name__)
@@ -61,28 +58,24 @@ class _Server:
         self.placement = Placement(settings.device, settings.gpu_threshold)
         turns = min(max(get_threads(), _FEWEST_TURNS), _MOST_TURNS)
         admission = self._admission = Admission(settings, turns)
-        metrics, router = Metrics(list(RPCS), admission), Router(self.tokens)
+        metrics = Metrics(list(RPCS), admission)
+        router = self._router = Router(_options(settings), self.tokens, admission)
         self._catalog = Catalog(settings, self.placement, metrics.registry)
-        self.health = Health(router, admission)
-        add_reflection(router, admission)
-        self._add_service(router, admission, metrics)
-        self._grpc = grpc.server(AtOnce(), [router], options=_options(settings))
+        self.health = Health(router)
+        add_reflection(router)
+        self._add_service(metrics)
         metrics.ready.set_function(lambda: self.health.serving)
         self.metrics_address = expose(settings.metrics, metrics.registry)
 
     def listen(self) -> str:
         """Gives the address, with the port that was chosen."""
         address = self._settings.listen
-        try:
-            if self._certificates:
-                port = self._grpc.add_secure_port(address, self._certificates.credentials())
-            else:
-                port = self._grpc.add_insecure_port(address)
-        except RuntimeError:
+        credentials = self._certificates.credentials() if self._certificates else None
+        if not (port := self._router.listener.open(address, credentials)):
             raise InvalidArgumentError(
                 f"cannot listen on {address}: another server holds it, or it is not this machine's"
-            ) from None
-        self._grpc.start()
+            )
+        self._router.threads.start()
         if address.startswith(UNIX):
             return address
         return f"{split_address('--listen', address)[0]}:{port}"
@@ -96,31 +89,32 @@ class _Server:
     def drain(self, seconds: float) -> None:
         self.health.close()
         log.info("draining")
-        closed, deadline = (
-            self._grpc.stop(seconds + _LAST_WORDS_SECONDS),
-            time.monotonic() + seconds,
-        )
+        listener, deadline = self._router.listener, time.monotonic() + seconds
+        listener.close()
         # Not for connections: an idle client may take many seconds to answer the farewell.
         while self._admission.tickets and time.monotonic() < deadline:
             time.sleep(0.02)
-        if self._admission.tickets or not closed.wait(_LAST_WORDS_SECONDS):
+        if self._admission.tickets or not listener.closed.wait(_LAST_WORDS_SECONDS):
             log.info("closing", extra={"unfinished": len(self._admission.tickets)})
-            self._grpc.stop(0).wait(_LAST_WORDS_SECONDS)
+            listener.cancel_calls()
+            listener.closed.wait(_LAST_WORDS_SECONDS)
         if self.health.has_served and not self._stop.fault:
             self._catalog.stop()
         log.info("stopped")
 
-    def _add_service(self, router: Router, admission: Admission, metrics: Metrics) -> None:
+    def _add_service(self, metrics: Metrics) -> None:
         limits, placement = self._settings.limits, self.placement
         trees = TreeHandlers(self._catalog, placement, limits)
         handlers = trees.by_rpc() | OpHandlers(placement, limits).by_rpc()
-        threads, faults = CallThreads(limits.calls_in_flight), Faults(placement.gpu, self._give_up)
+        places, faults = Places(limits.calls_in_flight), Faults(placement.gpu, self._give_up)
         for name, rpc in RPCS.items():
             counts = metrics.methods[name]
-            endpoint = Endpoint(rpc, handlers[name], limits, admission, self.health, faults, counts)
-            router.add(rpc.path(), endpoint.unary, threads, counts)
+            endpoint = Endpoint(rpc, handlers[name], limits, self.health, faults, counts)
+            self._router.add(rpc.path(), Route(name, places, endpoint.unary, None, counts))
             if rpc.has_payload:
-                router.add(rpc.path(True), endpoint.in_pieces, threads, counts, streams=True)
+                self._router.add(
+                    rpc.path(True), Route(name, places, None, endpoint.in_pieces, counts)
+                )
 
     def _give_up(self, fault: Exception) -> None:
         self.health.close()

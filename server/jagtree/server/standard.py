@@ -1,20 +1,17 @@
 """gRPC's standard health and reflection services, under the same bounds as any other call."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
 from typing import Any
 
-import grpc
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from jagtree.core.errors import JagtreeError, NotFoundError
+from jagtree.core.errors import NotFoundError
 from jagtree.core.wire.payload import parse
 from jagtree.core.wire.rpcs import SERVICE
-from jagtree.server.admission import Admission, Ticket
-from jagtree.server.router import Router, abort
-from jagtree.server.threads import CallThreads
+from jagtree.server.admission import Ticket
+from jagtree.server.router import Places, Route, Router
 
 _CHECKS, _WATCHES, _REFLECTIONS = 32, 256, 16  # at a time, and apart from the service's calls
 _SERVICES = (health.OVERALL_HEALTH, SERVICE.full_name)
@@ -24,12 +21,13 @@ _Status = health_pb2.HealthCheckResponse
 class Health:
     """grpcio's own servicer keeps every name ever watched, and its watches hold up a drain."""
 
-    def __init__(self, router: Router, admission: Admission) -> None:
+    def __init__(self, router: Router) -> None:
         self.has_served = self._closed = False
-        self._admission, self._changed = admission, threading.Condition()
+        self._changed = threading.Condition()
         path = f"/{health.SERVICE_NAME}/"
-        router.add(path + "Check", self._check, CallThreads(_CHECKS), public=True)
-        router.add(path + "Watch", self._watch, CallThreads(_WATCHES), streams=True, public=True)
+        router.add(path + "Check", Route("health", Places(_CHECKS), self._check, public=True))
+        watch = Route("health", Places(_WATCHES), streaming=self._watch, public=True)
+        router.add(path + "Watch", watch)
 
     @property
     def serving(self) -> bool:
@@ -48,53 +46,41 @@ class Health:
         with self._changed:
             self._changed.notify_all()
 
-    def _is_known(self, frames: Iterator[bytes], context: grpc.ServicerContext) -> bool:
-        with _ticket(self._admission, context, "health") as ticket:
-            request = parse(health_pb2.HealthCheckRequest, ticket.first(frames) or b"")
-        return request.service in _SERVICES
-
     def _reply(self, known: bool) -> bytes:
         status = "SERVING" if self.serving else "NOT_SERVING"
         return bytes(_Status(status=status if known else "SERVICE_UNKNOWN").SerializeToString())
 
-    def _check(self, frames: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
-        if not self._is_known(frames, context):
-            abort(context, NotFoundError("this server has no such service"))
+    def _check(self, ticket: Ticket, frame: bytes | None) -> bytes:
+        if not _is_known(frame):
+            raise NotFoundError("this server has no such service")
         return self._reply(True)
 
-    def _watch(self, frames: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        known, sent = self._is_known(frames, context), None
-        context.add_callback(self._wake)
+    def _watch(self, ticket: Ticket, frames: Iterator[bytes]) -> Generator[bytes, None, None]:
+        known, sent = _is_known(next(ticket.receive(frames), None)), None
+        ticket.close()  # a watch never stalls, and no drain waits for it
+        ticket.caller.when_ended(self._wake)
         while True:
             with self._changed:
                 while (reply := self._reply(known)) == sent:
-                    if self._closed or not context.is_active():
+                    if self._closed or not ticket.caller.active:
                         return
                     self._changed.wait()
             yield (sent := reply)
 
 
-def add_reflection(router: Router, admission: Admission) -> None:
+def _is_known(frame: bytes | None) -> bool:
+    return parse(health_pb2.HealthCheckRequest, frame or b"").service in _SERVICES
+
+
+def add_reflection(router: Router) -> None:
     services = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
     servicer: Any = reflection.ReflectionServicer(services)
 
-    def reflect(frames: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        with _ticket(admission, context, "reflection") as ticket:
-            kind = reflection_pb2.ServerReflectionRequest
-            requests = (parse(kind, frame) for frame in ticket.receive(frames))
-            replies = servicer.ServerReflectionInfo(requests, context)
-            yield from ticket.send(reply.SerializeToString() for reply in replies)
+    def reflect(ticket: Ticket, frames: Iterator[bytes]) -> Generator[bytes, None, None]:
+        kind = reflection_pb2.ServerReflectionRequest
+        requests = (parse(kind, frame) for frame in ticket.receive(frames))
+        replies = servicer.ServerReflectionInfo(requests, None)
+        yield from ticket.send(reply.SerializeToString() for reply in replies)
 
     path = f"/{reflection.SERVICE_NAME}/ServerReflectionInfo"
-    router.add(path, reflect, CallThreads(_REFLECTIONS), streams=True)
-
-
-@contextmanager
-def _ticket(admission: Admission, context: grpc.ServicerContext, name: str) -> Iterator[Ticket]:
-    ticket = Ticket(admission, context, name)
-    try:
-        yield ticket
-    except JagtreeError as error:
-        abort(context, error)
-    finally:
-        ticket.close()
+    router.add(path, Route("reflection", Places(_REFLECTIONS), streaming=reflect))

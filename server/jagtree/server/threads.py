@@ -1,63 +1,115 @@
-"""Executors for gRPC's handlers. It never reads their futures, so none is made for each call."""
+"""The server's threads. One of them leads: it polls for events, and runs short jobs itself.
 
+Waking another thread costs about as much as a small call does. So a job starts on the leader, and
+only if it turns out to be long does it keep that thread and another become the leader.
+"""
+
+import itertools
 import logging
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from queue import SimpleQueue
-from typing import Any
 
 log = logging.getLogger(__name__)
 
-_Task = tuple[Callable[..., Any], tuple[Any, ...]]
-_DONE: Future[Any] = Future()
-_DONE.set_result(None)
+Job = Callable[[], None]
+
+_LONG_JOB_SECONDS = 0.005
+_EVENTS_BETWEEN_JOBS = 256  # enough to see an overload, yet a flood cannot keep jobs from running
+_LOOKS_PER_WAKING = 200
 
 
-class CallThreads(ThreadPoolExecutor):
-    """A thread for each call and no queue. The last thread to finish, still warm, goes first.
+class Threads:
+    def __init__(self, poll: Callable[[bool], bool]) -> None:
+        """`poll(wait)` handles one event, and says whether there was one."""
+        self._poll = poll
+        self._idle: list[SimpleQueue[Job]] = []
+        self._jobs: deque[Job] = deque()
+        self._baton: list[tuple[int, int]] = []
+        """The leader's thread and job number, while it is in a job. Who removes it, leads next."""
+        self._numbers = itertools.count()
+        self._has_work = threading.Event()
 
-    Only gRPC's polling thread may use it, which is why `is_full` can be trusted without a lock.
-    """
+    def start(self) -> None:
+        self.apart(self._lead)
+        threading.Thread(target=self._watch, name="jagtree-standby", daemon=True).start()
 
-    def __init__(self, most: int) -> None:
-        super().__init__()
-        self._most, self._started = most, 0
-        self._idle: list[SimpleQueue[_Task]] = []
+    def soon(self, job: Job) -> None:
+        """For event handlers: the job runs once the events that are waiting have been seen."""
+        self._jobs.append(job)
 
-    def is_full(self) -> bool:
-        """If not, a thread is ready for the next call."""
-        if self._idle:
-            return False
-        if self._started == self._most:
-            return True
-        inbox: SimpleQueue[_Task] = SimpleQueue()
+    def apart(self, job: Job) -> bool:
+        """Runs a job that waits for events. False if the system has no thread for it."""
         try:
-            threading.Thread(target=self._work, args=(inbox,), daemon=True).start()
-        except RuntimeError:  # the system has no more
-            return True
-        self._started += 1
-        self._idle.append(inbox)
-        return False
-
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **_: Any) -> Future[Any]:
-        self._idle.pop().put((fn, args))
-        return _DONE
-
-    def _work(self, inbox: SimpleQueue[_Task]) -> None:
-        while True:
-            task, args = inbox.get()
+            inbox = self._idle.pop()  # the last to finish is still warm
+        except IndexError:
+            inbox = SimpleQueue()
             try:
-                task(*args)
-            except Exception:  # gRPC's own handling failed, and the thread is still needed
-                log.exception("a call was dropped")
-            del task, args  # they hold the call's messages
+                threading.Thread(target=self._work, args=(inbox,), daemon=True).start()
+            except RuntimeError:
+                return False
+        inbox.put(job)
+        return True
+
+    def step_aside(self) -> None:
+        """For a job that has found out that it is long."""
+        for held in self._baton[:]:
+            if held[0] == threading.get_ident():
+                self.apart(partial(self._take_over, held))
+
+    def _lead(self) -> None:
+        thread = threading.get_ident()
+        while True:
+            try:
+                while not self._jobs:
+                    self._poll(True)
+                for _ in range(_EVENTS_BETWEEN_JOBS):
+                    if not self._poll(False):
+                        break
+            except Exception:
+                log.exception("an event was dropped")
+                continue
+            job, held = self._jobs.popleft(), (thread, next(self._numbers))
+            self._baton.append(held)
+            if not self._has_work.is_set():
+                self._has_work.set()
+            _run(job)
+            del job
+            try:
+                self._baton.remove(held)
+            except ValueError:
+                return
+
+    def _take_over(self, held: tuple[int, int]) -> None:
+        try:
+            self._baton.remove(held)
+        except ValueError:  # the job has ended meanwhile
+            return
+        self._lead()
+
+    def _watch(self) -> None:
+        """Replaces a leader whose job is long without knowing it, such as one that loads a tree."""
+        while self._has_work.wait():
+            for _ in range(_LOOKS_PER_WAKING):
+                before = self._baton[:]
+                time.sleep(_LONG_JOB_SECONDS)
+                if before and before == self._baton:
+                    self.apart(partial(self._take_over, *before))
+            self._has_work.clear()
+            if self._baton:
+                self._has_work.set()
+
+    def _work(self, inbox: SimpleQueue[Job]) -> None:
+        while True:
+            _run(inbox.get())
             self._idle.append(inbox)
 
 
-class AtOnce(ThreadPoolExecutor):
-    """Runs a handler on the polling thread, so it must never wait."""
-
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **_: Any) -> Future[Any]:
-        fn(*args)
-        return _DONE
+def _run(job: Job) -> None:
+    try:
+        job()
+    except Exception:  # handlers answer for their own faults, so this is one of ours
+        log.exception("a call was dropped")

@@ -87,6 +87,7 @@ def _sample_rows(label, peer, callers, stride, item_ids, name, count, *targets):
         )
         ours = Fresh(sample, lambda: ours_for(draw()))
         work = f"sample, {name}, {count:,} items{label}{where}"
+        target = target if stride == 1 else None  # gaps are no part of the targets
         yield compare(work, ours, {"Paddle, in process": theirs}, at_least=target)
 
 

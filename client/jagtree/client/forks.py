@@ -4,10 +4,13 @@ A fork holds back new calls and waits for running ones. The child opens channels
 must never close or free those it inherited, whose threads it does not have.
 """
 
+import functools
 import os
 import threading
 from typing import Any
 from weakref import WeakSet
+
+import grpc
 
 
 class _Gate:
@@ -48,6 +51,15 @@ generation = 0
 channels: WeakSet[Any] = WeakSet()
 """Every open channel."""
 _inherited: list[Any] = []
+
+
+@functools.cache
+def keep_grpc_running() -> object:
+    """A channel that is never used or closed.
+
+    gRPC shuts itself down when its last channel closes, and a fork meanwhile hangs the child.
+    """
+    return grpc.insecure_channel("unix:unused")
 
 
 def _before_fork() -> None:

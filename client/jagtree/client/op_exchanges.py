@@ -101,4 +101,4 @@ def _used_inputs(pipeline: Pipeline, inputs: Mapping[str, Any]) -> Mapping[str, 
 
 
 def _read_cut(op: ops.Cutoff, reader: Reader, response: pb.CutoffResponse) -> Any:
-    return op.result([reader.ragged(kept, "kept") for kept in response.kept], pad_kept)
+    return op.result([reader.ragged(kept, "kept") for kept in response.kept[:]], pad_kept)

@@ -55,11 +55,9 @@ class _Bound(Client):
             if not isinstance(given, str | None):
                 raise InvalidArgumentError(f"{name} is {brief(given)}; expected a string")
         self._steps = Steps(seed, rank)
-        # The channel stays open: a fork that lands in gRPC's teardown of one hangs the child, and
-        # a DataLoader forks right after this.
-        self._binder = self._transport if isinstance(self, Blocking) else Transport()
+        transport = self._transport if isinstance(self, Blocking) else Transport()
         wanted = pb.TreeId(name=tree, version=version)
-        self._bind(self._binder.call(self.connection, info_exchange(wanted)))
+        self._bind(transport.call(self.connection, info_exchange(wanted)))
 
     @property
     def version(self) -> str:
@@ -82,7 +80,7 @@ class _Bound(Client):
     ) -> list[int]:
         """For `sample(layers=)`; see `kernels.choose_layers`. Makes no call."""
         layers, draw = len(self._info.layer_sizes), self._steps.draw(step)
-        return draw_layers(layers, self._leaf_layers, remain_ratio, weighting, draw)
+        return draw_layers(layers, self._info.leaf_layers, remain_ratio, weighting, draw)
 
     def __repr__(self) -> str:
         where = f"{self.connection.address!r}, tree={self.name!r}, version={self.version!r}"
@@ -90,7 +88,6 @@ class _Bound(Client):
 
     def _bind(self: T, found: tree_calls.ServerInfo) -> T:
         [(self.name, self._info)] = found.trees.items()
-        self._leaf_layers = found.leaf_layers[self.name]
         return self
 
     def _exchange(

@@ -27,6 +27,7 @@ class _Link:
         self.channel, self.calls = channel, 0
         self._methods: dict[tuple[str, bool, bool], Any] = {}
         forks.channels.add(self)
+        forks.keep_grpc_running()
 
     def start(self, connection: Connection, attempts: Attempts[Any]) -> Any:
         exchange = attempts.exchange

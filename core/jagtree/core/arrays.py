@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 import numpy as np
 import numpy.typing as npt
 
+from jagtree.core import buffers
 from jagtree.core.errors import InvalidArgumentError
 
 Array: TypeAlias = Any
@@ -57,13 +58,14 @@ class Chunks:
 
     def join(self) -> Array:
         if len(self.parts) > 1:
-            self.parts, self.starts = [_concatenate(list(self.parts))], [0, self.shape[0]]
+            self.parts = [_concatenate(list(self.parts), self.shape)]
+            self.starts = [0, self.shape[0]]
         return self.parts[0]
 
 
-def _concatenate(parts: list[Array]) -> Array:
+def _concatenate(parts: list[Array], shape: tuple[int, ...]) -> Array:
     if not is_tensor(parts[0]):
-        return np.concatenate(parts)
+        return np.concatenate(parts, out=buffers.empty(shape, parts[0].dtype))
     torch = sys.modules["torch"]
     # The result is kept for later readers, so the modes of the first must leave no mark on it.
     with torch.enable_grad(), torch.autocast(parts[0].device.type, enabled=False):
@@ -168,7 +170,7 @@ def split(array: Array, bounds: Sequence[int]) -> Sequence[Array]:
 
 def first_true(flags: Host) -> int | None:
     """Where a check first fails, in flat order."""
-    return int(flags.argmax()) if flags.any() else None
+    return int(flags.argmax()) if np.count_nonzero(flags) else None
 
 
 def require_within(name: str, values: Host, low: int, high: int, expected: str = "") -> None:

@@ -2,9 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
-from itertools import accumulate
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import accumulate, count, repeat
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -39,7 +39,7 @@ class Packed(Mapping[str, T]):
 
     @cached_property
     def _index(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.names)}
+        return dict(zip(self.names, count()))
 
     @untraced
     def __getitem__(self, name: str) -> T:
@@ -57,7 +57,7 @@ class Packed(Mapping[str, T]):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({brief(list(self.names))})"
 
-    def renamed(self, names: Sequence[str]) -> "Packed[T]":
+    def renamed(self, names: Iterable[str]) -> "Packed[T]":
         twin = type(self).__new__(type(self))
         twin.__dict__ = self.__dict__ | {"names": tuple(names)}
         twin.__dict__.pop("_index", None)
@@ -69,6 +69,9 @@ class Member(NamedTuple):
 
     batch: Packed[Any]
     position: int
+
+
+_member = partial(tuple.__new__, Member)  # as Member._make, without a Python call for each
 
 
 class RaggedBatch(Packed[Ragged]):
@@ -196,7 +199,7 @@ class DenseBatch(Packed[Array]):
         self.names, self.packed, self.shapes = names, packed, shapes
 
     def member(self, index: int) -> Array:
-        return self._views[index].reshape(*self.shapes[index], *self.packed.shape[1:])
+        return self._views[index].reshape(self.shapes[index] + self.packed.shape[1:])
 
     @cached_property
     def _views(self) -> Sequence[Array]:
@@ -233,8 +236,17 @@ def resolve(slot: Any) -> Any:
 def slots_of(named: Mapping[str, Any]) -> Mapping[str, Any]:
     """The entries, with a Member in place of each that is packed."""
     if isinstance(named, Packed):
-        return {name: Member(named, index) for index, name in enumerate(named.names)}
+        return dict(zip(named.names, map(_member, zip(repeat(named), count()))))
     return named.slots if isinstance(named, Bundle) else named
+
+
+def gathered(slots: dict[str, Any]) -> Mapping[str, Any]:
+    """The slots as a mapping: as a batch, if they are all of one, in its order."""
+    if set(map(type, slots.values())) == {Member}:
+        batches, positions = zip(*slots.values())
+        if len(set(map(id, batches))) == 1 and positions == tuple(range(len(batches[0]))):
+            return batches[0].renamed(slots)  # type: ignore[no-any-return]
+    return Bundle(slots)
 
 
 def merge(names: Sequence[str], groups: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:

@@ -35,15 +35,15 @@ class Layout:
     @classmethod
     def checked(cls, offsets: Any, size: int | None = None, name: str = "offsets") -> "Layout":
         """From one array of offsets or a sequence of them, over `size` values if that is known."""
-        nested = isinstance(offsets, list | tuple) and offsets and _is_sequence(offsets[0])
-        given = list(offsets) if nested else [offsets]
-        levels: list[Indices] = []
-        unit = "values"
-        for depth in reversed(range(len(given))):
-            label = f"{name}[{depth}]" if len(given) > 1 else name
-            levels.insert(0, check_level(label, given[depth], size, unit))
-            size, unit = len(levels[0]) - 1, f"lists in {label}"
-        return cls(tuple(levels), getattr(getattr(given[0], "dtype", 0), "itemsize", 8) == 4)
+        inner: list[Indices] = []
+        outermost, unit = offsets, "values"
+        if isinstance(offsets, (list, tuple)) and offsets and _is_sequence(offsets[0]):
+            for depth in range(len(offsets) - 1, 0, -1):
+                inner.insert(0, check_level(f"{name}[{depth}]", offsets[depth], size, unit))
+                size, unit = len(inner[0]) - 1, f"lists in {name}[{depth}]"
+            outermost, name = offsets[0], f"{name}[0]" if inner else name
+        levels = check_level(name, outermost, size, unit), *inner
+        return cls(levels, getattr(outermost, "itemsize", 8) == 4)
 
     @classmethod
     def uniform(cls, rows: int, length: int, narrow: bool = False) -> "Layout":
@@ -90,7 +90,7 @@ class Layout:
 
     def require_lengths(self, min_len: int | None, max_len: int | None) -> None:
         """Refuses a row outside the bounds. Every Ragged on this layout shares the one scan."""
-        if not self.rows or (min_len is None and max_len is None):
+        if (min_len is None and max_len is None) or not self.rows:
             return
         if self._extremes is None:
             lengths = self.lengths()
@@ -110,7 +110,7 @@ class Layout:
 def check_level(name: str, offsets: Any, size: int | None, unit: str) -> Indices:
     """A private int64 copy of offsets that start at 0, never decrease and end at `size`."""
     try:
-        given = np.asarray(to_host(offsets))
+        given = offsets if type(offsets) is np.ndarray else np.asarray(to_host(offsets))
     except NOT_AN_ARRAY:
         raise InvalidArgumentError(f"{name} is {brief(offsets)}; expected integers") from None
     if given.ndim != 1 or not given.size:
@@ -119,18 +119,18 @@ def check_level(name: str, offsets: Any, size: int | None, unit: str) -> Indices
         raise InvalidArgumentError(f"{name} has dtype {given.dtype}; expected int32 or int64")
     # Copy first: what is checked must be what is kept, whatever the caller does meanwhile.
     level = given.astype(np.int64)
-    if level[0]:
+    if level.item(0):
         raise InvalidArgumentError(f"{name}[0] is {level[0]}; expected 0")
     if (at := first_true(level[1:] < level[:-1])) is not None:
         raise InvalidArgumentError(
             f"{name}[{at + 1}] is {level[at + 1]}, after {level[at]}; offsets never decrease"
         )
-    if size is not None and level[-1] != size:
+    if (end := level.item(-1)) != size and size is not None:
         raise InvalidArgumentError(
-            f"{name}[{len(level) - 1}] is {level[-1]}; expected {size}, the number of {unit}"
+            f"{name}[{len(level) - 1}] is {end}; expected {size}, the number of {unit}"
         )
-    if level[-1] >= MAX_ITEMS:
-        raise InvalidArgumentError(f"{name}[{len(level) - 1}] is {level[-1]}; expected below 2**48")
+    if end >= MAX_ITEMS:
+        raise InvalidArgumentError(f"{name}[{len(level) - 1}] is {end}; expected below 2**48")
     return level
 
 
@@ -143,5 +143,5 @@ def _is_sequence(value: object) -> bool:
 def _stack_level(parts: Sequence[Indices]) -> Indices:
     flat = np.concatenate(parts)
     is_row = np.ones(len(flat) - 1, bool)
-    is_row[np.cumsum([len(part) for part in parts[:-1]], dtype=np.int64) - 1] = False
+    is_row[np.fromiter(map(len, parts[:-1]), np.int64).cumsum() - 1] = False
     return offsets_of((flat[1:] - flat[:-1])[is_row])

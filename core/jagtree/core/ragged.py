@@ -63,8 +63,10 @@ class Ragged:
             raise InvalidArgumentError(
                 f"values has {total} items; expected {layout.size}, where the offsets end"
             )
-        self._min_len, self._max_len = as_bounds(min_len, max_len)
-        layout.require_lengths(self._min_len, self._max_len)
+        if min_len is not None or max_len is not None:
+            min_len, max_len = as_bounds(min_len, max_len)
+            layout.require_lengths(min_len, max_len)
+        self._min_len, self._max_len = min_len, max_len
         self._values, self._layout, self._offsets = values, layout, None
         self._weights = None if weights is None else _as_weights(weights, values)
 
@@ -196,9 +198,9 @@ class Ragged:
 
     def stacking_key(self) -> tuple[Any, ...]:
         """Equal for features that can share one buffer."""
-        values, weights = self._values, self._weights
-        levels = len(self._layout.levels)
-        key = (values.dtype, values.shape[1:], levels, self._layout.narrow, device_of(values))
+        values, weights, layout = self._values, self._weights, self._layout
+        device = None if type(values) is np.ndarray else device_of(values)
+        key = (values.dtype, values.shape[1:], len(layout.levels), layout.narrow, device)
         return key if weights is None else (*key, weights.dtype, device_of(weights))
 
     @untraced

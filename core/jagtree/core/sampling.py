@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from jagtree.core import buffers
 from jagtree.core.arrays import Array, Host, Indices, device_of, offsets_of, to_device
 from jagtree.core.coerce import as_choice, as_dtype, as_indices, as_int, as_values
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.records import Record
 from jagtree.core.strings import Strings
 
+_TRUE = np.array(True)
 UINT64_MAX = 2**64 - 1
 MAX_STEP_PARTS = 8
 MAX_ALPHA = 16
@@ -240,7 +242,7 @@ class SampleBatch(Record):
             labels = place(label_row).repeat(len(nodes), 1)
             mask = place(np.ones(columns.width, bool)).repeat(len(nodes), 1)
         else:
-            labels, mask = label_row[None].repeat(len(nodes), 0), np.ones(nodes.shape, bool)
+            labels, mask = (buffers.filled(nodes.shape, row) for row in (label_row, _TRUE))
         shares = None if log_q is None else to_device(log_q, device)
         return cls(nodes, to_device(labels, device), to_device(mask, device), columns, shares)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jagtree.core import buffers
 from jagtree.core.arrays import (
     HOST_DTYPES,
     MAX_AXES,
@@ -220,8 +221,8 @@ def require_shape(shape: tuple[int, ...]) -> None:
 
 
 def allocate(shape: tuple[int, ...], dtype: str, device: Device) -> Array:
-    """Every primitive's output starts here. NumPy, unlike torch, asks for huge pages."""
+    """Every primitive's output starts here. On the host it is NumPy's, for its huge pages."""
     if device is None:
-        return np.empty(shape, HOST_DTYPES[dtype])
+        return buffers.empty(shape, HOST_DTYPES[dtype])
     torch = sys.modules["torch"]
     return torch.empty(shape, dtype=getattr(torch, dtype), device=device)

@@ -10,6 +10,7 @@ from time import monotonic
 
 import numpy as np
 
+from jagtree.core import buffers
 from jagtree.core.arrays import Host, Indices
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import GIB
@@ -129,7 +130,7 @@ class Weighted(Negatives):
         super().__init__(tree, call, path, budget)
         budget.spend(4 * len(call.items) * call.columns.width)
         self._table = tables.table(tree, call.alpha, budget)
-        self.log_q = np.empty((len(call.items), call.columns.width), np.float32)
+        self.log_q = buffers.empty((len(call.items), call.columns.width), np.dtype(np.float32))
 
     def fills(self) -> Host | None:
         drawable, log_q = np.diff(self._table.entry_offsets), self._table.log_q

@@ -1,11 +1,11 @@
 """Look-ups by node id. They run on the host, and pay a budget for what they allocate."""
 
 import math
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 
+from jagtree.core import buffers
 from jagtree.core.arrays import Host, offsets_of
 from jagtree.core.errors import UnknownIdError
 from jagtree.core.lookups import Families, NodeQuery
@@ -21,31 +21,10 @@ from jagtree.kernels.sampling import require_fit
 _MISS_NANOSECONDS = 5
 
 
-class Survey(NamedTuple):
-    """What takes a pass over a tree to learn."""
-
-    in_order: bool
-    """Whether ids count up by position, as a builder's do."""
-    first_leaf: int
-    leaf_layers: tuple[int, ...]
-
-
-_surveys: WeakKeyDictionary[Tree, Survey] = WeakKeyDictionary()
-
-
-def survey(tree: Tree) -> Survey:
-    if (known := _surveys.get(tree)) is None:
-        ids, bounds = tree.node_ids, tree.layer_offsets[:-1]
-        in_order = int(ids[-1]) - tree.root == len(ids) - 1 and bool((ids[1:] > ids[:-1]).all())
-        leaf_layers = np.flatnonzero(np.maximum.reduceat(tree.node_items, bounds) >= 0).tolist()
-        known = _surveys[tree] = Survey(in_order, int(tree.item_leaves.min()), tuple(leaf_layers))
-    return known
-
-
 def find_nodes(budget: Budget, tree: Tree, query: NodeQuery) -> Host:
     """int32 positions. With `unknown="mask"`, -1 for an id that is no node."""
     ids, positions = read_only(query.ids), _empty(budget, query.ids.shape, np.int32)
-    if survey(tree).in_order:
+    if tree.ids_in_order:
         spread(cpu.find_in_order, len(ids), 0, positions, ids, tree.root, len(tree.node_ids))
     else:
         cost = len(ids) * 4 * _MISS_NANOSECONDS
@@ -61,17 +40,17 @@ def find_nodes(budget: Budget, tree: Tree, query: NodeQuery) -> Host:
 
 def families(budget: Budget, tree: Tree, query: NodeQuery) -> Families:
     require_fit(tree, query.dtype)
-    positions, facts = find_nodes(budget, tree, query), survey(tree)
+    positions = find_nodes(budget, tree, query)
     rows, cost = len(positions), len(positions) * _MISS_NANOSECONDS
     firsts, counts = _empty(budget, (2, rows), np.int32)
     spread(cpu.read_ranges, rows, cost, firsts, counts, positions, tree.child_ranges)
     width = int(counts.max(initial=0))
     nodes = _empty(budget, (rows, width), query.dtype)
-    if facts.in_order:
+    if tree.ids_in_order:
         spread(cpu.count_runs, rows, nodes.size, nodes, firsts, counts, tree.root)
     else:
         spread(cpu.read_runs, rows, cost + nodes.size, nodes, firsts, counts, tree.node_ids, 0)
-    if not width or int(firsts.max()) + width <= facts.first_leaf:
+    if not width or int(firsts.max()) + width <= tree.first_leaf:
         return Families(nodes, counts, None, None)
 
     numbers = _empty(budget, nodes.shape, np.int32)
@@ -116,4 +95,4 @@ def _strings(budget: Budget, column: Strings, rows: Host) -> Strings:
 
 def _empty(budget: Budget, shape: tuple[int, ...], dtype: Any) -> Host:
     budget.spend(math.prod(shape) * np.dtype(dtype).itemsize)
-    return np.empty(shape, dtype)
+    return buffers.empty(shape, np.dtype(dtype))

@@ -10,7 +10,7 @@ import numpy as np
 
 from jagtree.core import ops
 from jagtree.core.arrays import itemsize, untraced
-from jagtree.core.batch import Bundle, Member, RaggedBatch, pack, resolve, slots_of
+from jagtree.core.batch import Bundle, Member, RaggedBatch, gathered, pack, resolve, slots_of
 from jagtree.core.errors import InvalidArgumentError, JagtreeError, brief
 from jagtree.core.ops.base import device_among
 from jagtree.core.ops.specs import Value
@@ -25,8 +25,7 @@ from jagtree.kernels.executor import execute
 Slots = dict[tuple[int, str], Any]
 """Results so far, by node and part. Those of a group stay packed, as Members."""
 
-# Beyond this, stacking copies more than launches cost. It also bounds what a graph can make of one
-# input by naming it many times, which no budget sees.
+# Beyond this, stacking copies more than launches cost.
 _MOST_STACKED_BYTES = 64 << 20
 
 
@@ -62,7 +61,7 @@ class Plan:
             step.run(context, slots)
             for finished in step.last_reads:
                 del slots[finished]
-        return Bundle({name: slots[slot] for name, slot in self._outputs.items()})
+        return gathered({name: slots[slot] for name, slot in self._outputs.items()})
 
 
 class _Input:
@@ -108,8 +107,9 @@ class _Step:
         self.last_reads: list[tuple[int, str]] = []
 
     def run(self, context: Context, slots: Slots) -> None:
-        if len(self._nodes) > 1 and self._stacked_bytes(slots) <= _MOST_STACKED_BYTES:
+        if len(self._nodes) > 1 and (stacked := self._stacked_bytes(slots)) <= _MOST_STACKED_BYTES:
             context.budget.checkpoint()
+            context.budget.spend(stacked)
             try:
                 return self._run_together(context, slots)
             except InvalidArgumentError:
@@ -142,7 +142,7 @@ class _Step:
         arguments = {name: _bind(each, slots) for name, each in self._shared.items()}
         for name, (constants, references) in self._varying.items():
             each = {feature: slots[slot] for feature, slot in references.items()}
-            arguments[name] = Bundle(constants | each) if references else constants
+            arguments[name] = gathered(constants | each) if references else constants
         if self._kind in ROW_WISE:
             result: Any = _run_stacked(context, self._kind, arguments)
         else:
@@ -201,7 +201,7 @@ def _bind(argument: Any, slots: Slots) -> Any:
 
 def _run_stacked(context: Context, kind: compiler.Kind, arguments: dict[str, Any]) -> Bundle:
     """A row-wise op on the rows of many features at once, per combination of types."""
-    operands = {name: arguments[name].slots for name in ROW_WISE[kind]}
+    operands = {name: slots_of(arguments[name]) for name in ROW_WISE[kind]}
     alike: dict[Any, list[str]] = {}
     for feature in operands["x"]:
         slots = [operand[feature] for operand in operands.values()]

@@ -22,7 +22,7 @@ from jagtree.core.search import Retrieved, Score, beam_search
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.kernels.context import UNLIMITED, Context
-from jagtree.kernels.nodes import attribute_columns, families, survey
+from jagtree.kernels.nodes import attribute_columns, families
 from jagtree.kernels.sampling import Sampler, as_draw, fits_int32, require_tree
 
 
@@ -89,7 +89,7 @@ def choose_layers(
     `1 / (n - 1 - l)` ("reciprocal").
     """
     layers, draw = len(require_tree(tree).layer_sizes), as_draw(seed, rank, step)
-    return draw_layers(layers, survey(tree).leaf_layers, remain_ratio, weighting, draw)
+    return draw_layers(layers, tree.leaf_layers, remain_ratio, weighting, draw)
 
 
 def warm_tree_calls(tree: Tree) -> None:

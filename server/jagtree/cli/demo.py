@@ -52,9 +52,7 @@ def _show_results(console: Console, tdm: TDMClient, ops: RaggedClient) -> None:
     clicks, tags = Ragged.from_lists([[1, 2, 3], [4], []]), Ragged.from_lists([[7], [8, 9], [7]])
     cut = ops.cutoff(clicks, keep=2, drop="left")
     console.print(f'\ncutoff({clicks.to_lists()}, keep=2, drop="left")', style="bold")
-    console.print(
-        f"  kept {cut.kept.to_lists()}  dropped {cut.dropped.tolist()}  padded {cut.padded.tolist()}"
-    )
+    console.print(f"  kept {cut.kept.to_lists()}  dropped {cut.dropped}  padded {cut.padded}")
 
     console.print(f"\ncross({clicks.to_lists()}, {tags.to_lists()}, buckets=1000)", style="bold")
     console.print(f"  {ops.cross(clicks, tags, buckets=1000).to_lists()}\n")

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from jagtree.core.arrays import itemsize
-from jagtree.core.batch import Member, resolve, slots_of
+from jagtree.core.batch import Member, Packed, resolve, slots_of
 from jagtree.core.limits import MIB
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
@@ -19,7 +19,8 @@ _HARMLESS_BYTES = 16 * MIB
 
 
 def pay_for(call: Call, outputs: Mapping[str, Any]) -> None:
-    if len(outputs) * call.ticket.size <= _HARMLESS_BYTES:  # none is larger than the whole call
+    # A batch is never stacked, and no output is larger than the whole call.
+    if isinstance(outputs, Packed) or len(outputs) * call.ticket.size <= _HARMLESS_BYTES:
         return
     slots = slots_of(outputs).values()
     # Up to the call's own size, a reply is the copy that every call makes.

@@ -10,16 +10,17 @@ from functools import partial
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import Array, Device, to_host
+from jagtree.core.arrays import Array, Device
 from jagtree.core.errors import DeviceError, InvalidArgumentError, brief
 from jagtree.core.limits import format_bytes
 from jagtree.core.ragged import Ragged
 from jagtree.core.sampling import Draw, Sample, columns_for
 from jagtree.core.tree import Tree
-from jagtree.kernels.context import UNLIMITED, Budget, Context, triton_device
+from jagtree.kernels.context import Budget, Context, triton_device
 from jagtree.kernels.executor import execute
 from jagtree.kernels.sampling import Sampler
 from jagtree.kernels.warmup import warm_tree, warm_up
+from jagtree.server.call import Call
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +48,18 @@ class Placement:
             return "cpu"
         return str(self.gpu) if self.gpu.type == "cuda" else "triton-interpreter"
 
-    def context(self, work: Work, size: float, budget: Budget = UNLIMITED) -> Context:
+    def context(self, work: Work, size: float, call: Call, budget: Budget | None = None) -> Context:
+        """For a call that has been read. On a GPU, its arrays are then on their way there."""
+        budget = budget or call
         if self.gpu is None or size < self.thresholds[work]:
             return Context(None, budget)
-        return Context(self.gpu, budget, self.gpu)
+        from jagtree.kernels.gpu import transfer
+
+        transfer.use_own_stream(self.gpu)
+        context = Context(self.gpu, budget, self.gpu)
+        context.stage(call.reader.arrays)
+        call.writer.fetch = transfer.download
+        return context
 
     def warm_up(self) -> None:
         for context in self._contexts():
@@ -96,10 +105,12 @@ def _find_gpu(device: str) -> Device:
 
 
 def _best_time(run: Callable[[], Array]) -> float:
+    from jagtree.kernels.gpu.transfer import download
+
     times = []
     for _ in range(4):
         start = time.perf_counter()
-        to_host(run())
+        download(run())
         times.append(time.perf_counter() - start)
     return min(times)
 

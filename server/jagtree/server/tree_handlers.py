@@ -7,8 +7,8 @@ from jagtree.core.lookups import attribute_names
 from jagtree.core.sampling import Sample
 from jagtree.core.tree import Tree
 from jagtree.core.wire import lookup_calls, tree_calls, tree_copy
-from jagtree.kernels.context import Context
-from jagtree.kernels.nodes import attribute_columns, families, survey
+from jagtree.kernels.context import UNLIMITED, Context
+from jagtree.kernels.nodes import attribute_columns, families
 from jagtree.kernels.sampling import Sampler, fits_int32
 from jagtree.server.call import Call, Handler
 from jagtree.server.catalog import Catalog
@@ -36,11 +36,8 @@ class TreeHandlers:
         if request.HasField("tree"):
             trees = dict([self._catalog.find(request.tree.name, request.tree.version)])
         facts = {name: tree.info() for name, tree in trees.items()}
-        leaf_layers = {name: survey(tree).leaf_layers for name, tree in trees.items()}
-        tree_calls.write_info(
-            response,
-            tree_calls.ServerInfo(RELEASE, self._placement.name, self._limits, facts, leaf_layers),
-        )
+        info = tree_calls.ServerInfo(RELEASE, self._placement.name, self._limits, facts)
+        tree_calls.write_info(response, info)
 
     def sample(self, call: Call, request: pb.SampleRequest, response: pb.SampleResponse) -> None:
         tree = self._tree(request.tree)
@@ -107,7 +104,7 @@ class TreeHandlers:
         call.decoded(rows)
         call.spend(rows * width * HOST_DTYPES[sample.dtype].itemsize)
         if sample.distribution == "uniform":
-            context = self._placement.context(Work.SAMPLE, 4 * rows * width)
+            context = self._placement.context(Work.SAMPLE, 4 * rows * width, call, UNLIMITED)
         else:
             context = Context(None, call)
         sampler = call.compute(Sampler, context, tree, sample)

@@ -41,6 +41,7 @@ class TreeLoader:
             tree = self._store.load(name, version)
             self._placement.warm_tree(tree)
             warm_tree_calls(tree)
+            tree.info()  # whose scans are kept
         except NotFoundError:
             raise
         except JagtreeError as error:

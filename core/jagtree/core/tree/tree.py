@@ -28,6 +28,7 @@ class TreeInfo:
     string_items: bool
     weighted: bool
     attributes: tuple[str, ...]
+    leaf_layers: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,6 +141,22 @@ class Tree:
         layers = [self.node_ids[start:end] for start, end in pairwise(self.layer_offsets)]
         return np.array([(ids.min(), ids.max()) for ids in layers], np.int64)
 
+    @cached_property
+    def ids_in_order(self) -> bool:
+        """Whether ids count up by position, as a builder's do. Then none needs looking up."""
+        ids = self.node_ids
+        return int(ids[-1]) - self.root == len(ids) - 1 and bool((ids[1:] > ids[:-1]).all())
+
+    @cached_property
+    def first_leaf(self) -> int:
+        """The lowest position that holds an item."""
+        return int(self.item_leaves.min())
+
+    @cached_property
+    def leaf_layers(self) -> tuple[int, ...]:
+        has_leaf = np.maximum.reduceat(self.node_items, self.layer_offsets[:-1]) >= 0
+        return tuple(np.flatnonzero(has_leaf).tolist())
+
     def layer(self, index: int) -> Host:
         """The node ids of one layer."""
         index = range(len(self.layer_sizes))[index]
@@ -155,6 +172,7 @@ class Tree:
             string_items=isinstance(self.item_ids, Strings),
             weighted=self.weights is not None,
             attributes=tuple(self.attributes),
+            leaf_layers=self.leaf_layers,
         )
 
     def __repr__(self) -> str:

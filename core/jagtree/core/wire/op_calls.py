@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core import ops
+from jagtree.core import buffers, ops
 from jagtree.core.arrays import Host, dtype_name, to_device, to_host
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.window import Window, counts, for_rows, sides
@@ -39,7 +39,7 @@ def write_cutoff(writer: Writer, request: pb.CutoffRequest, op: ops.Cutoff) -> N
 
 def read_cutoff(reader: Reader, request: pb.CutoffRequest) -> list[tuple[Ragged, Window]]:
     stacks = []
-    for stack in request.stacks:
+    for stack in request.stacks[:]:
         x = reader.ragged(stack.x, "x")
         keep = reader.host(stack.row_keep, "row_keep") if stack.HasField("row_keep") else stack.keep
         window = Window(
@@ -101,5 +101,5 @@ def read_crossed(reader: Reader, response: pb.CrossResponse) -> Ragged:
     crossed = reader.ragged(response.crossed, "crossed")
     if crossed.weights is not None:
         return crossed
-    ones = to_device(np.ones(crossed.layout.size, np.float32), reader.device)
+    ones = to_device(buffers.filled((crossed.layout.size,), np.float32(1)), reader.device)
     return Ragged.unchecked(crossed.values, crossed.layout, ones)

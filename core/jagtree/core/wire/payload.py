@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 
+from jagtree.core import buffers
 from jagtree.core.arrays import Host
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import PIECE_BYTES
@@ -125,10 +126,11 @@ class Incoming:
         end = offset + count * stored.itemsize
         if end > self.size:
             raise InvalidArgumentError(f"it ends at byte {end} of a payload of {self.size}")
-        if end <= self._bounds[1] and (first := self._pieces[0]) is not None:
+        is_small = end - offset < buffers.SMALLEST_BYTES // 2
+        if is_small and end <= self._bounds[1] and (first := self._pieces[0]) is not None:
             self._unread[0] -= end - offset
             return np.frombuffer(first, stored, count, offset).astype(dtype)
-        out, filled, spare = np.empty(count, dtype), 0, b""
+        out, filled, spare = buffers.empty((count,), dtype), 0, b""
         for view in self._views(offset, end):
             data = spare + view if spare else view  # an element may straddle two pieces
             whole = len(data) // stored.itemsize

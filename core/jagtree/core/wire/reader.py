@@ -43,6 +43,8 @@ class Reader:
     ) -> None:
         self.payload, self.device, self.limits = payload, device, limits
         self.decoded_bytes = 0
+        self.arrays: list[Host] = []
+        """Those that `tensor` has read: what a GPU would need."""
         self.reference: Callable[[pb.Reference], Any] | None = None
         """Set while a pipeline is read."""
         self.afford: Callable[[int], None] | None = None
@@ -60,13 +62,14 @@ class Reader:
             raise type(error)(f"{name}: {error}") from None
 
     def tensor(self, message: pb.Tensor, name: str) -> Array:
-        host = self.host(message, name)
-        return (
-            host if self.device is None or type(host) is Strings else to_device(host, self.device)
-        )
+        if type(host := self.host(message, name)) is Strings:
+            return host
+        self.arrays.append(host)
+        return host if self.device is None else to_device(host, self.device)
 
     def offsets(self, messages: Sequence[pb.Tensor], name: str) -> Layout:
         """Offsets that name the same bytes are read and checked once, and counted each time."""
+        messages = messages[:]  # iterating over protobuf's container ends in an exception
         if not 0 < len(messages) <= self.limits.ragged_levels:
             error = TooLargeError if messages else InvalidArgumentError
             raise error(
@@ -75,9 +78,8 @@ class Reader:
         key = tuple([level.SerializeToString() for level in messages])
         if (layout := self._layouts.get(key)) is None:
             levels = [self.host(level, name) for level in messages]
-            layout = self._layouts[key] = Layout.checked(
-                levels[0] if len(levels) == 1 else levels, name=name
-            )
+            given = levels[0] if len(levels) == 1 else levels
+            layout = self._layouts[key] = Layout.checked(given, name=name)
         else:  # ops work on each Ragged's rows, and stack them
             self._count(layout.nbytes)
         return layout
@@ -102,8 +104,8 @@ class Reader:
             raise type(error)(f"{name}: {error}") from None
 
     def bundle(self, message: pb.Bundle) -> Mapping[str, Any]:
-        batches: list[Packed[Any]] = [self._ragged_batch(each) for each in message.ragged]
-        batches += [self._dense_batch(each) for each in message.dense]
+        batches: list[Packed[Any]] = [self._ragged_batch(each) for each in message.ragged[:]]
+        batches += [self._dense_batch(each) for each in message.dense[:]]
         others = self.entries(message.others)
         if len(batches) == 1 and not others:
             return batches[0]
@@ -115,7 +117,7 @@ class Reader:
         )
 
     def entries(self, messages: Sequence[pb.Entry]) -> dict[str, Any]:
-        named = {entry.name: self.value(entry.value, entry.name[:80]) for entry in messages}
+        named = {entry.name: self.value(entry.value, entry.name[:80]) for entry in messages[:]}
         if len(named) < len(messages):
             check_names([entry.name for entry in messages])
         return named
@@ -131,7 +133,7 @@ class Reader:
         if kind == "bundle":
             return self.bundle(message.bundle)
         if kind == "list":
-            items = tuple([self.value(item, name) for item in message.list.values])
+            items = tuple([self.value(item, name) for item in message.list.values[:]])
             record = _RECORDS.get(message.list.record)
             return record(*items) if record and len(items) == len(record._fields) else items
         if kind == "reference":
@@ -145,7 +147,7 @@ class Reader:
             raise InvalidArgumentError(
                 f"the tensor is missing, or its dtype ({message.dtype}) is unknown"
             )
-        shape = tuple(message.shape)
+        shape = message.shape[:]
         if len(shape) > _MAX_AXES or (shape and min(shape) < 0):
             raise InvalidArgumentError(f"no array has the shape {brief(list(shape))}")
         count = math.prod(shape)
@@ -177,16 +179,16 @@ class Reader:
             self.afford(self.decoded_bytes)
 
     def _ragged_batch(self, message: pb.RaggedBatch) -> RaggedBatch:
-        names = check_names(list(message.names))
+        names = check_names(message.names[:])
         name = brief(names[0]) if len(names) == 1 else f"the batch of {brief(names[0])}"
         copies = len(names) if message.shared_offsets else 1
         packed = self.ragged(message.packed, name, copies)
         shared = self.offsets(message.packed.offsets, name) if message.shared_offsets else None
-        rows = None if shared else list(message.rows) or None
+        rows = None if shared else message.rows[:] or None
         batch = RaggedBatch.unchecked(
             names, packed, check_rows(rows, len(names), packed.rows), None, shared
         )
-        if max_lens := list(message.max_lens):
+        if max_lens := message.max_lens[:]:
             if len(max_lens) != len(names):
                 raise InvalidArgumentError(f"{name} has {len(max_lens)} max_lens, not {len(names)}")
             batch.max_lens = [None if bound < 0 else bound for bound in max_lens]
@@ -198,7 +200,7 @@ class Reader:
         return batch
 
     def _dense_batch(self, message: pb.DenseBatch) -> DenseBatch:
-        names, sizes = check_names(list(message.names)), list(message.shapes)
+        names, sizes = check_names(message.names[:]), message.shapes[:]
         packed, axes = self.tensor(message.packed, brief(names[0])), len(sizes) // len(names)
         shapes = list(zip(*[iter(sizes)] * axes)) if 0 < axes <= _MAX_AXES else []
         fits = shapes and axes * len(names) == len(sizes) and min(sizes) >= 0

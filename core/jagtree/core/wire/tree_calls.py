@@ -1,6 +1,6 @@
 """Both ends of Info and Sample, side by side."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from jagtree.core.limits import Limits
@@ -30,15 +30,13 @@ class ServerInfo:
     device: str
     limits: Limits
     trees: dict[str, TreeInfo]
-    leaf_layers: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """By tree: the layers that have a leaf."""
 
 
 def write_info(response: pb.InfoResponse, info: ServerInfo) -> None:
     response.release, response.device = info.release, info.device
     response.limits.CopyFrom(pb.Limits(**asdict(info.limits)))
     for name, tree in info.trees.items():
-        facts: dict[str, Any] = asdict(tree) | {"leaf_layers": info.leaf_layers.get(name)}
+        facts = asdict(tree)
         response.trees.add(id=pb.TreeId(name=name, version=facts.pop("version")), **facts)
 
 
@@ -54,11 +52,11 @@ def read_info(response: pb.InfoResponse) -> ServerInfo:
             tree.string_items,
             tree.weighted,
             tuple(tree.attributes),
+            tuple(tree.leaf_layers),
         )
         for tree in response.trees
     }
-    leaf_layers = {tree.id.name: tuple(tree.leaf_layers) for tree in response.trees}
-    return ServerInfo(response.release, response.device, limits, trees, leaf_layers)
+    return ServerInfo(response.release, response.device, limits, trees)
 
 
 def write_sample(writer: Writer, request: pb.SampleRequest, call: Sample, layers: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jagtree.core import buffers
 from jagtree.core.arrays import (
     HOST_DTYPES,
     INT32_MAX,
@@ -16,6 +17,7 @@ from jagtree.core.arrays import (
     Host,
     dtype_name,
     is_tensor,
+    joined,
     to_host,
 )
 from jagtree.core.batch import DenseBatch, RaggedBatch, check_names, pack
@@ -43,6 +45,8 @@ class Writer:
 
     def __init__(self, inline: bool = False) -> None:
         self.payload = Payload()
+        self.fetch: Callable[[Array], Host] = to_host
+        """How an array reaches the host."""
         self._inline = inline
         self._layouts: dict[Layout, Any] = {}
 
@@ -52,7 +56,7 @@ class Writer:
             self.tensor(message.string_offsets, array.offsets)
             message.dtype = WIRE_DTYPES["string"]
             return
-        host = array if type(array) is np.ndarray else _detached(array)
+        host = array if type(array) is np.ndarray else self.fetch(_detached(array))
         message.dtype = WIRE_DTYPES[dtype_name(host.dtype)]
         message.shape.extend(host.shape)
         if self._inline:
@@ -80,7 +84,7 @@ class Writer:
 
         def parts() -> Iterator[Host]:
             for start in range(0, shape[0], step):
-                yield to_host(rows(start, min(start + step, shape[0])))
+                yield self.fetch(rows(start, min(start + step, shape[0])))
 
         message.offset = self.payload.add(shape[0] * row_bytes, parts)
 
@@ -95,9 +99,10 @@ class Writer:
 
     def ragged(self, message: pb.Ragged, x: Ragged, layout: Layout | None = None) -> None:
         self.offsets(message.offsets, layout or x.layout)
-        self.tensor(message.values, x.values)
-        if x.weights is not None:
-            self.tensor(message.weights, x.weights)
+        values, weights = x.columns
+        self.tensor(message.values, values)
+        if weights is not None:
+            self.tensor(message.weights, weights)
         if x.max_len is not None:
             message.max_len = min(x.max_len, INT64_MAX)
 
@@ -171,21 +176,28 @@ class Writer:
             )
 
 
-def _detached(array: Array) -> Host:
+def _detached(array: Array) -> Array:
+    array = joined(array)
     if getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
         raise InvalidArgumentError(
             "a tensor needs a gradient, and none comes back from a server: detach it, or run "
             "the op in process with jagtree.kernels"
         )
-    return to_host(array)
+    return array
 
 
 def _fits_int32(ids: Host) -> bool:
     """Hashed ids show in the first of them, and cost no scan."""
-    first = ids.item(0)
-    return bool(abs(first) <= INT32_MAX and ids.max() <= INT32_MAX and ids.min() >= -(2**31))
+    if abs(ids.item(0)) > INT32_MAX:
+        return False
+    if (bits := np.bitwise_or.reduce(ids, axis=None)) >= 0:  # one scan, if none is negative
+        return bool(bits <= INT32_MAX)
+    return bool(ids.max() <= INT32_MAX and ids.min() >= -INT32_MAX - 1)
 
 
 def _narrowed(ids: Host) -> Iterable[Host]:
     flat, step = ids.reshape(-1), PIECE_BYTES // 4
-    return (flat[start : start + step].astype(np.int32) for start in range(0, len(flat), step))
+    for start in range(0, len(flat), step):
+        piece = buffers.empty((min(step, len(flat) - start),), HOST_DTYPES["int32"])
+        piece[:] = flat[start : start + step]
+        yield piece

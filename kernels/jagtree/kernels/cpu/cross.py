@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices
+from jagtree.core import buffers
+from jagtree.core.arrays import HOST_DTYPES, Host, Indices
 from jagtree.kernels.cpu import murmur, simd
 from jagtree.kernels.cpu.jit import inlined, kernel, read_only
 from jagtree.kernels.cpu.threads import spread
 from jagtree.kernels.sides import Distinct, Side
 
 _LANES = simd.REGISTER_BYTES // 4
-_MIN_TABLE_BITS = 11
+_MIN_TABLE_BITS = 12
 # Unknown to callers, so that no choice of ids can make them collide in the table.
 _SALT = secrets.randbits(63) | 1
 
@@ -23,8 +24,8 @@ def distinct(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) -> 
     for ids, weights, offsets in sides:
         rows = len(offsets) - 1
         found = Distinct(
-            np.empty(len(ids), np.uint64),
-            np.empty(len(ids), dtype),
+            buffers.empty(ids.shape, HOST_DTYPES["uint64"]),
+            buffers.empty(ids.shape, HOST_DTYPES[dtype]),
             offsets,
             np.empty(rows, np.int64),
             np.empty(len(ids) if with_slots else 0, np.int64),
@@ -69,8 +70,8 @@ def _distinct(
         first = end = np.uint64(offsets[row])
         for i in range(first, np.uint64(offsets[row + 1])):
             word = murmur.scramble(np.uint64(ids[i]))
-            weight = weights[i] if len(weights) else np.float32(1)
             bucket = word * np.uint64(salt) >> shift
+            weight = weights[i] if len(weights) else np.float32(1)
             while table[bucket] > first and kept[table[bucket] - one] != word:
                 bucket = (bucket + one) & last
             if table[bucket] <= first:

@@ -11,8 +11,8 @@ from jagtree.kernels.cpu import simd
 from jagtree.kernels.cpu.jit import inlined, kernel
 from jagtree.kernels.cpu.threads import spread
 
-_LANES = simd.REGISTER_BYTES // 2
-"""Rows drawn at once: two registers, so that one works while the other waits."""
+_LANES = simd.REGISTER_BYTES
+"""Rows drawn at once: four registers, so that some work while others wait."""
 _STEP = np.uint64(hashes.SPLITMIX_STEP)
 _FIRST, _SECOND = np.uint64(hashes.SPLITMIX_FIRST), np.uint64(hashes.SPLITMIX_SECOND)
 
@@ -42,7 +42,9 @@ def sample(
 ) -> None:
     """Fills `out`, [rows, width], from the rows' paths."""
     groups = -(-len(out) // _LANES)
-    spread(_sample, groups, out.size, out, tree.node_ids, path, blocks, positive, key, first_row)
+    cost = out.size + 6 * len(out) * len(blocks)
+    ids = tree.node_ids, tree.ids_in_order
+    spread(_sample, groups, cost, out, *ids, path, blocks, positive, key, first_row)
 
 
 @inlined
@@ -65,7 +67,7 @@ def _permute(x: Any, key: Any, key_step: Any, low_bits: int, high_range: int, pa
     low_mask = (1 << low_bits) - 1
     low, high = x & low_mask, x >> low_bits
     for _ in range(pairs):
-        high = high + simd.multiply_high(_round(low, key, key_step), high_range)
+        high = high + simd.scale(_round(low, key, key_step), high_range)
         high = simd.where_at_least(high, high_range, high - high_range)
         key = key + key_step
         low = (low + (_round(high, key, key_step) >> (32 - low_bits))) & low_mask
@@ -79,6 +81,7 @@ def _sample(
     stop: int,
     out: Host,
     node_ids: Host,
+    in_order: bool,
     path: Host,
     blocks: Indices,
     positive: bool,
@@ -93,34 +96,40 @@ def _sample(
         for block in range(len(blocks)):
             layer, column, count, first, others, is_range, lowest, bits, high, pairs = blocks[block]
             positions = path[layer, top : top + _LANES]
+            # Short loops of their own: the first overlaps its cache misses, the next vectorises.
             for lane in range(len(rows)):
                 position = max(positions[lane], first)
-                node = node_ids[np.uint64(position)]
+                node = lowest + position - first if in_order else node_ids[np.uint64(position)]
                 if positive:
-                    rows[lane, column - 1] = node
+                    rows[lane, np.uint64(column - 1)] = node
                 skipped[lane] = node - lowest if is_range else position - first
+            for lane in range(len(rows) if count else 0):
                 own = draw_key(key, first_row + top + lane, layer)
                 # An odd key and an even step, so that every round's key is odd.
-                keys[lane], key_steps[lane] = (
-                    own | np.uint64(1),
-                    (own >> np.uint64(33)) * np.uint64(2),
-                )
+                keys[lane] = own | np.uint64(1)
+                key_steps[lane] = (own >> np.uint64(33)) * np.uint64(2)
             own_keys = simd.load(keys, 0, _LANES, _LANES)
             own_steps = simd.load(key_steps, 0, _LANES, _LANES)
             positives = simd.load(skipped, 0, _LANES, _LANES)
+            # In a small layer most columns walk on from the last number: work that out once.
+            last = (high << bits) - 1
+            beyond = zeros + last
+            if others <= last < count * _LANES:
+                beyond = _permute(beyond, own_keys, own_steps, bits, high, pairs)
             for j in range(count):
                 x = _permute(zeros + j, own_keys, own_steps, bits, high, pairs)
+                x = simd.where_at_least(x, last, beyond)
                 while simd.any_at_least(x, others):
                     again = _permute(x, own_keys, own_steps, bits, high, pairs)
                     x = simd.where_at_least(x, others, again)
                 simd.store(drawn, 0, _LANES, simd.where_at_least(x, positives, x + 1))
-                at = np.uint64(column + j)
-                if is_range:
-                    for lane in range(len(rows)):
-                        rows[lane, at] = lowest + drawn[lane]
-                else:
-                    for lane in range(len(rows)):
-                        rows[lane, at] = node_ids[np.uint64(first + drawn[lane])]
+                at, base = np.uint64(column + j), lowest if is_range else first
+                for lane in range(len(rows)):
+                    rows[lane, at] = base + drawn[lane]
+            if not is_range:  # in a pass of their own, so that the cache misses overlap
+                for lane in range(len(rows)):
+                    for at in range(np.uint64(column), np.uint64(column + count)):
+                        rows[lane, at] = node_ids[np.uint64(rows[lane, at])]
             for lane in range(len(rows)):
                 if positions[lane] < 0:
                     rows[lane, column - positive : column + count] = 0

@@ -127,19 +127,30 @@ def where_at_least(typing: Any, vector: Any, bound: Any, chosen: Any) -> Any:
 
 @intrinsic
 def multiply_high(typing: Any, a: Any, b: Any) -> Any:
-    """The top half of the double-width product, of vectors or of unsigned numbers."""
+    """The top half of the double-width product of unsigned numbers."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right = args
-        bits = a.dtype.bitwidth if isinstance(a, Vector) else a.bitwidth
-        wide, shift = ir.IntType(2 * bits), ir.IntType(2 * bits)(bits)
-        if isinstance(a, Vector):
-            right = _as_vector(context, builder, right, b, a)
-            wide, shift = ir.VectorType(wide, a.lanes), _splat(builder, shift, a.lanes)
-        product = builder.mul(builder.zext(left, wide), builder.zext(right, wide))
-        return builder.trunc(builder.lshr(product, shift), left.type)
+        wide = ir.IntType(2 * a.bitwidth)
+        product = builder.mul(*[builder.zext(arg, wide) for arg in args])
+        return builder.trunc(builder.lshr(product, wide(a.bitwidth)), args[0].type)
 
-    return a(a, b if isinstance(a, Vector) else a), build
+    return a(a, a), build
+
+
+@intrinsic
+def scale(typing: Any, vector: Any, bound: Any) -> Any:
+    """`vector * bound >> 32` on uint32: even lanes and odd ones apart, as CPUs multiply them."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(64), vector.lanes // 2)
+        low, high, half = (wide([n] * wide.count) for n in (2**32 - 1, -(2**32), 32))
+        factor = builder.and_(_splat(builder, args[1], wide.count), low)
+        pairs = builder.bitcast(args[0], wide)
+        even = builder.lshr(builder.mul(builder.and_(pairs, low), factor), half)
+        odd = builder.and_(builder.mul(builder.lshr(pairs, half), factor), high)
+        return builder.bitcast(builder.or_(even, odd), args[0].type)
+
+    return vector(vector, types.int64), build
 
 
 def _define(symbol: Callable[..., Any], on_integers: str, on_floats: str = "") -> None:

@@ -94,9 +94,9 @@ def _propose(
 
 
 @inlined
-def _offer(node: int, is_kept: bool, taken: Host, slots: int) -> bool:
-    """Takes a node if it is kept and new. It is its label xor the positive's, so that one is 0."""
-    key = np.uint32(np.uint32(node) * np.uint32(is_kept))
+def _offer(node: int, taken: Host, slots: int) -> bool:
+    """Takes a node if it is new. It is its label xor the positive's, so that one is 0."""
+    key = np.uint32(node)
     at = slot_of(taken, slots, key)
     is_new: bool = taken[at] != key
     taken[at] = key
@@ -124,7 +124,8 @@ def _from_the_rest(
             low, high = (middle, high) if bands[middle]["tail"] > target else (low, middle)
         picks[filled], bar = _pick(bands[low], bits_at(state))
         entry = entries[picks[filled]]
-        filled += _offer(entry["label"] ^ own, entry["log_q"] >= bar, taken, slots)
+        if entry["log_q"] >= bar:
+            filled += _offer(entry["label"] ^ own, taken, slots)
     return filled
 
 
@@ -188,10 +189,11 @@ def _sample(
                         for place in range(np.uint64(at), np.uint64(at + ready)):
                             entry = entries[picks[place]]
                             label, share = entry["label"], entry["log_q"]
-                            out[row, to], out_log_q[row, to] = label, share
-                            to += np.uint64(_offer(label ^ own, share >= bars[place], taken, slots))
-                            if to == end:
-                                break
+                            if share >= bars[place] and _offer(label ^ own, taken, slots):
+                                out[row, to], out_log_q[row, to] = label, share
+                                to += np.uint64(1)
+                                if to == end:
+                                    break
                         patience -= ready
                         if to == end or patience <= 0:
                             break

@@ -60,8 +60,18 @@ class Staged:
         return reinterpret(found, dtype_name(array.dtype)).reshape(array.shape)
 
 
-def download(tensor: Tensor) -> Host:
+def use_own_stream(device: Device) -> None:
+    """Keeps this thread off the default stream, so its transfers overlap others' kernels."""
+    if device.type == "cuda" and torch.cuda.current_stream(device) == torch.cuda.default_stream(
+        device
+    ):
+        torch.cuda.set_stream(torch.cuda.Stream(device))
+
+
+def download(tensor: Array) -> Host:
     """Waits for the current stream. The result is pinned memory, which a GPU fills fastest."""
+    if not is_tensor(tensor):
+        return to_host(tensor)
     staged = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=tensor.is_cuda)
     return to_host(staged.copy_(tensor.detach()))
 

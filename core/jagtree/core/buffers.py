@@ -1,0 +1,57 @@
+"""Large host arrays, in memory that earlier ones have left.
+
+The C allocator hands such memory back to the system, and faulting it in again takes several times
+as long as most ops. A block is used again only once no array, view or tensor refers to it.
+"""
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+SMALLEST_BYTES = 1 << 17
+KEPT_BYTES = 1 << 28
+_KEPT_BLOCKS = 32
+
+Block = npt.NDArray[np.uint8]
+
+# By id, oldest first. Each change is one step under the GIL, as blocks come back from any thread,
+# and from the collector in the middle of anything.
+_free: dict[int, Block] = {}
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
+    """As `np.empty`."""
+    count = math.prod(shape)
+    size = count * dtype.itemsize
+    if not SMALLEST_BYTES <= size <= KEPT_BYTES:
+        return np.empty(shape, dtype)
+    block = _take(size)
+    array = np.frombuffer(block.data, dtype, count)
+    weakref.finalize(array.base, _give_back, block).atexit = False
+    return array.reshape(shape)
+
+
+def filled(shape: tuple[int, ...], value: npt.NDArray[Any] | np.generic) -> npt.NDArray[Any]:
+    """`value`, broadcast to the shape."""
+    array = empty(shape, value.dtype)
+    array[...] = value
+    return array
+
+
+def _take(size: int) -> Block:
+    for key, block in reversed(_free.copy().items()):  # the newest may still be in cache
+        if size <= len(block) <= size + size // 4 and _free.pop(key, None) is block:
+            return block
+    return np.empty(min(size + size // 16, KEPT_BYTES), np.uint8)  # room for a batch a bit larger
+
+
+def _give_back(block: Block) -> None:
+    _free[id(block)] = block
+    kept = 0
+    for count, (key, older) in enumerate(reversed(_free.copy().items())):
+        kept += len(older)
+        if kept > KEPT_BYTES or count >= _KEPT_BLOCKS:
+            _free.pop(key, None)

@@ -27,6 +27,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.dns_min_time_between_resolutions_ms", 2000),  # a restarted replica may have moved
     ("grpc.enable_retries", 0),  # they would keep a copy of each request; `Attempts` retries
+    ("SingleThreadedUnaryStream", 1),  # the calling thread reads the pieces itself
     ("grpc.service_config", json.dumps({"loadBalancingConfig": [{"round_robin": {}}]})),
 ]
 

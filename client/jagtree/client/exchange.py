@@ -16,7 +16,8 @@ from jagtree.core.wire.rpcs import ERROR_TRAILER, Rpc, error_from
 
 R = TypeVar("R")
 
-_ONE_MESSAGE_BYTES = 2 * PIECE_BYTES  # up to here, a stream costs more than it saves
+# Up to these sizes a stream costs more than it saves. One of requests needs a thread.
+_ONE_REQUEST_BYTES, _ONE_REPLY_BYTES = 2 * PIECE_BYTES, PIECE_BYTES // 4
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
 _BROKEN_STREAM = ("RST_STREAM", "Stream removed")
 _jitter = random.SystemRandom()  # leaves the caller's seeded generator alone, and differs in forks
@@ -37,11 +38,12 @@ class Exchange(Generic[R]):
 
     @property
     def sends_pieces(self) -> bool:
-        return self.payload.size > _ONE_MESSAGE_BYTES
+        return self.payload.size > _ONE_REQUEST_BYTES
 
     @property
     def in_pieces(self) -> bool:
-        return self.sends_pieces or self.reply_bytes > _ONE_MESSAGE_BYTES
+        # Memory for a reply no larger than the request is at hand, with no pages to fault in.
+        return self.sends_pieces or self.reply_bytes > _ONE_REPLY_BYTES + self.payload.size
 
     def frames(self) -> Any:
         """The request: an iterator of messages if `sends_pieces`, else the one message."""

@@ -269,10 +269,6 @@ class AsyncTDMClient(_Bound, Awaiting):
     children = awaiting(_Bound._children)
     attributes = awaiting(_Bound._attributes)
 
-    async def close(self) -> None:
-        self._binder.close()
-        await super().close()
-
     async def search(
         self, score: Score, queries: Any, beam: int, k: int, *, exclude: Any = None
     ) -> Retrieved:

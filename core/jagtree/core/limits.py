@@ -8,7 +8,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 PIECE_BYTES = MIB
-"""Payload in each message of a call that travels in pieces."""
+"""The most payload in each message of a call that travels in pieces."""
 
 MESSAGE_BYTES = 4 * MIB
 """The largest single message a server reads: it is in memory before any handler can refuse it."""

@@ -158,7 +158,7 @@ class Catalog:
         pinned = {key: each for key, each in self._pinned.items() if key != (name, version)}
         if old is not None:
             pinned[name, old.version] = _Pinned(old)
-            self._versions.labels(name, old.version).set(0)
+            self._versions.remove(name, old.version)
         self._hold(self.current | {name: tree}, pinned)
         self._versions.labels(name, version).set(1)
         log.info("serving version %s of tree %r", version, name)

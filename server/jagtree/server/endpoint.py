@@ -12,7 +12,7 @@ from jagtree.core.errors import (
     TooLargeError,
     UnavailableError,
 )
-from jagtree.core.limits import Limits
+from jagtree.core.limits import PIECE_BYTES, Limits
 from jagtree.core.wire.payload import Incoming, parse
 from jagtree.core.wire.rpcs import IN_PIECES, Rpc
 from jagtree.server.admission import Ticket
@@ -22,6 +22,8 @@ from jagtree.server.metrics import MethodMetrics
 from jagtree.server.standard import Health
 
 _MAX_MESSAGE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the header
+# A client faults fresh pages in for each message of 128 KiB or more, so modest replies use less.
+_PIECES, _SMALL_PIECE_BYTES = 16, 120 << 10
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ class Endpoint:
         try:
             response = self._handle(call, request)
             reply = call.writer.payload
-            yield from ticket.send(reply.pieces(response), reply.size)
+            reply = call.writer.payload
+            piece_bytes = min(max(reply.size // _PIECES, _SMALL_PIECE_BYTES), PIECE_BYTES)
+            yield from ticket.send(reply.pieces(response, piece_bytes), reply.size)
             self.metrics.succeeded(*call.figures())
         finally:
             call.close()

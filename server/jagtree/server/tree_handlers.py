@@ -2,7 +2,7 @@
 
 from jagtree.core import RELEASE
 from jagtree.core.arrays import HOST_DTYPES
-from jagtree.core.limits import Limits
+from jagtree.core.limits import MIB, Limits
 from jagtree.core.lookups import attribute_names
 from jagtree.core.sampling import Sample
 from jagtree.core.tree import Tree
@@ -14,6 +14,8 @@ from jagtree.server.call import Call, Handler
 from jagtree.server.catalog import Catalog
 from jagtree.server.placement import Placement, Work
 from jagtree.v1 import service_pb2 as pb
+
+_CPU_STEP_BYTES, _GPU_STEP_BYTES = MIB // 2, 16 * MIB
 
 
 class TreeHandlers:
@@ -119,5 +121,6 @@ class TreeHandlers:
             sample.dtype,
             stored,
             lambda start, stop: call.compute(sampler.nodes, start, stop, stored),
+            _CPU_STEP_BYTES if context.triton is None else _GPU_STEP_BYTES,
         )
         return sampler

@@ -46,7 +46,7 @@ class Payload:
             arrays += part() if callable(part) else (part,)
         return _frame(arrays, self.size, header.SerializeToString())
 
-    def pieces(self, header: Any) -> Iterator[bytes]:
+    def pieces(self, header: Any, piece_bytes: int = PIECE_BYTES) -> Iterator[bytes]:
         header.payload_size = self.size
         rest = header.SerializeToString()
         waiting: list[Host] = []
@@ -55,9 +55,9 @@ class Payload:
             for array in part() if callable(part) else (part,):
                 data = array.reshape(-1).view(np.uint8)
                 # A little over is better than a message for a few bytes.
-                while size + len(data) > PIECE_BYTES - _MIN_PIECE_BYTES:
-                    fits = size + len(data) <= PIECE_BYTES + _MIN_PIECE_BYTES
-                    taken = len(data) if fits else PIECE_BYTES - size
+                while size + len(data) > piece_bytes - _MIN_PIECE_BYTES:
+                    fits = size + len(data) <= piece_bytes + _MIN_PIECE_BYTES
+                    taken = len(data) if fits else piece_bytes - size
                     yield _frame([*waiting, data[:taken]], size + taken, rest)
                     waiting, size, rest, data = [], 0, b"", data[taken:]
                 waiting.append(data)

@@ -75,12 +75,13 @@ class Writer:
         dtype: str,
         stored: str,
         rows: Callable[[int, int], Array],
+        step_bytes: int,
     ) -> None:
-        """A tensor whose `rows(start, stop)` are made as they are sent, a piece at a time."""
+        """A tensor whose `rows(start, stop)` are made as they are sent, so many bytes at a time."""
         message.dtype, message.narrowed = WIRE_DTYPES[dtype], stored != dtype
         message.shape.extend(shape)
         row_bytes = HOST_DTYPES[stored].itemsize * math.prod(shape[1:])
-        step = -(-PIECE_BYTES // max(row_bytes, 1))
+        step = -(-step_bytes // max(row_bytes, 1))
 
         def parts() -> Iterator[Host]:
             for start in range(0, shape[0], step):

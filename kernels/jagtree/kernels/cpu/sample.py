@@ -128,8 +128,8 @@ def _sample(
                     rows[lane, at] = base + drawn[lane]
             if not is_range:  # in a pass of their own, so that the cache misses overlap
                 for lane in range(len(rows)):
-                    for at in range(np.uint64(column), np.uint64(column + count)):
-                        rows[lane, at] = node_ids[np.uint64(rows[lane, at])]
+                    for slot in range(np.uint64(column), np.uint64(column + count)):
+                        rows[lane, slot] = node_ids[np.uint64(rows[lane, slot])]
             for lane in range(len(rows)):
                 if positions[lane] < 0:
                     rows[lane, column - positive : column + count] = 0

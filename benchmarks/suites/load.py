@@ -17,6 +17,7 @@ from benchmarks.measure import Row, times
 from jagtree.client import AsyncRaggedClient, RaggedClient, TDMClient
 from jagtree.server.local import LocalServer
 from jagtree.trees import Store
+from tests.served import scrape
 
 SECONDS = 2
 # Merging waiting calls saves, at the very most, all of the op's work. This server skips it.
@@ -45,7 +46,7 @@ def rows():
             yield from _fairness_rows(server.address)
             Path(scratch, "sitecustomize.py").write_text(_FREE_CUTOFF)
             with LocalServer(*flags, env={"PYTHONPATH": scratch}) as idle:
-                yield _merging_row(server.address, idle.address)
+                yield _merging_row(server, idle)
 
 
 def _small():
@@ -97,14 +98,19 @@ def _throughput_rows(address):
 
 
 def _merging_row(real, idle):
+    """By the server's own CPU time, since here the callers take their share of the cores."""
     x = _small()
-    rates = [
-        [_threaded_rate(partial(RaggedClient(a).cutoff, x, 50), 64) for a in (real, idle)]
-        for _ in range(4)
-    ]
-    ours, ceiling = map(statistics.median, zip(*rates))
+
+    def rate(server):
+        before = scrape(server)
+        asyncio.run(_asyncio_rate(server.address, x, 64))
+        after = scrape(server)
+        calls, seconds = (after(n) - before(n) for n in ("jagtree_calls_total", "process_cpu_seconds_total"))
+        return calls / seconds
+
+    ours, ceiling = map(statistics.median, zip(*[(rate(real), rate(idle)) for _ in range(5)]))
     peer = "a server that skips the op: the ceiling for merging calls"
-    return Row("cutoff, 32 rows, 64 at once", ours, peer, ceiling, unit="calls/s")
+    return Row("cutoff, 32 rows, 64 at once, per second of server CPU", ours, peer, ceiling, unit="calls")
 
 
 def _train(address, started, stop):

@@ -99,14 +99,14 @@ class Negatives(ABC):
     def draw(self, out: Host, start: int) -> None:
         """Fills `out` with the rows from `start` on."""
 
-    def _fills_from(self, available: Callable[[int, Host], Host]) -> Host | None:
-        """`available(layer, positions)` counts the candidates for each of these positives."""
+    def _fills_from(self, available: Callable[[Host, Host], Host]) -> Host | None:
+        """`available(layers, positions)` counts the candidates for each of these positives."""
         self._budget.spend(4 * self._path.shape[1] * len(self._blocks))
-        fills = np.empty((self._path.shape[1], len(self._blocks)), np.int32)
-        for block, (layer, _, count) in enumerate(self._blocks.tolist()):
-            positions = self._path[layer]
-            fills[:, block] = np.where(positions < 0, 0, available(layer, positions).clip(0, count))
-        return None if (fills == self._blocks[:, 2]).all() else fills
+        layers, counts = self._blocks[:, :1], self._blocks[:, 2:].astype(np.int32)
+        positions = self._path[layers[:, 0]]
+        fills = np.minimum(available(layers, positions).astype(np.int32), counts)
+        fills[(positions < 0) | (fills < 0)] = 0
+        return None if (fills == counts).all() else fills.T.copy()
 
     def _rows(self, start: int, count: int) -> tuple[Host, Indices, bool, int, int]:
         call, path = self._call, np.ascontiguousarray(self._path[:, start : start + count])

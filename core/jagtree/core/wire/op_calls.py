@@ -92,7 +92,7 @@ def crossed_bytes(op: ops.Cross) -> int:
 def write_crossed(writer: Writer, response: pb.CrossResponse, crossed: Ragged) -> None:
     """Weights of 1, a third of the usual reply, are left out."""
     weights = to_host(crossed.weights)
-    implied = weights.dtype == np.float32 and bool((weights == 1).all())
+    implied = weights.dtype == np.float32 and weights.min(initial=1) == 1 == weights.max(initial=1)
     sent = Ragged.unchecked(crossed.values, crossed.layout, None if implied else weights)
     writer.ragged(response.crossed, sent)
 

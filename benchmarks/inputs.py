@@ -3,6 +3,7 @@
 import numpy as np
 
 from jagtree.core.arrays import offsets_of
+from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Ragged
 from jagtree.core.tree import Tree
 
@@ -42,6 +43,14 @@ def vectors(lengths, width):
 
 def features(rows, high=2**62, count=100, mean=60):
     return {f"f{n}": ids(even(rows, mean), high) for n in range(count)}
+
+
+def history_pipeline(count=100, keep=50):
+    """Cuts and pads each of `features`."""
+    p = Pipeline()
+    for n in range(count):
+        p.output(f"f{n}", p.to_dense(p.cutoff(p.input(f"f{n}"), keep).kept))
+    return p
 
 
 def heap_ids(shuffled=False):

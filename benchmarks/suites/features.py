@@ -11,7 +11,7 @@ from benchmarks import inputs
 from benchmarks.inputs import random
 from benchmarks.measure import compare, require_same
 from jagtree import kernels
-from jagtree.client import Pipeline, RaggedBatch, RaggedClient, Strings
+from jagtree.client import RaggedBatch, RaggedClient, Strings
 from jagtree.server.local import LocalServer
 
 KEEP = 50
@@ -71,9 +71,7 @@ def _cutoff_rows(count, **targets):
 
 
 def _pipeline_rows():
-    p = Pipeline()
-    for n in range(100):
-        p.output(f"f{n}", p.to_dense(p.cutoff(p.input(f"f{n}"), KEEP).kept))
+    p = inputs.history_pipeline(keep=KEEP)
 
     @tf.function
     def graph(columns):

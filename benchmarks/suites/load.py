@@ -13,8 +13,12 @@ import numpy as np
 
 from benchmarks import inputs
 from benchmarks.inputs import NEGATIVES, random
-from benchmarks.measure import Row, times
+from benchmarks.measure import Row, compare, require_same, times
+from jagtree import kernels
 from jagtree.client import AsyncRaggedClient, RaggedClient, TDMClient
+from jagtree.core.ops import Cutoff
+from jagtree.kernels.context import Context
+from jagtree.server import op_handlers
 from jagtree.server.local import LocalServer
 from jagtree.trees import Store
 from tests.served import scrape
@@ -43,10 +47,12 @@ def rows():
                 )
         with LocalServer(*flags) as server:
             yield from _throughput_rows(server.address)
+            yield _capacity_row(server)
             yield from _fairness_rows(server.address)
             Path(scratch, "sitecustomize.py").write_text(_FREE_CUTOFF)
             with LocalServer(*flags, env={"PYTHONPATH": scratch}) as idle:
                 yield _merging_row(server, idle)
+    yield _merged_work_row()
 
 
 def _small():
@@ -97,20 +103,48 @@ def _throughput_rows(address):
             yield Row(f"{work}: {callers} at once", rate(callers), unit="calls/s")
 
 
-def _merging_row(real, idle):
-    """By the server's own CPU time, since here the callers take their share of the cores."""
-    x = _small()
+def _per_cpu_second(server, load):
+    """Calls for each second of the server's own CPU, since the callers share the cores."""
+    before = scrape(server)
+    load()
+    after = scrape(server)
+    calls, seconds = (
+        after(n) - before(n) for n in ("jagtree_calls_total", "process_cpu_seconds_total")
+    )
+    return calls / seconds
 
+
+def _capacity_row(server):
+    load = partial(_threaded_rate, partial(_sample, TDMClient(server.address), 1024), 8)
+    rate = statistics.median(_per_cpu_second(server, load) for _ in range(3))
+    return Row("sample, deep, 1,024 items, per second of server CPU", rate, unit="calls")
+
+
+def _merging_row(*servers):
     def rate(server):
-        before = scrape(server)
-        asyncio.run(_asyncio_rate(server.address, x, 64))
-        after = scrape(server)
-        calls, seconds = (after(n) - before(n) for n in ("jagtree_calls_total", "process_cpu_seconds_total"))
-        return calls / seconds
+        return _per_cpu_second(
+            server, lambda: asyncio.run(_asyncio_rate(server.address, _small(), 64))
+        )
 
-    ours, ceiling = map(statistics.median, zip(*[(rate(real), rate(idle)) for _ in range(5)]))
-    peer = "a server that skips the op: the ceiling for merging calls"
-    return Row("cutoff, 32 rows, 64 at once, per second of server CPU", ours, peer, ceiling, unit="calls")
+    ours, ceiling = map(statistics.median, zip(*[list(map(rate, servers)) for _ in range(5)]))
+    work = "cutoff, 32 rows, 64 at once, per second of server CPU"
+    return Row(work, ours, "a server that skips the op", ceiling, unit="calls")
+
+
+def _merged_work_row():
+    """What merging would really save of that: each call's rows must be stacked and parted again."""
+    calls = {str(n): _small() for n in range(64)}
+
+    def apart():
+        return [op_handlers.cut(Context(), x, window) for x in calls.values()]
+
+    def merged():
+        return list(kernels.cutoff(calls, 50).kept.values())
+
+    window = Cutoff(_small(), 50).stacks[0].window
+    for ours, theirs in zip(merged(), apart(), strict=True):
+        require_same(ours.values, theirs.values)
+    return compare("the op's work for 64 such calls, merged", merged, {"one at a time": apart})
 
 
 def _train(address, started, stop):

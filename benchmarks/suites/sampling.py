@@ -52,17 +52,16 @@ def rows():
     for label, (node_ids, stride, item_ids) in variants.items():
         peer = Paddle(node_ids)  # which refuses gaps and sparse items, so it is given neither
         with tempfile.TemporaryDirectory() as folder:
-            tree = inputs.binary_tree(
-                node_ids * stride, item_ids, weights=None if label else weights
-            )
+            tree = inputs.binary_tree(node_ids * stride, item_ids, weights=weights)
             Store(folder).publish("tree", tree)
             tree = Store(folder).load("tree")
             with LocalServer("--trees", folder, "--device", "cpu") as server:
                 callers = partial(kernels.sample, tree), TDMClient(server.address).sample
                 for target in TARGETS[:1] if label else TARGETS:
                     yield from _sample_rows(label, peer, callers, stride, item_ids, *target)
+            if not label or stride > 1:
+                yield _weighted_row(tree, label)
             if not label:
-                yield _weighted_row(tree)
                 yield _children_row(tree)
 
 
@@ -102,12 +101,12 @@ def _require_same_sample(batch, theirs, stride):
         assert (np.diff(np.sort(side)) > 0).all()
 
 
-def _weighted_row(tree):
+def _weighted_row(tree, label):
     sample = partial(kernels.sample, tree, negatives=NEGATIVES["deep"], dtype="int32")
     draw = partial(random.integers, 0, ITEMS, 1024)
     weighted = Fresh(partial(sample, distribution="weight", alpha=0.75), draw)
     peers = {"our uniform sample": Fresh(sample, draw)}
-    return compare("sample by weight, deep, 1,024 items", weighted, peers, at_most=4)
+    return compare(f"sample by weight, deep, 1,024 items{label}", weighted, peers, at_most=4)
 
 
 def _children_row(tree):

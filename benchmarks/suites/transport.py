@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -33,6 +34,9 @@ def rows():
             for name, shape, arguments, options in _calls(8192):
                 calls = [partial(each[name], *arguments, **options) for each in (remote, local)]
                 yield _large_row(f"{name}, {shape}", *calls, server, bare)
+            pipeline, features = inputs.history_pipeline(), inputs.features(32)
+            calls = [partial(run, pipeline, features) for run in (ops.run, kernels.run)]
+            yield _large_row("pipeline, 100 features, 32 rows", *calls, server, bare)
 
 
 def _calls(count):
@@ -62,14 +66,17 @@ def _small_rows(work, ours, bare):
 
 
 def _numbers(result):
+    if isinstance(result, Mapping):
+        return list(result.values())
     for part in ("kept", "nodes", "values"):
         result = getattr(result, part, result)
     return result
 
 
 def _large_row(work, ours, kernel, server, bare):
-    before = scrape(server)
     require_same(_numbers(ours()), _numbers(kernel()))
+    before = scrape(server)
+    ours()
     after, name = scrape(server), "jagtree_payload_bytes_total"
     sent, received = (
         int(after(name, direction=d) - before(name, direction=d)) for d in ("in", "out")
@@ -79,5 +86,5 @@ def _large_row(work, ours, kernel, server, bare):
     taken = times({"ours": ours, "kernel": kernel} | movers)
     medians = {name: statistics.median(each) for name, each in taken.items()}
     floor = medians["kernel"] + min(medians[name] for name in movers)
-    peer = f"grpcio moving {(sent + received) / 1e6:.0f} MB, plus the kernel"
+    peer = f"grpcio moving {(sent + received) / 1e6:.1f} MB, plus the kernel"
     return summary(f"large RPC: {work}", taken["ours"], peer=peer, theirs=floor, at_most=1.3)

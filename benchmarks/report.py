@@ -50,7 +50,7 @@ def write_tables(page, tables):
     text = page.read_text()
     for name, table in tables.items():
         pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        text, found = pattern.subn(lambda _, table=table: table + "\n", text)
+        text, found = pattern.subn(lambda _, table=table: table + "\n", text, count=1)
         assert found == 1, f"{page} has no place for {name}"
     page.write_text(text)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import torch
 
-from jagtree.core.arrays import to_device
+from jagtree.core.arrays import to_device, to_host
 from jagtree.core.ops.cutoff import Cut, CutBatch
 from jagtree.core.ragged import Ragged
 from jagtree.core.sampling import SampleBatch
@@ -37,7 +37,7 @@ def require_same(found, expected, tolerances=None):
         elif tolerance := (tolerances or {}).get(ours.dtype):
             error, size = (ours.double() - theirs.double()).norm(), theirs.double().norm()
             problem = None if error <= tolerance * size else f"is off by {error / size:.1e}"
-        elif torch.equal(*(each.reshape(-1).view(torch.uint8) for each in (ours, theirs))):
+        elif to_host(ours).tobytes() == to_host(theirs).tobytes():
             problem = None
         else:
             problem = f"differs, first at {(ours != theirs).nonzero()[:1].tolist()}"

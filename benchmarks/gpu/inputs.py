@@ -11,7 +11,7 @@ from jagtree.core.tree import Tree
 from jagtree.kernels.gpu.launch import INTERPRETED
 
 DEEP = [0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 17, 19, 22, 30, 200]
-dice = np.random.default_rng()
+dice = np.random.default_rng(0)  # a failure must happen again
 
 
 def sized(on_gpu, interpreted):

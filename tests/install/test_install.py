@@ -32,7 +32,7 @@ def wheel(tmp_path_factory):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs(tmp_path, wheel, source):
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
     install(tmp_path, *PINS, f"jagtree[server] @ {url}")
     output = run(tmp_path, "env/bin/jagtree", "demo")
     assert "kept [[2, 3], [4], []]" in output

@@ -1,6 +1,7 @@
 """Overload: what is let in, what waits, and what is refused."""
 
 import asyncio
+import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -278,3 +279,12 @@ def test_turns_go_by_rank():
         turns.give_up("first")
     assert order == [1, 2, 3]
     assert not turns.contended.is_set()
+
+
+def test_a_burst_of_quick_calls_is_refused_rather_than_left_waiting_inside_grpc(tight, channel):
+    tight.process.send_signal(signal.SIGSTOP)  # so that they are all there at once
+    try:
+        calls = [start(channel, Modulo(SMALL, 7)) for _ in range(50 * CALLS)]
+    finally:
+        tight.process.send_signal(signal.SIGCONT)
+    assert set(map(outcome, calls)) == {"OK", "OverloadedError"}

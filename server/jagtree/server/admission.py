@@ -1,7 +1,7 @@
 """Bounds the memory and the cores that calls hold.
 
 A call is small until its request and result outgrow `small_bytes`. There is always room for as many
-small calls as the router lets in, so they take no lock and never wait. Large calls share the rest
+small calls as the router lets in, so they take no lock and no turn. Large calls share the rest
 of the bytes and three quarters of the places, are refused beyond that, and work in turns.
 """
 

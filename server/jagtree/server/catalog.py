@@ -50,13 +50,11 @@ class Catalog:
             "1 for each tree's current version",
             ["tree", "version"],
             registry=registry,
-            multiprocess_mode="livemax",
         )
         self._loaded_bytes = Gauge(
             "jagtree_tree_loaded_bytes",
             "The size of all loaded versions",
             registry=registry,
-            multiprocess_mode="livemax",
         )
         self._failures = Counter(
             "jagtree_tree_load_failures", "Loads that failed", ["tree"], registry=registry

@@ -19,7 +19,8 @@ Job = Callable[[], None]
 
 _LONG_JOB_SECONDS = 0.005
 _EVENTS_BETWEEN_JOBS = 256  # enough to see an overload, yet a flood cannot keep jobs from running
-_LOOKS_PER_WAKING = 200
+_JOBS_BETWEEN_LOOKS = 8
+_TICKS_PER_WAKING = 200
 
 
 class Threads:
@@ -38,7 +39,7 @@ class Threads:
         threading.Thread(target=self._watch, name="jagtree-standby", daemon=True).start()
 
     def soon(self, job: Job) -> None:
-        """For event handlers: the job runs once the events that are waiting have been seen."""
+        """For event handlers: the leader runs the job in its turn."""
         self._jobs.append(job)
 
     def apart(self, job: Job) -> bool:
@@ -62,17 +63,16 @@ class Threads:
 
     def _lead(self) -> None:
         thread = threading.get_ident()
-        while True:
+        for number in self._numbers:
             try:
                 while not self._jobs:
                     self._poll(True)
-                for _ in range(_EVENTS_BETWEEN_JOBS):
-                    if not self._poll(False):
-                        break
+                if len(self._jobs) > 1 or number % _JOBS_BETWEEN_LOOKS == 0:
+                    self._catch_up()
             except Exception:
                 log.exception("an event was dropped")
                 continue
-            job, held = self._jobs.popleft(), (thread, next(self._numbers))
+            job, held = self._jobs.popleft(), (thread, number)
             self._baton.append(held)
             if not self._has_work.is_set():
                 self._has_work.set()
@@ -81,6 +81,12 @@ class Threads:
             try:
                 self._baton.remove(held)
             except ValueError:
+                return
+
+    def _catch_up(self) -> None:
+        """Takes in the calls that wait inside gRPC, where no limit of ours would see them."""
+        for _ in range(_EVENTS_BETWEEN_JOBS):
+            if not self._poll(False):
                 return
 
     def _take_over(self, held: tuple[int, int]) -> None:
@@ -93,7 +99,7 @@ class Threads:
     def _watch(self) -> None:
         """Replaces a leader whose job is long without knowing it, such as one that loads a tree."""
         while self._has_work.wait():
-            for _ in range(_LOOKS_PER_WAKING):
+            for _ in range(_TICKS_PER_WAKING):
                 before = self._baton[:]
                 time.sleep(_LONG_JOB_SECONDS)
                 if before and before == self._baton:

@@ -10,7 +10,7 @@ from jagtree.kernels.cpu.memory import copy_bytes, read, write, zero_bytes
 from jagtree.kernels.cpu.threads import spread
 from jagtree.kernels.segments import Segments
 
-_NANOSECONDS_PER_BYTE = 0.04
+_NANOSECONDS_PER_BYTE = 0.02
 _NANOSECONDS_PER_SEGMENT = 6
 
 

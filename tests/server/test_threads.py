@@ -1,0 +1,55 @@
+"""Which thread runs what, with a queue standing in for gRPC's."""
+
+import threading
+from queue import Empty, SimpleQueue
+
+import pytest
+
+from jagtree.server.threads import Threads
+
+
+@pytest.fixture
+def submit():
+    """Makes an event whose handler asks for a job. The job is given the Threads."""
+    events = SimpleQueue()
+
+    def poll(wait):
+        try:
+            job = events.get(wait)
+        except Empty:
+            return False
+        threads.soon(lambda: job(threads))
+        return True
+
+    threads = Threads(poll)
+    threads.start()
+    return events.put
+
+
+def test_every_job_runs_once_even_after_one_that_fails(submit, caplog):
+    done = SimpleQueue()
+    submit(lambda _: 1 / 0)
+    for number in range(100):
+        submit(lambda _, number=number: done.put(number))
+    assert sorted(done.get(timeout=30) for _ in range(100)) == list(range(100))
+    assert "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize("says_so", [True, False])
+def test_a_long_job_keeps_its_thread_and_another_leads(submit, says_so):
+    release, ran_on = threading.Event(), SimpleQueue()
+
+    def long_job(threads):
+        if says_so:
+            threads.step_aside()
+        ran_on.put(threading.get_ident())
+        release.wait(60)
+
+    for _ in range(3):
+        submit(long_job)
+    try:
+        assert len({ran_on.get(timeout=30) for _ in range(3)}) == 3
+    finally:
+        release.set()
+    submit(lambda _: ran_on.put("after"))
+    assert ran_on.get(timeout=30) == "after"

@@ -19,6 +19,7 @@ from jagtree.client import (
     RaggedBatch,
     RaggedClient,
     TDMClient,
+    TooLargeError,
 )
 from jagtree.core.arrays import NUMBERS
 from jagtree.core.ops import OPS
@@ -174,6 +175,12 @@ def test_every_dtype_travels_and_comes_back_writable(ops, dtype):
 def test_a_remote_cut_is_padded_like_a_local_one(ops, x, keep, pad):
     local, remote = kernels.cutoff(x, keep, pad=pad), ops.cutoff(x, keep, pad=pad)
     assert plain(remote.to_dense(-1)) == plain(local.to_dense(-1))
+
+
+def test_padding_beyond_memory_is_refused_on_both_sides(ops):
+    for interface in (kernels, ops):
+        with pytest.raises(TooLargeError):
+            interface.cutoff(IDS, 2**62).to_dense()
 
 
 @pytest.mark.parametrize("high", [2**20, 2**62])

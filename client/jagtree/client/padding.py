@@ -5,6 +5,7 @@ import numpy as np
 from jagtree.core import ops
 from jagtree.core.arrays import Array, expand_ranges, to_device, to_host
 from jagtree.core.coerce import as_scalar
+from jagtree.core.errors import TooLargeError
 from jagtree.core.ops.window import sides
 
 
@@ -12,12 +13,16 @@ def pad_kept(op: ops.ToDense) -> Array:
     """`to_dense` of kept rows, which are never longer than their widths."""
     x, values = op.x, to_host(op.x.values)
     widths = [x.max_len, *map(x.layout.longest, range(1, x.levels))]
+    shape = (x.rows, *widths, *values.shape[1:])
+    try:
+        out = np.empty(shape, values.dtype)
+    except (MemoryError, ValueError):
+        raise TooLargeError(f"the result would have the shape {shape}, beyond memory") from None
     slots, pad_left = np.arange(x.rows), np.broadcast_to(sides("pad", op.pad), x.rows)
     for level, width in enumerate(widths):
         lengths = x.layout.lengths(level)
         slots = expand_ranges(slots * width + pad_left * (width - lengths), lengths)
         pad_left = pad_left.repeat(lengths)
-    out = np.empty((x.rows, *widths, *values.shape[1:]), values.dtype)
     if out.size:
         out[...] = as_scalar("fill", op.fill, x.dtype)
         out.reshape(-1, *values.shape[1:])[slots] = values

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -98,6 +99,17 @@ def test_ids_travel_in_32_bits_when_they_fit(last, bytes_each):
     got = read([payload.whole(message)])
     assert got.dtype == np.int64
     np.testing.assert_array_equal(got, ids)
+
+
+def test_a_computed_tensor_lets_go_of_its_source_without_the_collector():
+    def rows(start, stop):
+        return np.arange(start, stop)
+
+    writer, message, source = Writer(), pb.RunResponse(), weakref.ref(rows)
+    writer.computed(message.result.tensor, (1000,), "int64", "int64", rows, step_bytes=256)
+    assert read([writer.payload.whole(message)]).tolist() == list(range(1000))
+    del writer, rows
+    assert source() is None
 
 
 def test_many_features_travel_as_one_buffer_and_shared_offsets_once():

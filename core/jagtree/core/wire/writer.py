@@ -82,10 +82,11 @@ class Writer:
         message.shape.extend(shape)
         row_bytes = HOST_DTYPES[stored].itemsize * math.prod(shape[1:])
         step = -(-step_bytes // max(row_bytes, 1))
+        fetch = self.fetch  # `parts` must not hold the writer, which holds it
 
         def parts() -> Iterator[Host]:
             for start in range(0, shape[0], step):
-                yield self.fetch(rows(start, min(start + step, shape[0])))
+                yield fetch(rows(start, min(start + step, shape[0])))
 
         message.offset = self.payload.add(shape[0] * row_bytes, parts)
 

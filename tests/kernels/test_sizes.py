@@ -87,7 +87,7 @@ def test_one_giant_row_is_shared_between_threads(monkeypatch):
 
     monkeypatch.setattr(copy, "_copy_segments", recorded)
     monkeypatch.setattr(threads._pool, "threads", 4)
-    values = np.arange(2_000_000)
+    values = np.arange(4_000_000)
     kept = kernels.cutoff(Ragged(values, [0, len(values)]), len(values) - 1, "left").kept
     assert np.array_equal(kept.values, values[1:])
     assert max(shares) <= len(values) // 4

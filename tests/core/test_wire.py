@@ -14,7 +14,7 @@ from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import MESSAGE_BYTES, PIECE_BYTES
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Ragged
-from jagtree.core.wire.payload import Incoming, unframe
+from jagtree.core.wire.incoming import receive, unframe
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.v1 import service_pb2 as pb
@@ -43,13 +43,13 @@ def written(value):
 
 
 def read(frames):
-    message, payload = Incoming.of_frames(pb.RunResponse, frames)
+    message, payload = receive(pb.RunResponse, frames[0], frames[1:])
     value = Reader(payload).value(message.result)
     payload.finish()
     return value
 
 
-@pytest.mark.parametrize("size", [0, 1, 127, 128, 16_384, 2**21 + 1])
+@pytest.mark.parametrize("size", [0, 1, 127, 128, 16_384, 2**15, 2**15 + 1, 2**21 + 1])
 def test_hand_framing_gives_the_bytes_that_protobuf_gives(size):
     data = np.random.default_rng(size).integers(0, 256, size, np.uint8)
     payload, message = written(data)
@@ -60,10 +60,10 @@ def test_hand_framing_gives_the_bytes_that_protobuf_gives(size):
 
 
 def test_a_payload_that_is_not_the_first_field_is_found():
-    payload, message = written(np.arange(5))
+    payload, message = written(np.arange(50_000))
     data = pb.RunResponse.FromString(payload.whole(message)).payload
     frame = message.SerializeToString() + pb.RunResponse(payload=data).SerializeToString()
-    assert read([frame]).tolist() == [0, 1, 2, 3, 4]
+    assert read([frame]).tolist() == list(range(50_000))
 
 
 @given(
@@ -102,11 +102,9 @@ def test_ids_travel_in_32_bits_when_they_fit(last, bytes_each):
 
 
 def test_a_computed_tensor_lets_go_of_its_source_without_the_collector():
-    def rows(start, stop):
-        return np.arange(start, stop)
-
+    rows = (np.arange(start, start + 100) for start in range(0, 1000, 100))
     writer, message, source = Writer(), pb.RunResponse(), weakref.ref(rows)
-    writer.computed(message.result.tensor, (1000,), "int64", "int64", rows, step_bytes=256)
+    writer.computed(message.result.tensor, (1000,), "int64", "int64", rows)
     assert read([writer.payload.whole(message)]).tolist() == list(range(1000))
     del writer, rows
     assert source() is None

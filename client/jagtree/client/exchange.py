@@ -10,14 +10,15 @@ from jagtree.client.connection import Connection
 from jagtree.core.arrays import Device
 from jagtree.core.errors import JagtreeError, UnavailableError, UnknownPlanError
 from jagtree.core.limits import PIECE_BYTES
-from jagtree.core.wire.payload import Incoming, Payload, parse
+from jagtree.core.wire.incoming import Incoming, parse, receive
+from jagtree.core.wire.payload import Payload
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.rpcs import ERROR_TRAILER, Rpc, error_from
 
 R = TypeVar("R")
 
 # Up to these sizes a stream costs more than it saves. One of requests needs a thread.
-_ONE_REQUEST_BYTES, _ONE_REPLY_BYTES = 2 * PIECE_BYTES, PIECE_BYTES // 4
+_ONE_REQUEST_BYTES, _ONE_REPLY_BYTES = 2 * PIECE_BYTES, PIECE_BYTES
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
 _BROKEN_STREAM = ("RST_STREAM", "Stream removed")
 _jitter = random.SystemRandom()  # leaves the caller's seeded generator alone, and differs in forks
@@ -50,11 +51,12 @@ class Exchange(Generic[R]):
         payload = self.payload
         return payload.pieces(self.request) if self.sends_pieces else payload.whole(self.request)
 
-    def result(self, frames: Iterable[bytes]) -> R:
+    def result(self, first: Any, more: Iterable[bytes] = ()) -> R:
+        """From the reply's messages."""
         if self.rpc.has_payload:
-            response, payload = Incoming.of_frames(self.rpc.response, frames)
+            response, payload = receive(self.rpc.response, first, more)
         else:
-            response, payload = parse(self.rpc.response, b"".join(frames)), Incoming(b"")
+            response, payload = parse(self.rpc.response, first), Incoming()
         return self.read(Reader(payload, device=self.device), response)
 
 

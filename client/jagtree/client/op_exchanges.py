@@ -9,7 +9,7 @@ import numpy as np
 from jagtree.client.exchange import Exchange
 from jagtree.client.padding import pad_kept
 from jagtree.core import ops
-from jagtree.core.batch import Bundle, Member, Packed, merge, slots_of
+from jagtree.core.bundle import Bundle, Member, Packed, merge, slots_of
 from jagtree.core.coerce import as_values
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.ops.base import device_among
@@ -93,10 +93,13 @@ def _used_inputs(pipeline: Pipeline, inputs: Mapping[str, Any]) -> Mapping[str, 
         raise InvalidArgumentError("run takes a Pipeline and a mapping of its inputs by name")
     if isinstance(inputs, Packed) and pipeline.inputs.keys() >= set(inputs.names):
         return inputs
-    used = {name: slot for name, slot in slots_of(inputs).items() if name in pipeline.inputs}
-    for name, value in used.items():
-        if type(value) not in (Ragged, Member):
-            used[name] = as_values(f"input {brief(name)}", value)
+    used = dict(slots_of(inputs))
+    for name in used.keys() - pipeline.inputs.keys():
+        del used[name]
+    if not set(map(type, used.values())) <= {Ragged, Member}:
+        for name, value in used.items():
+            if type(value) not in (Ragged, Member):
+                used[name] = as_values(f"input {brief(name)}", value)
     return Bundle(used) if isinstance(inputs, Packed | Bundle) else used
 
 

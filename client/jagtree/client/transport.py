@@ -173,9 +173,9 @@ class AsyncTransport(_Transport):
 
 def _read(exchange: Exchange[R], reply: Any) -> R:
     if not exchange.in_pieces:
-        return exchange.result((reply,))
+        return exchange.result(reply)
     try:
-        result = exchange.result(reply)
+        result = exchange.result(next(reply, None), reply)
         for _ in reply:  # to the final status
             pass
         return result
@@ -185,11 +185,11 @@ def _read(exchange: Exchange[R], reply: Any) -> R:
 
 async def _await(exchange: Exchange[R], reply: Any) -> R:
     try:
-        frames = [frame async for frame in reply] if exchange.in_pieces else [await reply]
+        frames = iter([frame async for frame in reply] if exchange.in_pieces else [await reply])
     except asyncio.CancelledError:
         reply.cancel()
         raise
-    return exchange.result(frames)
+    return exchange.result(next(frames, None), frames)
 
 
 def _loop_owner() -> object:

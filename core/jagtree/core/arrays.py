@@ -39,7 +39,15 @@ MAX_ITEMS = 2**48
 NOT_AN_ARRAY = (ValueError, TypeError, LookupError, RuntimeError)
 """What `np.asarray` may raise, given an arbitrary object."""
 
-_NAMES: dict[Any, str] = {dtype: name for name, dtype in HOST_DTYPES.items()}
+
+class _DtypeNames(dict[Any, str]):
+    def __missing__(self, dtype: Any) -> str:
+        name = str(dtype).removeprefix("torch.")
+        return self.setdefault(dtype, name) if name in HOST_DTYPES else name
+
+
+dtype_name = _DtypeNames({dtype: name for name, dtype in HOST_DTYPES.items()}).__getitem__
+"""The name that NumPy, torch and the wire share for a type: `"int64"`."""
 
 
 class Chunks:
@@ -86,17 +94,7 @@ def is_tensor(value: object) -> bool:
 def device_of(array: Array) -> Device:
     if type(array) is Chunks:
         array = array.parts[0]
-    return array.device if is_tensor(array) else None
-
-
-def dtype_name(dtype: Any) -> str:
-    """The name that NumPy, torch and the wire share for a type: `"int64"`."""
-    name = _NAMES.get(dtype)
-    if name is None:
-        name = str(dtype).removeprefix("torch.")
-        if name in HOST_DTYPES:
-            _NAMES[dtype] = name
-    return name
+    return None if type(array) is np.ndarray or not is_tensor(array) else array.device
 
 
 def itemsize(array: Array) -> int:
@@ -106,8 +104,7 @@ def itemsize(array: Array) -> int:
 
 def to_host(array: Array) -> Host:
     """The array as NumPy, without a copy unless it is on a GPU."""
-    array = joined(array)
-    if not is_tensor(array):
+    if type(array) is np.ndarray or not is_tensor(array := joined(array)):
         return array  # type: ignore[no-any-return]
     if dtype_name(array.dtype) == "bfloat16":
         return to_host(array.detach().view(sys.modules["torch"].int16)).view(BFLOAT16)

@@ -1,11 +1,12 @@
 """Many named features in one buffer."""
 
 import math
-from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
-from itertools import accumulate, count, repeat
-from typing import Any, NamedTuple, TypeVar
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate
+from operator import attrgetter
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from jagtree.core.arrays import (
     split,
     untraced,
 )
+from jagtree.core.bundle import Bundle, Packed, whole_batches
 from jagtree.core.coerce import as_indices
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.layout import Layout
@@ -27,51 +29,7 @@ from jagtree.core.strings import Strings
 
 T = TypeVar("T")
 
-
-class Packed(Mapping[str, T]):
-    """A mapping whose entries are views of one buffer, made only when asked for."""
-
-    names: tuple[str, ...]
-    packed: Any
-
-    @abstractmethod
-    def member(self, index: int) -> T: ...
-
-    @cached_property
-    def _index(self) -> dict[str, int]:
-        return dict(zip(self.names, count()))
-
-    @untraced
-    def __getitem__(self, name: str) -> T:
-        return self.member(self._index[name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._index
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({brief(list(self.names))})"
-
-    def renamed(self, names: Iterable[str]) -> "Packed[T]":
-        twin = type(self).__new__(type(self))
-        twin.__dict__ = self.__dict__ | {"names": tuple(names)}
-        twin.__dict__.pop("_index", None)
-        return twin
-
-
-class Member(NamedTuple):
-    """An entry of a Packed that has not been made yet."""
-
-    batch: Packed[Any]
-    position: int
-
-
-_member = partial(tuple.__new__, Member)  # as Member._make, without a Python call for each
+_STACKED = attrgetter("columns", "layout", "max_len")
 
 
 class RaggedBatch(Packed[Ragged]):
@@ -114,16 +72,14 @@ class RaggedBatch(Packed[Ragged]):
     @classmethod
     def stack(cls, names: Sequence[str], features: Sequence[Ragged]) -> "RaggedBatch":
         """Features with equal stacking keys as a batch. Their values are not copied."""
-        layouts = [x.layout for x in features]
-        values, weights = zip(*[x.columns for x in features])
+        columns, layouts, max_lens = zip(*map(_STACKED, features))
+        values, weights = zip(*columns)
         packed = Ragged.unchecked(
             _chunks(values), Layout.stack(layouts), None if weights[0] is None else _chunks(weights)
         )
-        row_starts = offsets_of([len(layout.levels[0]) - 1 for layout in layouts])
+        row_starts = offsets_of([layout.rows for layout in layouts])
         shared = layouts[0] if layouts.count(layouts[0]) == len(layouts) else None
-        return cls.unchecked(
-            tuple(names), packed, row_starts, [x.max_len for x in features], shared
-        )
+        return cls.unchecked(tuple(names), packed, row_starts, max_lens, shared)
 
     @classmethod
     @untraced
@@ -197,64 +153,18 @@ class DenseBatch(Packed[Array]):
     ) -> None:
         """Entry `i` has the shape `shapes[i] + packed.shape[1:]`."""
         self.names, self.packed, self.shapes = names, packed, shapes
+        self._alike = None
+        if type(packed) is np.ndarray and len(set(shapes)) == 1:
+            self._alike = packed.reshape(len(names), *shapes[0], *packed.shape[1:])
 
     def member(self, index: int) -> Array:
+        if self._alike is not None:
+            return self._alike[index]
         return self._views[index].reshape(self.shapes[index] + self.packed.shape[1:])
 
     @cached_property
     def _views(self) -> Sequence[Array]:
         return split(self.packed, list(accumulate(map(math.prod, self.shapes), initial=0)))
-
-
-class Bundle(Mapping[str, Any]):
-    """Values by name, of which some may still be packed."""
-
-    def __init__(self, slots: dict[str, Any]) -> None:
-        self.slots = slots
-
-    @untraced
-    def __getitem__(self, name: str) -> Any:
-        return resolve(self.slots[name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.slots
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.slots)
-
-    def __len__(self) -> int:
-        return len(self.slots)
-
-    def __repr__(self) -> str:
-        return f"Bundle({brief(list(self.slots))})"
-
-
-def resolve(slot: Any) -> Any:
-    return slot.batch.member(slot.position) if type(slot) is Member else slot
-
-
-def slots_of(named: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The entries, with a Member in place of each that is packed."""
-    if isinstance(named, Packed):
-        return dict(zip(named.names, map(_member, zip(repeat(named), count()))))
-    return named.slots if isinstance(named, Bundle) else named
-
-
-def gathered(slots: dict[str, Any]) -> Mapping[str, Any]:
-    """The slots as a mapping: as a batch, if they are all of one, in its order."""
-    if set(map(type, slots.values())) == {Member}:
-        batches, positions = zip(*slots.values())
-        if len(set(map(id, batches))) == 1 and positions == tuple(range(len(batches[0]))):
-            return batches[0].renamed(slots)  # type: ignore[no-any-return]
-    return Bundle(slots)
-
-
-def merge(names: Sequence[str], groups: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
-    """The groups' entries in the order of `names`: the group itself, if there is only one."""
-    if len(groups) == 1 and tuple(groups[0]) == tuple(names):
-        return groups[0]
-    slots = {name: slot for group in groups for name, slot in slots_of(group).items()}
-    return Bundle({name: slots[name] for name in names})
 
 
 def pack(
@@ -267,19 +177,16 @@ def pack(
     """
     if isinstance(named, Packed):
         return [named], {}
-    batches, loose = _whole_batches(named.slots) if isinstance(named, Bundle) else ([], named)
-    layouts = [x.layout for x in loose.values() if type(x) is Ragged] if by_layout else []
-    shared = _repeated(layouts) if len(set(layouts)) < len(layouts) else None
-    groups: dict[Any, list[str]] = {}
+    batches, loose = whole_batches(named.slots) if isinstance(named, Bundle) else ([], named)
+    groups: defaultdict[Any, dict[str, Ragged]] = defaultdict(dict)
     others = {}
     for name, x in loose.items():
-        if type(x) is not Ragged:
-            others[name] = x
-        elif shared and x.layout in shared:
-            groups.setdefault((x.stacking_key(), x.layout), []).append(name)
+        if type(x) is Ragged:
+            groups[x.stacking_key()][name] = x
         else:
-            groups.setdefault(x.stacking_key(), []).append(name)
-    batches += [RaggedBatch.stack(names, [loose[n] for n in names]) for names in groups.values()]
+            others[name] = x
+    for group in _by_layout(groups.values()) if by_layout else groups.values():
+        batches.append(RaggedBatch.stack(list(group), list(group.values())))
     return batches, others
 
 
@@ -316,23 +223,19 @@ def _repeated(things: Sequence[T]) -> set[T]:
     return {thing for thing in things if thing in seen or seen.add(thing)}  # type: ignore[func-returns-value]
 
 
+def _by_layout(groups: Collection[dict[str, Ragged]]) -> Iterable[dict[str, Ragged]]:
+    layouts = [x.layout for group in groups for x in group.values()]
+    if len(set(layouts)) == len(layouts):
+        return groups
+    shared = _repeated(layouts)
+    parted: defaultdict[Any, dict[str, Ragged]] = defaultdict(dict)
+    for number, group in enumerate(groups):
+        for name, x in group.items():
+            parted[number, x.layout in shared and x.layout][name] = x
+    return parted.values()
+
+
 def _chunks(parts: Sequence[Array]) -> Array:
     if len(parts) == 1:
         return parts[0]
     return Strings.concatenate(list(parts)) if isinstance(parts[0], Strings) else Chunks(parts)
-
-
-def _whole_batches(slots: Mapping[str, Any]) -> tuple[list[Packed[Any]], Mapping[str, Any]]:
-    claims: dict[int, tuple[Packed[Any], dict[int, str]]] = {}
-    for name, slot in slots.items():
-        if type(slot) is Member:
-            if id(slot.batch) not in claims:
-                claims[id(slot.batch)] = slot.batch, {}
-            claims[id(slot.batch)][1].setdefault(slot.position, name)
-    whole = [
-        batch.renamed([names[position] for position in range(len(batch))])
-        for batch, names in claims.values()
-        if len(names) == len(batch)
-    ]
-    taken = {name for batch in whole for name in batch.names}
-    return whole, {name: resolve(slot) for name, slot in slots.items() if name not in taken}

@@ -30,10 +30,12 @@ def as_values(name: str, value: Any) -> Array:
     """An array, a tensor or Strings as it is; anything else through NumPy. `[]` is int64."""
     if isinstance(value, Strings):
         return value
-    if is_tensor(value):
+    if type(value) is np.ndarray:
+        pass
+    elif is_tensor(value):
         if value.is_nested or value.layout is not sys.modules["torch"].strided:
             raise InvalidArgumentError(f"{name} is a nested or sparse tensor; expected a dense one")
-    elif type(value) is not np.ndarray:
+    else:
         if isinstance(value, list | tuple) and value and isinstance(value[0], str | bytes):
             return Strings.from_list(value, name)
         value = _from_python(name, value)

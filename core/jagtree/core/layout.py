@@ -25,11 +25,12 @@ class Layout:
     `narrow` remembers that they came as int32, to give them back the same way.
     """
 
-    __slots__ = ("_extremes", "levels", "narrow")
+    __slots__ = ("_extremes", "levels", "narrow", "rows", "size")
 
     def __init__(self, levels: tuple[Indices, ...], narrow: bool = False) -> None:
-        self.levels = levels
-        self.narrow = narrow
+        self.levels, self.narrow = levels, narrow
+        self.rows = len(levels[0]) - 1
+        self.size: int = levels[-1].item(-1)
         self._extremes: tuple[int, int] | None = None
 
     @classmethod
@@ -54,14 +55,6 @@ class Layout:
         """The rows of every layout, one after another."""
         levels = tuple(_stack_level(parts) for parts in zip(*[each.levels for each in layouts]))
         return cls(levels, all(each.narrow for each in layouts))
-
-    @property
-    def rows(self) -> int:
-        return len(self.levels[0]) - 1
-
-    @property
-    def size(self) -> int:
-        return self.levels[-1].item(-1)
 
     @property
     def nbytes(self) -> int:

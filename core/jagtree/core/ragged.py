@@ -36,13 +36,13 @@ class Ragged:
     weights are shared with the caller. `min_len` and `max_len` bound the outermost rows.
     """
 
-    __slots__ = ("_layout", "_max_len", "_min_len", "_offsets", "_values", "_weights")
-    _layout: Layout
+    __slots__ = ("_max_len", "_min_len", "_offsets", "columns", "layout")
+    layout: Layout
+    columns: tuple[Array, Array | None]
+    """Values and weights as they are held: perhaps as `Chunks`, which ops read in place."""
     _max_len: int | None
     _min_len: int | None
     _offsets: tuple[Array, ...] | None
-    _values: Array
-    _weights: Array | None
 
     @untraced
     def __init__(
@@ -67,8 +67,8 @@ class Ragged:
             min_len, max_len = as_bounds(min_len, max_len)
             layout.require_lengths(min_len, max_len)
         self._min_len, self._max_len = min_len, max_len
-        self._values, self._layout, self._offsets = values, layout, None
-        self._weights = None if weights is None else _as_weights(weights, values)
+        self.columns = values, None if weights is None else _as_weights(weights, values)
+        self.layout, self._offsets = layout, None
 
     @classmethod
     def unchecked(
@@ -81,7 +81,7 @@ class Ragged:
     ) -> "Ragged":
         """For ops, whose results are right by construction."""
         x = cls.__new__(cls)
-        x._values, x._layout, x._weights, x._offsets = values, layout, weights, None
+        x.columns, x.layout, x._offsets = (values, weights), layout, None
         x._min_len, x._max_len = min_len, max_len
         return x
 
@@ -129,51 +129,42 @@ class Ragged:
 
     @property
     def values(self) -> Array:
-        return joined(self._values)
+        return joined(self.columns[0])
 
     @property
     def weights(self) -> Array | None:
-        return joined(self._weights)
+        return joined(self.columns[1])
 
     @property
     @untraced
     def offsets(self) -> tuple[Array, ...]:
         """One array per level, outermost first, of the same kind as the values. They are copies."""
         if self._offsets is None:
-            self._offsets = tuple(map(self._public, self._layout.levels))
+            self._offsets = tuple(map(self._public, self.layout.levels))
         return self._offsets
 
     @property
     @untraced
     def lengths(self) -> Array:
         """The length of each outermost row."""
-        return self._public(self._layout.lengths())
-
-    @property
-    def layout(self) -> Layout:
-        return self._layout
-
-    @property
-    def columns(self) -> tuple[Array, Array | None]:
-        """Values and weights as they are held: perhaps as `Chunks`, which ops read in place."""
-        return self._values, self._weights
+        return self._public(self.layout.lengths())
 
     @property
     def rows(self) -> int:
-        return self._layout.rows
+        return self.layout.rows
 
     @property
     def levels(self) -> int:
-        return len(self._layout.levels)
+        return len(self.layout.levels)
 
     @property
     def dtype(self) -> str:
-        return dtype_name(self._values.dtype)
+        return dtype_name(self.columns[0].dtype)
 
     @property
     def device(self) -> Device:
         """The torch device of the values, or None for NumPy."""
-        return device_of(self._values)
+        return device_of(self.columns[0])
 
     @property
     def min_len(self) -> int | None:
@@ -184,7 +175,7 @@ class Ragged:
         return self._max_len
 
     def __len__(self) -> int:
-        return self._layout.rows
+        return self.layout.rows
 
     @untraced
     def __getitem__(self, rows: slice) -> "Ragged":
@@ -192,13 +183,13 @@ class Ragged:
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise TypeError(f"a Ragged takes a slice of rows, such as [2:5]; got {brief(rows)}")
         span = range(self.rows)[rows]
-        layout, items = self._layout.slice(span.start, span.start + len(span))
-        weights = None if self._weights is None else self._weights[items]
-        return Ragged.unchecked(self._values[items], layout, weights, self._max_len, self._min_len)
+        layout, items = self.layout.slice(span.start, span.start + len(span))
+        values, weights = (None if each is None else each[items] for each in self.columns)
+        return Ragged.unchecked(values, layout, weights, self._max_len, self._min_len)
 
     def stacking_key(self) -> tuple[Any, ...]:
         """Equal for features that can share one buffer."""
-        values, weights, layout = self._values, self._weights, self._layout
+        (values, weights), layout = self.columns, self.layout
         device = None if type(values) is np.ndarray else device_of(values)
         key = (values.dtype, values.shape[1:], len(layout.levels), layout.narrow, device)
         return key if weights is None else (*key, weights.dtype, device_of(weights))
@@ -207,7 +198,7 @@ class Ragged:
     def with_values(self, values: Any, weights: Any = ...) -> "Ragged":
         """Other values on the same offsets, not checked again. Weights stay unless given."""
         weights = self.weights if weights is ... else weights
-        return Ragged(values, self._layout, weights, min_len=self._min_len, max_len=self._max_len)
+        return Ragged(values, self.layout, weights, min_len=self._min_len, max_len=self._max_len)
 
     @untraced
     def map_arrays(self, function: Callable[[Array], Array]) -> "Ragged":
@@ -215,7 +206,7 @@ class Ragged:
         values, weights = self.values, self.weights
         values = values if isinstance(values, Strings) else function(values)
         weights = None if weights is None else function(weights)
-        return Ragged.unchecked(values, self._layout, weights, self._max_len, self._min_len)
+        return Ragged.unchecked(values, self.layout, weights, self._max_len, self._min_len)
 
     def to(self, device: Any) -> "Ragged":
         """As torch tensors on `device`."""
@@ -245,23 +236,23 @@ class Ragged:
     def to_lists(self) -> list[Any]:
         values = cast(self.values, "float32") if self.dtype == "bfloat16" else self.values
         nested: list[Any] = values.tolist()
-        for offsets in reversed(self._layout.levels):
+        for offsets in reversed(self.layout.levels):
             nested = [nested[start:end] for start, end in pairwise(offsets.tolist())]
         return nested
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fields = self.values, self._layout, self.weights, self._max_len, self._min_len
+        fields = self.values, self.layout, self.weights, self._max_len, self._min_len
         return Ragged.unchecked, fields
 
     def __repr__(self) -> str:
-        weighted = "" if self._weights is None else ", weighted"
-        layout, _ = self._layout.slice(0, min(self.rows, 4))
-        size = layout.nbytes // 8 + layout.size * math.prod(filter(None, self._values.shape[1:]))
+        weighted = "" if self.columns[1] is None else ", weighted"
+        layout, _ = self.layout.slice(0, min(self.rows, 4))
+        size = layout.nbytes // 8 + layout.size * math.prod(filter(None, self.columns[0].shape[1:]))
         head = brief(self[:4].to_lists()) if size <= _MOST_SHOWN else "..."
         return f"Ragged({head}, rows={self.rows}, {self.dtype}{weighted})"
 
     def _public(self, numbers: Any) -> Array:
-        return to_device(self._layout.public(numbers), self.device)
+        return to_device(self.layout.public(numbers), self.device)
 
 
 def _as_weights(given: Any, values: Array) -> Array:

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ def as_items(items: Any, name: str = "items") -> Indices | Strings:
     values = as_values(name, items)
     if isinstance(values, Strings):
         return values
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype == np.int64:
+        return np.ascontiguousarray(values)
     if not values.shape or tuple(values.shape[1:]) not in ((), (1,)):
         raise InvalidArgumentError(
             f"{name} has shape {tuple(values.shape)}; expected [n] or [n, 1]"
@@ -70,8 +72,7 @@ def as_step(step: Any) -> tuple[int, ...]:
     return tuple([as_int("step", part, 0, UINT64_MAX) for part in parts])
 
 
-@dataclass(frozen=True)
-class Draw:
+class Draw(NamedTuple):
     """Everything but the row and the layer that a draw is keyed on."""
 
     seed: int
@@ -103,6 +104,14 @@ class Columns:
     @cached_property
     def width(self) -> int:
         return int(self.bounds[-1])
+
+    @cached_property
+    def labels(self) -> Host:
+        """[width] int32: a row's labels if nothing is masked."""
+        row = np.zeros(self.width, np.int32)
+        if self.output_positive:
+            row[self.bounds[:-1]] = 1
+        return row
 
     def column_layers(self) -> Indices:
         return np.repeat(np.array(self.layers, np.int64), np.diff(self.bounds))
@@ -175,7 +184,7 @@ def _columns(
     return Columns(tuple(chosen), tuple(negatives[layer] for layer in chosen), output_positive)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sample:
     """One sample call, checked as far as it can be without the tree's nodes."""
 
@@ -189,11 +198,11 @@ class Sample:
     alpha: float = 1.0
 
     def __post_init__(self) -> None:
-        self.__dict__["dtype"] = as_node_dtype(self.dtype)
-        self.__dict__["first_row"] = as_int("first_row", self.first_row, 0, 2**54)
+        self.dtype = as_node_dtype(self.dtype)
+        self.first_row = as_int("first_row", self.first_row, 0, 2**54)
         as_choice("unknown", self.unknown, "error", "mask")
         if as_choice("distribution", self.distribution, *DISTRIBUTIONS) == "weight":
-            self.__dict__["alpha"] = as_real("alpha", self.alpha, -MAX_ALPHA, MAX_ALPHA)
+            self.alpha = as_real("alpha", self.alpha, -MAX_ALPHA, MAX_ALPHA)
         elif type(self.alpha) not in (int, float) or self.alpha != 1:
             raise InvalidArgumentError(
                 f'alpha is {brief(self.alpha)}, but only distribution="weight" takes one'
@@ -224,9 +233,7 @@ class SampleBatch(Record):
     ) -> "SampleBatch":
         """Works out labels and mask. For `depths` and `fills`, see `Columns.mask`."""
         device = device_of(nodes)
-        label_row = np.zeros(columns.width, np.int32 if nodes.itemsize == 4 else np.int64)
-        if columns.output_positive:
-            label_row[columns.bounds[:-1]] = 1
+        label_row = columns.labels.astype(np.int32 if nodes.itemsize == 4 else np.int64)
         on_gpu = device is not None and device.type != "cpu"
 
         def place(array: Host) -> Array:  # without waiting for the kernel that draws the nodes
@@ -242,9 +249,10 @@ class SampleBatch(Record):
             labels = place(label_row).repeat(len(nodes), 1)
             mask = place(np.ones(columns.width, bool)).repeat(len(nodes), 1)
         else:
-            labels, mask = (buffers.filled(nodes.shape, row) for row in (label_row, _TRUE))
-        shares = None if log_q is None else to_device(log_q, device)
-        return cls(nodes, to_device(labels, device), to_device(mask, device), columns, shares)
+            labels = buffers.filled(nodes.shape, label_row)
+            mask = buffers.filled(nodes.shape, _TRUE)
+        batch = cls(nodes, labels, mask, columns, log_q)
+        return batch if device is None else batch.to(device)
 
     @property
     def layers(self) -> Sequence[int]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib.util import find_spec
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from jagtree.kernels.cpu import primitives as numba_primitives
 from jagtree.kernels.segments import Segments, Selection
 
 _MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_IS_CONTIGUOUS = attrgetter("flags.c_contiguous")
 _chosen_device: ContextVar[Device] = ContextVar("jagtree_device", default=None)
 
 
@@ -185,21 +187,28 @@ class Context:
         """Copies segments of `source` along its first axis, with `fill`, or zeros, between them."""
         if type(source) is Selection:
             source, segments = source.source, source.through(segments)
-        parts = source.parts if type(source) is Chunks else (source,)
+        if type(source) is not Chunks:
+            source = Chunks((source,))
         if self.device is not None and needs_gradient(source):
             from jagtree.kernels.autograd import Copy
 
-            return Copy.apply(self, segments, fill, *[self.give(part) for part in parts])
+            return Copy.apply(self, segments, fill, *map(self.give, source.parts))
         shape = (segments.size, *source.shape[1:])
         out = self.empty(shape, dtype_name(source.dtype))
         if 0 not in shape:
-            repeated = b"" if fill is None else fill.tobytes() * (8 // fill.itemsize)
-            pattern = int.from_bytes(repeated, "little", signed=True)
-            if self.triton is not None and not self.staged and not any(map(is_tensor, parts)):
-                parts = (source,)  # one transfer
-            taken = Chunks(list(map(self.take, parts)))
-            self.primitives.copy_segments(out, taken, segments, pattern)
+            pattern = 0 if fill is None else fill.repeat(8 // fill.itemsize).view(np.int64).item()
+            self.primitives.copy_segments(out, self._take_parts(source), segments, pattern)
         return self.give(out)
+
+    def _take_parts(self, source: Chunks) -> Chunks:
+        """As `take`, for a copy: on the CPU that reads bytes, at any address."""
+        parts = source.parts
+        if self.triton is None:
+            if set(map(type, parts)) == {np.ndarray} and all(map(_IS_CONTIGUOUS, parts)):
+                return source
+        elif len(parts) > 1 and not self.staged and not any(map(is_tensor, parts)):
+            parts = (source,)  # one transfer
+        return Chunks(list(map(self.take, parts)))
 
     def gather(self, table: Array, indices: Array) -> Array:
         """Rows of `table`, and zeros for -1."""

@@ -25,7 +25,7 @@ def find_leaves(tree: Tree, items: Indices | Strings, unknown: str, name: str = 
         spread(_find_strings, len(items), len(items) * 400, leaves, tree.item_leaves, *columns)
     else:
         spread(_find_integers, len(items), len(items) * 30, leaves, tree.item_leaves, items, known)
-    if unknown == "error" and not leaves.all():
+    if unknown == "error" and np.count_nonzero(leaves) < len(leaves):
         at = int(leaves.argmin())
         item = brief(items[at]) if isinstance(items, Strings) else items[at]
         raise UnknownIdError(
@@ -36,7 +36,7 @@ def find_leaves(tree: Tree, items: Indices | Strings, unknown: str, name: str = 
 
 def depths_of(tree: Tree, leaves: Host, deepest_layer: int) -> Host | None:
     """How many layers each leaf's path has, as uint8, or None if all reach `deepest_layer`."""
-    if not len(leaves) or leaves.min() >= tree.layer_offsets[deepest_layer]:
+    if not len(leaves) or leaves[leaves.argmin()] >= tree.layer_offsets[deepest_layer]:
         return None
     return np.searchsorted(tree.layer_offsets, leaves, side="right").astype(np.uint8)
 

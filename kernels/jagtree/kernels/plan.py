@@ -10,8 +10,9 @@ import numpy as np
 
 from jagtree.core import ops
 from jagtree.core.arrays import itemsize, untraced
-from jagtree.core.batch import Bundle, Member, RaggedBatch, gathered, pack, resolve, slots_of
-from jagtree.core.errors import InvalidArgumentError, JagtreeError, brief
+from jagtree.core.batch import RaggedBatch, pack
+from jagtree.core.bundle import Bundle, Member, gathered, resolve, slots_of
+from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.base import device_among
 from jagtree.core.ops.specs import Value
 from jagtree.core.pipeline import Pipeline, naming
@@ -21,6 +22,7 @@ from jagtree.kernels import compiler
 from jagtree.kernels.compiler import PER_FEATURE, ROW_WISE, Graph, Node
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
+from jagtree.kernels.plan_inputs import Inputs
 
 Slots = dict[tuple[int, str], Any]
 """Results so far, by node and part. Those of a group stay packed, as Members."""
@@ -47,55 +49,22 @@ class Plan:
         graph = compiler.lower(pipeline)
         graph = compiler.optimize(graph) if optimize else graph
         self._outputs = {name: (v.node, v.part) for name, v in graph.outputs.items()}
-        self._inputs = [
-            _Input(index, op)
-            for index, op in enumerate(pipeline.nodes)
-            if isinstance(op, ops.Input)
-        ]
+        alike: dict[Any, dict[int, ops.Input]] = {}
+        for index, op in enumerate(pipeline.nodes):
+            if isinstance(op, ops.Input):
+                alike.setdefault(op.result_spec()[:4], {})[index] = op
+        self._inputs = list(map(Inputs, alike.values()))
         self._steps = _steps(graph)
 
     def run(self, context: Context, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
-        given, approved = slots_of(inputs), set[Any]()
-        slots: Slots = {each.slot: each.accept(given, approved) for each in self._inputs}
+        given, slots = slots_of(inputs), Slots()
+        for each in self._inputs:
+            slots.update(zip(each.slots, each.accept(given)))
         for step in self._steps:
             step.run(context, slots)
             for finished in step.last_reads:
                 del slots[finished]
-        return gathered({name: slots[slot] for name, slot in self._outputs.items()})
-
-
-class _Input:
-    def __init__(self, index: int, op: ops.Input) -> None:
-        self.slot, self._op, self._type = (index, ""), op, (op.result_spec()[:4])
-        self._bounded = op.min_len is not None or op.max_len is not None
-
-    def accept(self, given: Mapping[str, Any], approved: set[Any]) -> Any:
-        """Features of one batch have one type, so `approved` lets them share its check."""
-        op = self._op
-        if op.name not in given:
-            raise InvalidArgumentError(
-                f"input {brief(op.name)} is missing; got {brief(list(given))}"
-            )
-        value = given[op.name]
-        try:
-            if type(value) is not Member or not isinstance(value.batch, RaggedBatch):
-                value = op.require_type(resolve(value))
-            elif (claim := (id(value.batch), self._type)) not in approved:
-                op.require_type(value.batch.packed)
-                approved.add(claim)
-            if self._bounded and not self._plainly_within_bounds(value):
-                resolve(value).layout.require_lengths(op.min_len, op.max_len)
-        except JagtreeError:
-            with naming(f"input {brief(op.name)}"):
-                raise
-        return value
-
-    def _plainly_within_bounds(self, value: Any) -> bool:
-        if type(value) is not Member or not isinstance(value.batch, RaggedBatch):
-            return False
-        shortest, longest = value.batch.extremes[value.position]
-        op = self._op
-        return shortest >= (op.min_len or 0) and (op.max_len is None or longest <= op.max_len)
+        return gathered(_picked(slots, self._outputs))
 
 
 class _Step:
@@ -104,6 +73,7 @@ class _Step:
         self._parts = {node.index: parts.get(node.index, set()) for node in nodes}
         self._by_name = {f"%{node.index}": node for node in nodes}
         self._reads = Counter((v.node, v.part) for node in nodes for v in node.reads())
+        self._reads_each_once = self._reads.total() == len(self._reads)
         self.last_reads: list[tuple[int, str]] = []
 
     def run(self, context: Context, slots: Slots) -> None:
@@ -127,6 +97,8 @@ class _Step:
         """What stacking the operands would copy. A batch that is read once stays as it is."""
         joins_values = self._kind in ROW_WISE or self._kind is ops.Tile
         total = 0
+        if self._reads_each_once and Ragged not in map(type, map(slots.__getitem__, self._reads)):
+            return total
         for slot, count in self._reads.items():
             x = slots[slot] if count == 1 else resolve(slots[slot])
             if type(x) is Ragged:
@@ -141,7 +113,7 @@ class _Step:
     def _run_together(self, context: Context, slots: Slots) -> None:
         arguments = {name: _bind(each, slots) for name, each in self._shared.items()}
         for name, (constants, references) in self._varying.items():
-            each = {feature: slots[slot] for feature, slot in references.items()}
+            each = _picked(slots, references)
             arguments[name] = gathered(constants | each) if references else constants
         if self._kind in ROW_WISE:
             result: Any = _run_stacked(context, self._kind, arguments)
@@ -149,7 +121,7 @@ class _Step:
             result = execute(self._kind(**arguments), context)
         for part, wanted in self._wanted.items():
             entries = slots_of(getattr(result, part) if part else result)
-            slots.update({slot: entries[name] for name, slot in wanted.items()})
+            slots.update(_picked(entries, wanted))
 
     @cached_property
     def _varying(self) -> dict[str, tuple[dict[str, Any], dict[str, tuple[int, str]]]]:
@@ -171,11 +143,11 @@ class _Step:
         return {k: v for k, v in self._nodes[0].arguments.items() if k not in self._varying}
 
     @cached_property
-    def _wanted(self) -> dict[str, dict[str, tuple[int, str]]]:
-        wanted: dict[str, dict[str, tuple[int, str]]] = {}
+    def _wanted(self) -> dict[str, dict[tuple[int, str], str]]:
+        wanted: dict[str, dict[tuple[int, str], str]] = {}
         for name, node in self._by_name.items():
             for part in self._parts[node.index]:
-                wanted.setdefault(part, {})[name] = node.index, part
+                wanted.setdefault(part, {})[node.index, part] = name
         return wanted
 
 
@@ -191,6 +163,11 @@ def _steps(graph: Graph) -> list[_Step]:
         step.last_reads = list(reads - read_later)
         read_later |= reads
     return steps
+
+
+def _picked(source: Mapping[Any, Any], keys: Mapping[Any, Any]) -> dict[Any, Any]:
+    """`keys`, with each value looked up in `source`. No Python runs for each."""
+    return dict(zip(keys, map(source.__getitem__, keys.values())))
 
 
 def _bind(argument: Any, slots: Slots) -> Any:

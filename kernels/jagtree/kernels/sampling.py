@@ -1,8 +1,9 @@
 """sample: each item's ancestors as positives, and other nodes of their layers as negatives."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from jagtree.core.arrays import INT32_MAX, Array, Host, device_of, untraced
+from jagtree.core.arrays import HOST_DTYPES, INT32_MAX, Array, Host, device_of, untraced
 from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.sampling import (
@@ -102,6 +103,14 @@ class Sampler:
             first_row = call.first_row + start
             context.primitives.sample(out, tree, path, blocks, positive, self._key, first_row)
         return out
+
+    def pieces(self, dtype: str, step_bytes: int) -> Iterator[Array]:
+        """Every row, in runs of about equal size."""
+        rows = len(self._leaves)
+        size = rows * self._call.columns.width * HOST_DTYPES[dtype].itemsize
+        steps = min(-(-size // step_bytes), rows)
+        for step in range(steps):
+            yield self.nodes(rows * step // steps, rows * (step + 1) // steps, dtype)
 
 
 def paths(context: Context, tree: Tree, leaves: Host) -> Array:

@@ -1,12 +1,12 @@
 """One call on its way through a handler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, ParamSpec, TypeVar
 
 from jagtree.core.errors import TooLargeError
 from jagtree.core.limits import Limits, format_bytes
-from jagtree.core.wire.payload import Incoming
+from jagtree.core.wire.incoming import Incoming
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.kernels.context import Budget
@@ -29,7 +29,7 @@ class Call(Budget):
                 f"{format_bytes(limits.request_bytes)}"
             )
         self.ticket, self._limits, self._decoded = ticket, limits, ticket.opened
-        self.reader, self.writer = Reader(payload, limits), Writer()
+        self.reader, self.writer = Reader(payload, limits, borrows=True), Writer()
         self.reader.afford = ticket.hold_request
         ticket.hold_request(max(payload.size, frame_bytes))
 
@@ -44,6 +44,11 @@ class Call(Budget):
         self._computing += perf_counter() - start
         return result
 
+    def in_steps(self, parts: Iterator[R]) -> Iterator[R]:
+        """Parts of the reply, each computed while the client reads the one before."""
+        while (part := self.compute(next, parts, None)) is not None:
+            yield part
+
     def figures(self) -> tuple[float, ...]:
         """For the metrics. Pieces travel while the call decodes and encodes."""
         decoding = self._decoded - self.ticket.opened
@@ -53,20 +58,17 @@ class Call(Budget):
 
     def spend(self, count: float) -> None:
         self._spent += count
-        self.require_result_fits(self._spent)
+        if self._spent > self._limits.result_bytes:
+            raise TooLargeError(
+                f"the result needs at least {format_bytes(self._spent)}; the limit is "
+                f"{format_bytes(self._limits.result_bytes)}: send fewer rows at a time"
+            )
         self.ticket.hold(count)
 
     def expect_result(self, size: float) -> None:
         """Pays for what a result of this size has beyond all that the call has made."""
         if size > self._spent:
             self.spend(size - self._spent)
-
-    def require_result_fits(self, size: float) -> None:
-        if size > self._limits.result_bytes:
-            raise TooLargeError(
-                f"the result needs at least {format_bytes(size)}; the limit is "
-                f"{format_bytes(self._limits.result_bytes)}: send fewer rows at a time"
-            )
 
     def checkpoint(self) -> None:
         self.ticket.require_caller()

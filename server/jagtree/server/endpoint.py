@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 from jagtree.core.errors import (
@@ -13,7 +12,7 @@ from jagtree.core.errors import (
     UnavailableError,
 )
 from jagtree.core.limits import PIECE_BYTES, Limits
-from jagtree.core.wire.payload import Incoming, parse
+from jagtree.core.wire.incoming import Incoming, parse, receive
 from jagtree.core.wire.rpcs import IN_PIECES, Rpc
 from jagtree.server.admission import Ticket
 from jagtree.server.call import Call, Handler
@@ -22,8 +21,7 @@ from jagtree.server.metrics import MethodMetrics
 from jagtree.server.standard import Health
 
 _MAX_MESSAGE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the header
-# A client faults fresh pages in for each message of 128 KiB or more, so modest replies use less.
-_PIECES, _SMALL_PIECE_BYTES = 16, 120 << 10
+_PIECES = 4  # so that the two sides work at once
 
 
 @dataclass(frozen=True)
@@ -52,9 +50,9 @@ class Endpoint:
 
     def _whole_reply(self, ticket: Ticket, frame: bytes) -> bytes:
         if self.rpc.has_payload:
-            request, payload = Incoming.of_frames(self.rpc.request, (frame,))
+            request, payload = receive(self.rpc.request, frame)
         else:
-            request, payload = parse(self.rpc.request, frame), Incoming(b"")
+            request, payload = parse(self.rpc.request, frame), Incoming()
         call = Call(ticket, self.limits, payload, len(frame))
         try:
             response = self._handle(call, request)
@@ -69,13 +67,12 @@ class Endpoint:
     def _reply_pieces(self, ticket: Ticket, frames: Iterator[bytes]) -> Iterator[bytes]:
         frames = ticket.receive(frames)
         frame = self._opening(ticket, next(frames, None))
-        request, payload = Incoming.of_frames(self.rpc.request, chain([frame], frames))
+        request, payload = receive(self.rpc.request, frame, frames)
         call = Call(ticket, self.limits, payload, len(frame))
         try:
             response = self._handle(call, request)
             reply = call.writer.payload
-            reply = call.writer.payload
-            piece_bytes = min(max(reply.size // _PIECES, _SMALL_PIECE_BYTES), PIECE_BYTES)
+            piece_bytes = min(max(reply.size // _PIECES, PIECE_BYTES // 2), PIECE_BYTES)
             yield from ticket.send(reply.pieces(response, piece_bytes), reply.size)
             self.metrics.succeeded(*call.figures())
         finally:

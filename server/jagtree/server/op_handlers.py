@@ -1,21 +1,26 @@
 """Cutoff, Cross and Run."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.batch import Member, Packed, slots_of
+from jagtree.core.arrays import INT32_MAX, cast
+from jagtree.core.batch import RaggedBatch
+from jagtree.core.bundle import Bundle, Member, slots_of
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import Limits
 from jagtree.core.ragged import Ragged
 from jagtree.core.wire import graphs, op_calls
+from jagtree.core.wire.writer import WORTH_NARROWING
 from jagtree.kernels.executor import execute
+from jagtree.kernels.ops.cross import Crossing
 from jagtree.kernels.ops.moves import cut
 from jagtree.server import outputs
 from jagtree.server.call import Call, Handler
-from jagtree.server.placement import Placement, Work
+from jagtree.server.placement import Placement, Work, step_bytes
 from jagtree.server.plans import Compiled, PlanCache
 from jagtree.v1 import service_pb2 as pb
 
@@ -40,7 +45,20 @@ class OpHandlers:
         op = op_calls.read_cross(call.reader, request)
         call.decoded(max(op.x.rows, op.y.rows))
         context = self._placement.context(Work.CROSS, op_calls.crossed_bytes(op), call)
-        op_calls.write_crossed(call.writer, response, call.compute(execute, op, context))
+        crossing = call.compute(Crossing, context, op)
+        size, crossed = crossing.size, response.crossed
+        call.spend(8 * size)
+        is_weighted = not crossing.has_unit_weights()
+        weights = context.empty((size if is_weighted else 0,), crossing.working)
+        call.writer.offsets(crossed.offsets, crossing.layout)
+        ids, stored = crossing.pieces(weights, step_bytes(context) // 8), "int64"
+        if size >= WORTH_NARROWING and (op.buckets or math.inf) <= INT32_MAX + 1:
+            ids, stored = (cast(piece, "int32") for piece in ids), "int32"
+        call.writer.computed(crossed.values, (size,), "int64", stored, call.in_steps(ids))
+        if is_weighted:  # they follow the ids in the payload: hashing those is what fills them
+            dtype = crossing.dtype
+            once_filled = map(cast, [weights], [dtype])
+            call.writer.computed(crossed.weights, (size,), dtype, dtype, once_filled)
 
     def run(self, call: Call, request: pb.RunRequest, response: pb.RunResponse) -> None:
         if request.WhichOneof("program") == "node":
@@ -74,12 +92,12 @@ def _rows_among(arguments: Iterable[Any]) -> int:
     """The rows of every Ragged among the arguments, for the metrics."""
     rows = 0
     for argument in arguments:
-        if type(argument) is Member:
-            argument = argument.batch if argument.position == 0 else None
-        if isinstance(argument, Packed):
-            argument = argument.packed
-        if type(argument) is Ragged:
-            rows += argument.rows
-        elif isinstance(argument, Mapping):
+        if (kind := type(argument)) is Ragged:
+            rows += argument.layout.rows
+        elif kind is RaggedBatch:
+            rows += argument.packed.layout.rows
+        elif kind is Member and argument.position == 0:
+            rows += _rows_among([argument.batch])
+        elif kind in (dict, Bundle):
             rows += _rows_among(slots_of(argument).values())
     return rows

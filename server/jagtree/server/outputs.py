@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from jagtree.core.arrays import itemsize
-from jagtree.core.batch import Member, Packed, resolve, slots_of
+from jagtree.core.bundle import Member, Packed, resolve, slots_of
 from jagtree.core.limits import MIB
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings

@@ -12,7 +12,7 @@ import numpy as np
 from jagtree.core import ops
 from jagtree.core.arrays import Array, Device
 from jagtree.core.errors import DeviceError, InvalidArgumentError, brief
-from jagtree.core.limits import format_bytes
+from jagtree.core.limits import MIB, PIECE_BYTES, format_bytes
 from jagtree.core.ragged import Ragged
 from jagtree.core.sampling import Draw, Sample, columns_for
 from jagtree.core.tree import Tree
@@ -87,6 +87,11 @@ class Placement:
                 break
             crossover = size
         return crossover
+
+
+def step_bytes(context: Context) -> int:
+    """How much of a reply to compute at a time: on the CPU, what stays in its cache."""
+    return PIECE_BYTES // 2 if context.triton is None else 16 * MIB
 
 
 def _find_gpu(device: str) -> Device:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from jagtree.core.errors import (
@@ -65,18 +66,18 @@ class Router:
         else:
             ticket = Ticket(self._admission, caller, route.name, self.threads.step_aside)
             route.places.taken.add(ticket)
-            if route.unary:
-                ticket.waiting_since = ticket.opened
-                caller.receive(partial(self._received, route.unary, route.places, ticket))
-            elif route.streaming:
-                job = partial(_stream, route.streaming, route.places, ticket)
-                if not self.threads.apart(job):
-                    _release(route.places, ticket, 0)
-                    _refuse(route, caller, OverloadedError(_FULL))
+            ticket.waiting_since = ticket.opened
+            caller.receive(partial(self._received, route, ticket))
 
-    def _received(self, unary: Unary, places: Places, ticket: Ticket, frame: bytes | None) -> None:
+    def _received(self, route: Route, ticket: Ticket, frame: bytes | None) -> None:
         ticket.waiting_since = None
-        self.threads.soon(partial(_answer, unary, places, ticket, frame))
+        if route.unary:
+            self.threads.soon(partial(_answer, route.unary, route.places, ticket, frame))
+        elif route.streaming:
+            job = partial(_stream, route.streaming, route.places, ticket, frame)
+            if not self.threads.apart(job):
+                _release(route.places, ticket, 0)
+                _refuse(route, ticket.caller, OverloadedError(_FULL))
 
 
 def _refuse(route: Route, caller: Caller, error: JagtreeError) -> None:
@@ -96,10 +97,11 @@ def _answer(unary: Unary, places: Places, ticket: Ticket, frame: bytes | None) -
         ticket.caller.finish(reply)
 
 
-def _stream(streaming: Streaming, places: Places, ticket: Ticket) -> None:
+def _stream(streaming: Streaming, places: Places, ticket: Ticket, first: bytes | None) -> None:
     caller, unread = ticket.caller, 0
+    frames = iter(()) if first is None else chain([first], caller.messages())
     try:
-        with closing(streaming(ticket, caller.messages())) as replies:
+        with closing(streaming(ticket, frames)) as replies:
             for reply in replies:
                 unread = len(reply)
                 if not caller.send(reply):

@@ -8,7 +8,7 @@ from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from jagtree.core.errors import NotFoundError
-from jagtree.core.wire.payload import parse
+from jagtree.core.wire.incoming import parse
 from jagtree.core.wire.rpcs import SERVICE
 from jagtree.server.admission import Ticket
 from jagtree.server.router import Places, Route, Router

@@ -2,7 +2,7 @@
 
 from jagtree.core import RELEASE
 from jagtree.core.arrays import HOST_DTYPES
-from jagtree.core.limits import MIB, Limits
+from jagtree.core.limits import Limits
 from jagtree.core.lookups import attribute_names
 from jagtree.core.sampling import Sample
 from jagtree.core.tree import Tree
@@ -12,10 +12,8 @@ from jagtree.kernels.nodes import attribute_columns, families
 from jagtree.kernels.sampling import Sampler, fits_int32
 from jagtree.server.call import Call, Handler
 from jagtree.server.catalog import Catalog
-from jagtree.server.placement import Placement, Work
+from jagtree.server.placement import Placement, Work, step_bytes
 from jagtree.v1 import service_pb2 as pb
-
-_CPU_STEP_BYTES, _GPU_STEP_BYTES = MIB // 2, 16 * MIB
 
 
 class TreeHandlers:
@@ -114,13 +112,6 @@ class TreeHandlers:
         if sampler.depths is not None:
             call.writer.tensor(response.depths, sampler.depths)
         stored = "int32" if fits_int32(tree) else "int64"
-        # Each piece is drawn while the client reads the one before.
-        call.writer.computed(
-            response.nodes,
-            (rows, width),
-            sample.dtype,
-            stored,
-            lambda start, stop: call.compute(sampler.nodes, start, stop, stored),
-            _CPU_STEP_BYTES if context.triton is None else _GPU_STEP_BYTES,
-        )
+        pieces = call.in_steps(sampler.pieces(stored, step_bytes(context)))
+        call.writer.computed(response.nodes, (rows, width), sample.dtype, stored, pieces)
         return sampler

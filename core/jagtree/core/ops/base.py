@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 import numpy as np
 
 from jagtree.core.arrays import Device, device_of, untraced
-from jagtree.core.batch import Member, Packed, slots_of
+from jagtree.core.bundle import Member, Packed, slots_of
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.specs import Spec, Value
 from jagtree.core.ragged import Ragged
@@ -44,11 +44,12 @@ class Op(Generic[R]):
         raise NotImplementedError
 
     def arguments(self) -> dict[str, Any]:
-        return {name: self.__dict__[name] for name in self.__dataclass_fields__}
+        fields = self.__dataclass_fields__
+        return dict(zip(fields, map(self.__dict__.__getitem__, fields)))
 
     def device(self) -> Device:
         """Where the result belongs. For a call on data, so no argument may be a Value."""
-        return device_among(self.arguments().values())
+        return device_among(map(self.__dict__.__getitem__, self.__dataclass_fields__))
 
     def _keep(self, **fields: Any) -> None:
         """Stores arguments in their checked form."""
@@ -64,6 +65,8 @@ def device_among(arguments: Iterable[Any]) -> Device:
             continue
         if kind is Ragged:
             values, weights = argument.columns
+            if type(values) is np.ndarray and weights is None:
+                continue
             device = device_of(values) or device_of(weights)
         elif kind is Value:
             raise InvalidArgumentError(f"{argument} is a pipeline's Value; expected data")

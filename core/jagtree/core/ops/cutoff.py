@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jagtree.core.arrays import INTEGERS, Array, to_device, untraced
-from jagtree.core.batch import DenseBatch, RaggedBatch, merge
+from jagtree.core.batch import DenseBatch, RaggedBatch
+from jagtree.core.bundle import merge
 from jagtree.core.coerce import as_choice
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.layout import Layout

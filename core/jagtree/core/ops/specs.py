@@ -56,9 +56,9 @@ class Value:
 
 def spec_of(name: str, value: Any) -> Spec:
     if type(value) is Ragged:
-        values = value.columns[0]
+        values, layout = value.columns[0], value.layout
         dtype, item = dtype_name(values.dtype), tuple(values.shape[1:])
-        return Spec(True, dtype, item, value.levels, value.max_len, value.rows)
+        return Spec(True, dtype, item, len(layout.levels), value.max_len, layout.rows)
     if type(value) is not Value:
         shape = tuple(value.shape)
         return Spec(False, dtype_name(value.dtype), shape, rows=shape[0] if shape else None)

@@ -39,6 +39,8 @@ def counts(name: str, value: Any) -> Indices:
 
 def sides(name: str, value: Any) -> Host:
     """Whether a side, or each of an array of sides, is "left"."""
+    if type(value) is str and value in _IS_LEFT:
+        return _IS_LEFT[value]
     if not is_per_row(value):
         return _IS_LEFT[as_choice(name, value, "left", "right")]
     words = value.tolist() if isinstance(value, Strings) else value
@@ -56,6 +58,8 @@ def is_per_row(value: Any) -> bool:
 
 def for_rows(name: str, value: Any, parse: Parser, rows: int | None) -> Host:
     """An option of one feature. In a graph, only what is known is checked."""
+    if type(value) in (int, str):
+        return parse(name, value)
     if type(value) is specs.Value:
         specs.dense(name, value, INTEGERS if parse is counts else ("string",))
         return np.empty(0)

@@ -11,7 +11,7 @@ from jagtree.core.limits import Limits
 from jagtree.core.ops import OPS, Op
 from jagtree.core.ops.specs import Spec, Value
 from jagtree.core.pipeline import Pipeline, naming
-from jagtree.core.wire.payload import Incoming, parse
+from jagtree.core.wire.incoming import Incoming, parse
 from jagtree.core.wire.reader import NO_LIMITS, Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.v1 import pipeline_pb2, values_pb2
@@ -81,7 +81,7 @@ def decode(message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMITS) -> Pipeli
             )
         return Value(pipeline, reference.node, reference.part)
 
-    reader = Reader(Incoming(b""), limits)
+    reader = Reader(Incoming(), limits)
     reader.reference = earlier
     for index, node in enumerate(message.nodes):
         with naming(f"node %{index} ({node.op[:40]})"):

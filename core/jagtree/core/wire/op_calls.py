@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jagtree.core import buffers, ops
-from jagtree.core.arrays import Host, dtype_name, to_device, to_host
+from jagtree.core.arrays import Host, dtype_name, to_device
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.window import Window, counts, for_rows, sides
 from jagtree.core.ragged import Ragged
@@ -85,19 +85,12 @@ def read_cross(reader: Reader, request: pb.CrossRequest) -> ops.Cross:
 
 def crossed_bytes(op: ops.Cross) -> int:
     """Roughly the size of the result, from the mean row lengths."""
-    rows = min(op.x.rows, op.y.rows)
-    return 8 * op.x.layout.size * op.y.layout.size // rows if rows else 0
-
-
-def write_crossed(writer: Writer, response: pb.CrossResponse, crossed: Ragged) -> None:
-    """Weights of 1, a third of the usual reply, are left out."""
-    weights = to_host(crossed.weights)
-    implied = weights.dtype == np.float32 and weights.min(initial=1) == 1 == weights.max(initial=1)
-    sent = Ragged.unchecked(crossed.values, crossed.layout, None if implied else weights)
-    writer.ragged(response.crossed, sent)
+    x, y = op.x.layout, op.y.layout
+    return 8 * x.size * y.size // min(x.rows, y.rows) if x.rows and y.rows else 0
 
 
 def read_crossed(reader: Reader, response: pb.CrossResponse) -> Ragged:
+    """Weights of 1, a third of the usual reply, do not travel."""
     crossed = reader.ragged(response.crossed, "crossed")
     if crossed.weights is not None:
         return crossed

@@ -7,22 +7,15 @@ from typing import Any
 import numpy as np
 
 from jagtree.core.arrays import HOST_DTYPES, Array, Device, Host, to_device
-from jagtree.core.batch import (
-    Bundle,
-    DenseBatch,
-    Packed,
-    RaggedBatch,
-    check_names,
-    check_rows,
-    slots_of,
-)
+from jagtree.core.batch import DenseBatch, RaggedBatch, check_names, check_rows
+from jagtree.core.bundle import Bundle, Packed, slots_of
 from jagtree.core.errors import InvalidArgumentError, JagtreeError, TooLargeError, brief
 from jagtree.core.layout import Layout
 from jagtree.core.limits import Limits, format_bytes
 from jagtree.core.ops import Halves, Sparse
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
-from jagtree.core.wire.payload import Incoming
+from jagtree.core.wire.incoming import Incoming
 from jagtree.core.wire.writer import WIRE_DTYPES
 from jagtree.v1 import values_pb2 as pb
 
@@ -36,33 +29,41 @@ _RECORDS: dict[str, Any] = {"Halves": Halves, "Sparse": Sparse}
 
 
 class Reader:
-    """Arrays come out new and writable, as the kind that `device` stands for."""
+    """Arrays come out new and writable, as the kind that `device` stands for.
+
+    A reader that `borrows` may leave the values of a Ragged in the message, read-only.
+    """
+
+    decoded_bytes = 0
+    reference: Callable[[pb.Reference], Any] | None = None
+    """Set while a pipeline is read."""
+    afford: Callable[[int], None] | None = None
+    """Told `decoded_bytes` before each allocation, which it may refuse by raising."""
 
     def __init__(
-        self, payload: Incoming, limits: Limits = NO_LIMITS, device: Device = None
+        self,
+        payload: Incoming,
+        limits: Limits = NO_LIMITS,
+        device: Device = None,
+        borrows: bool = False,
     ) -> None:
-        self.payload, self.device, self.limits = payload, device, limits
-        self.decoded_bytes = 0
+        self.payload, self.device, self.limits, self._borrows = payload, device, limits, borrows
         self.arrays: list[Host] = []
         """Those that `tensor` has read: what a GPU would need."""
-        self.reference: Callable[[pb.Reference], Any] | None = None
-        """Set while a pipeline is read."""
-        self.afford: Callable[[int], None] | None = None
-        """Told `decoded_bytes` before each allocation, which it may refuse by raising."""
         self._layouts: dict[Any, Layout] = {}
 
-    def host(self, message: pb.Tensor, name: str) -> Any:
+    def host(self, message: pb.Tensor, name: str, own: bool = True) -> Any:
         """A NumPy array, or Strings."""
         try:
-            if message.dtype != _STRING:
-                return self._array(message, _HOST_DTYPES.get(message.dtype))
-            data, offsets = self._array(message, HOST_DTYPES["uint8"]), message.string_offsets
-            return Strings(data, self._array(offsets, _HOST_DTYPES.get(offsets.dtype)))
+            if (dtype := message.dtype) != _STRING:
+                return self._array(message, _HOST_DTYPES.get(dtype), own)
+            data, offsets = self._array(message, HOST_DTYPES["uint8"], own), message.string_offsets
+            return Strings(data, self._array(offsets, _HOST_DTYPES.get(offsets.dtype), False))
         except JagtreeError as error:
             raise type(error)(f"{name}: {error}") from None
 
-    def tensor(self, message: pb.Tensor, name: str) -> Array:
-        if type(host := self.host(message, name)) is Strings:
+    def tensor(self, message: pb.Tensor, name: str, own: bool = True) -> Array:
+        if type(host := self.host(message, name, own)) is Strings:
             return host
         self.arrays.append(host)
         return host if self.device is None else to_device(host, self.device)
@@ -75,11 +76,13 @@ class Reader:
             raise error(
                 f"{name} has {len(messages)} levels; expected 1 to {self.limits.ragged_levels}"
             )
-        key = tuple([level.SerializeToString() for level in messages])
+        key = tuple(map(pb.Tensor.SerializeToString, messages))
         if (layout := self._layouts.get(key)) is None:
-            levels = [self.host(level, name) for level in messages]
-            given = levels[0] if len(levels) == 1 else levels
-            layout = self._layouts[key] = Layout.checked(given, name=name)
+            if len(messages) == 1:
+                levels = self.host(messages[0], name, False)
+            else:
+                levels = [self.host(level, name, False) for level in messages]
+            layout = self._layouts[key] = Layout.checked(levels, None, name)
         else:  # ops work on each Ragged's rows, and stack them
             self._count(layout.nbytes)
         return layout
@@ -93,7 +96,7 @@ class Reader:
                     f"{name}.offsets end at {layout.size}, beyond its values"
                 )
             layout = Layout.stack([layout] * copies)
-        values = self.tensor(message.values, f"{name}.values")
+        values = self.tensor(message.values, f"{name}.values", not self._borrows)
         weights = (
             self.tensor(message.weights, f"{name}.weights") if message.HasField("weights") else None
         )
@@ -142,7 +145,7 @@ class Reader:
             return self.reference(message.reference)
         return None if kind is None else getattr(message, kind)
 
-    def _array(self, message: pb.Tensor, dtype: np.dtype[Any] | None) -> Host:
+    def _array(self, message: pb.Tensor, dtype: np.dtype[Any] | None, own: bool) -> Host:
         if dtype is None:
             raise InvalidArgumentError(
                 f"the tensor is missing, or its dtype ({message.dtype}) is unknown"
@@ -159,7 +162,7 @@ class Reader:
                 raise InvalidArgumentError("only int64 can be narrowed")
             stored = HOST_DTYPES["int32"]
         if message.HasField("offset"):
-            flat = self.payload.read(message.offset, count, stored, dtype)
+            flat = self.payload.read(message.offset, count, stored, dtype, own)
         elif len(data := message.data) == count * stored.itemsize:
             flat = np.frombuffer(data, stored).astype(dtype)
         else:

@@ -2,8 +2,9 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from jagtree.core.arrays import (
     INT32_MAX,
     INT64_MAX,
     Array,
+    Chunks,
     Host,
     dtype_name,
     is_tensor,
@@ -36,7 +38,7 @@ WIRE_DTYPES: dict[str, Any] = {
 }
 
 # Below this many ids, looking at them costs more than sending the wider form.
-_WORTH_NARROWING = 4096
+WORTH_NARROWING = 4096
 _LONG_LIST = 64
 
 
@@ -56,12 +58,16 @@ class Writer:
             self.tensor(message.string_offsets, array.offsets)
             message.dtype = WIRE_DTYPES["string"]
             return
+        message.dtype = WIRE_DTYPES[dtype_name(array.dtype)]
+        message.shape.extend(array.shape)
+        if type(array) is Chunks and not self._inline and _travels_as_it_is(array):
+            size = math.prod(array.shape) * array.dtype.itemsize
+            message.offset = self.payload.add(size, partial(map, np.ndarray.ravel, array.parts))
+            return
         host = array if type(array) is np.ndarray else self.fetch(_detached(array))
-        message.dtype = WIRE_DTYPES[dtype_name(host.dtype)]
-        message.shape.extend(host.shape)
         if self._inline:
             message.data = host.tobytes()
-        elif host.size >= _WORTH_NARROWING and host.dtype == np.int64 and _fits_int32(host):
+        elif host.size >= WORTH_NARROWING and host.dtype == np.int64 and _fits_int32(host):
             message.narrowed = True
             message.offset = self.payload.add(4 * host.size, partial(_narrowed, host))
         else:
@@ -74,21 +80,13 @@ class Writer:
         shape: tuple[int, ...],
         dtype: str,
         stored: str,
-        rows: Callable[[int, int], Array],
-        step_bytes: int,
+        parts: Iterable[Array],
     ) -> None:
-        """A tensor whose `rows(start, stop)` are made as they are sent, so many bytes at a time."""
+        """A tensor whose `parts`, of the type `stored`, are made as they are sent."""
         message.dtype, message.narrowed = WIRE_DTYPES[dtype], stored != dtype
         message.shape.extend(shape)
-        row_bytes = HOST_DTYPES[stored].itemsize * math.prod(shape[1:])
-        step = -(-step_bytes // max(row_bytes, 1))
-        fetch = self.fetch  # `parts` must not hold the writer, which holds it
-
-        def parts() -> Iterator[Host]:
-            for start in range(0, shape[0], step):
-                yield fetch(rows(start, min(start + step, shape[0])))
-
-        message.offset = self.payload.add(shape[0] * row_bytes, parts)
+        size = HOST_DTYPES[stored].itemsize * math.prod(shape)
+        message.offset = self.payload.add(size, partial(map, self.fetch, parts))
 
     def offsets(self, messages: Any, layout: Layout) -> None:
         """A layout that is written again names the same bytes."""
@@ -117,7 +115,7 @@ class Writer:
                 self._ragged_batch(message.ragged.add(names=batch.names), batch)
         for batch in batches:
             if isinstance(batch, DenseBatch):
-                shapes = [size for shape in batch.shapes for size in shape]
+                shapes = list(chain.from_iterable(batch.shapes))
                 self.tensor(
                     message.dense.add(names=batch.names, shapes=shapes).packed, batch.packed
                 )
@@ -186,6 +184,14 @@ def _detached(array: Array) -> Array:
             "the op in process with jagtree.kernels"
         )
     return array
+
+
+def _travels_as_it_is(chunks: Chunks) -> bool:
+    """Other arrays are joined first, to be fetched or narrowed in one go."""
+    first = chunks.parts[0]
+    if type(first) is not np.ndarray:
+        return False
+    return first.dtype != np.int64 or (first.size > 0 and abs(first.item(0)) > INT32_MAX)
 
 
 def _fits_int32(ids: Host) -> bool:

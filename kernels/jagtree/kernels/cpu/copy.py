@@ -6,7 +6,7 @@ import numpy as np
 
 from jagtree.core.arrays import Chunks, Host, Indices
 from jagtree.kernels.cpu.jit import inlined, kernel, read_only
-from jagtree.kernels.cpu.memory import copy_bytes, read, write, zero_bytes
+from jagtree.kernels.cpu.memory import copy_bytes, data_of, read, write, zero_bytes
 from jagtree.kernels.cpu.threads import spread
 from jagtree.kernels.segments import Segments
 
@@ -17,24 +17,24 @@ _NANOSECONDS_PER_SEGMENT = 6
 def copy_segments(out: Host, source: Chunks, segments: Segments, pattern: int) -> None:
     """`pattern` is the fill, repeated to 8 bytes. Shares split the output, long rows too."""
     item = out.itemsize * math.prod(out.shape[1:])
-    parts = np.array([[part.ctypes.data for part in source.parts], source.starts[:-1]])
+    parts = np.array([[*map(id, source.parts)], source.starts[:-1]])
     cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(segments.counts) * _NANOSECONDS_PER_SEGMENT
-    spread(_copy_segments, len(out), cost, out.ctypes.data, item, parts, *segments, pattern)
+    spread(_copy_segments, len(out), cost, id(out), item, parts, *segments, pattern)
 
 
 @kernel
 def _copy_segments(
     start: int,
     stop: int,
-    out: int,
+    out_id: int,
     item: int,
-    parts: Indices,  # [2, parts]: each part's address, and its first item
+    parts: Indices,  # [2, parts]: each part's id, and its first item
     starts: Indices,
     counts: Indices,
     targets: Indices,
     pattern: int,
 ) -> None:
-    written, part = start, 0
+    out, written, part = data_of(out_id), start, 0
     for segment in range(
         max(int(np.searchsorted(targets, start, side="right")) - 1, 0), len(counts)
     ):
@@ -51,7 +51,7 @@ def _copy_segments(
             part += 1
         while first < parts[1, part]:
             part -= 1
-        source = parts[0, part] + (first - parts[1, part]) * item
+        source = data_of(parts[0, part]) + (first - parts[1, part]) * item
         copy_bytes(out + begin * item, source, (end - begin) * item)
         written = end
     _fill(out + written * item, (stop - written) * item, pattern)

@@ -86,7 +86,10 @@ def _distinct(
 
 
 def cross(ids: Indices, weights: Host, x: Distinct, y: Distinct, offsets: Indices) -> None:
-    """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`."""
+    """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`.
+
+    `weights` is empty if they are not wanted.
+    """
     out = ids.view(np.uint64)
     spread(_cross, len(ids), len(ids) * 0.4, out, weights, offsets, *x[:4], *y[:4])
 
@@ -122,7 +125,7 @@ def _cross(
                     y, left = y_starts[row] + j, width - j
                     words = simd.load(y_words, y, left, _LANES)
                     simd.store(ids, at + j, left, murmur.finish(murmur.absorb(words, state)))
-                    simd.store(
-                        weights, at + j, left, simd.load(y_weights, y, left, _LANES) * weight
-                    )
+                    if len(weights):
+                        products = simd.load(y_weights, y, left, _LANES) * weight
+                        simd.store(weights, at + j, left, products)
             at += width

@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from jagtree.kernels.cpu.jit import inlined
+
 _BYTE = ir.IntType(8)
+_OBJECT_HEADER_BYTES = object.__basicsize__
 
 
 def _pointer(builder: Any, address: Any, to: Any = _BYTE) -> Any:
@@ -41,6 +45,15 @@ def read(typing: Any, address: Any, kind: Any) -> Any:
         return value if word.width == 64 else builder.zext(value, ir.IntType(64))
 
     return types.uint64(types.int64, kind), build
+
+
+@inlined
+def data_of(array_id: int) -> int:
+    """Where an ndarray's elements are, from its `id`: many times quicker than `ctypes.data`.
+
+    In NumPy's C ABI, that address is the first field after the object's header.
+    """
+    return np.int64(read(array_id + _OBJECT_HEADER_BYTES, np.uint64))  # type: ignore[return-value]
 
 
 @intrinsic

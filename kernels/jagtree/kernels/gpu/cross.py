@@ -17,11 +17,15 @@ _SHIFT = tl.constexpr(hashes.MURMUR_SHIFT)
 
 
 def cross(ids: Tensor, weights: Tensor, x: Distinct, y: Distinct, offsets: Indices) -> None:
-    """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`."""
+    """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`.
+
+    `weights` is empty if they are not wanted.
+    """
     owners = tile_owners(offsets[:-1], len(ids), TILE)
     tables = upload_tables([offsets, x.starts, y.starts, y.counts, owners], ids.device)
     sides = x.ids, x.weights, y.ids, y.weights
-    launch(_cross, len(owners) - 1, ids, weights, *sides, *tables, len(ids), TILE=TILE)
+    sizes = len(ids), len(weights)
+    launch(_cross, len(owners) - 1, ids, weights, *sides, *tables, *sizes, TILE=TILE)
 
 
 @device_function
@@ -44,6 +48,7 @@ def _cross(
     y_counts_ptr: tl.tensor,
     owners_ptr: tl.tensor,
     size: tl.int64,
+    weighted: tl.int64,  # `size`, or 0
     TILE: tl.constexpr,
 ) -> None:
     # A program owns TILE pairs.
@@ -60,5 +65,6 @@ def _cross(
     state = _absorb(tl.load(y_ids_ptr + y, inside, 0), state)
     state = (state ^ (state >> _SHIFT)) * _MULTIPLIER
     tl.store(ids_ptr + position, (state ^ (state >> _SHIFT)).to(tl.int64, bitcast=True), inside)
-    product = tl.load(x_weights_ptr + x, inside, 0) * tl.load(y_weights_ptr + y, inside, 0)
-    tl.store(weights_ptr + position, product, inside)
+    wanted = position < weighted
+    product = tl.load(x_weights_ptr + x, wanted, 0) * tl.load(y_weights_ptr + y, wanted, 0)
+    tl.store(weights_ptr + position, product, wanted)

@@ -1,49 +1,113 @@
 """cross: find each row's distinct ids, count the pairs, then hash them."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from jagtree.core import ops
 from jagtree.core.arrays import (
+    MAX_ITEMS,
     Array,
     Indices,
     cast,
     dtype_name,
     expand_ranges,
-    offsets_of,
     require_within,
     wider_float,
 )
 from jagtree.core.coerce import as_indices
 from jagtree.core.layout import Layout
 from jagtree.core.ragged import Ragged
-from jagtree.kernels.context import Context, needs_gradient
+from jagtree.kernels.context import Context, allocate, needs_gradient
+from jagtree.kernels.cpu.jit import kernel
 from jagtree.kernels.sides import Distinct, Side
 
 
 def cross(context: Context, op: ops.Cross) -> Ragged:
-    given = op.x.weights, op.y.weights
-    dtype = wider_float(*["float32" if w is None else dtype_name(w.dtype) for w in given])
-    working = wider_float(dtype, "float32")
-    x_rows, y_rows = _paired_rows(op)
-    differentiable = needs_gradient(*given)
-    sides = [_side(context, each, working) for each in (op.x, op.y)]
-    x, y = context.primitives.distinct(sides, working, op.duplicates == "sum", differentiable)
-    x, y = _rows_of(x, x_rows), _rows_of(y, y_rows)
+    crossing = Crossing(context, op)
+    shape = (crossing.size,)
+    ids, weights = context.empty(shape, "int64"), context.empty(shape, crossing.working)
+    crossing.fill(ids, weights, 0, crossing.layout.rows)
+    if crossing.is_differentiable:
+        weights = _weights_with_gradient(context, op, *crossing.sides, crossing.working)
+    weights = cast(context.give(weights), crossing.dtype)
+    return Ragged.unchecked(context.give(ids), crossing.layout, weights)
 
-    context.budget.spend(8 * len(x.counts))
-    offsets = offsets_of(x.counts * y.counts)
-    size = offsets.item(-1)
-    if op.x.layout.size * op.y.layout.size >= 2**62:  # only then can the count have overflowed
-        size = max(size, int(x.counts.astype(np.float64) @ y.counts))
-    ids, weights = context.empty((size,), "int64"), context.empty((size,), working)
-    if size:
-        context.primitives.cross(ids, weights, x, y, offsets)
-        if op.buckets is not None:
-            context.primitives.modulo(ids, ids, op.buckets)
-    if differentiable:
-        weights = _weights_with_gradient(context, op, x, y, working)
-    layout = Layout((offsets,), op.x.layout.narrow and op.y.layout.narrow)
-    return Ragged.unchecked(context.give(ids), layout, cast(context.give(weights), dtype))
+
+class Crossing:
+    """A cross that has been counted, and whose rows can be hashed a run at a time."""
+
+    def __init__(self, context: Context, op: ops.Cross) -> None:
+        self._context, self._op = context, op
+        given = op.x.weights, op.y.weights
+        self.dtype = wider_float(*["float32" if w is None else dtype_name(w.dtype) for w in given])
+        self.working = wider_float(self.dtype, "float32")
+        """The type in which weights are multiplied."""
+        x_rows, y_rows = _paired_rows(op)
+        self.is_differentiable = needs_gradient(*given)
+        sides = _side(context, op.x, self.working), _side(context, op.y, self.working)
+        x, y = self._distinct = context.primitives.distinct(
+            sides, self.working, op.duplicates == "sum", self.is_differentiable
+        )
+        x, y = self.sides = _rows_of(x, x_rows), _rows_of(y, y_rows)
+        context.budget.spend(8 * len(x.counts))
+        offsets = np.empty(len(x.counts) + 1, np.int64)
+        roughly = _count_pairs(x.counts, y.counts, offsets)
+        self.layout = Layout((offsets,), op.x.layout.narrow and op.y.layout.narrow)
+        self.size = self.layout.size if roughly < MAX_ITEMS else int(roughly)
+        """Pay for this before reading `layout`, which may have overflowed."""
+
+    def has_unit_weights(self) -> bool:
+        """Whether every weight is plainly a float32 1. For sides on the host."""
+        for x, found in zip((self._op.x, self._op.y), self._distinct):
+            if x.weights is not None and (self.dtype != "float32" or not _all_ones(x.weights)):
+                return False
+            if self._op.duplicates == "sum" and _total(found.counts) < x.layout.size:
+                return False
+        return True
+
+    def fill(self, ids: Array, weights: Array, start: int, stop: int) -> None:
+        """With rows `start:stop`. An empty `weights` is left alone."""
+        if not len(ids):
+            return
+        offsets, (x, y) = self.layout.levels[0], self.sides
+        if stop - start < self.layout.rows:
+            offsets = offsets[start : stop + 1] - offsets[start]
+            x, y = _rows_of(x, slice(start, stop)), _rows_of(y, slice(start, stop))
+        self._context.primitives.cross(ids, weights, x, y, offsets)
+        if self._op.buckets is not None:
+            self._context.primitives.modulo(ids, ids, self._op.buckets)
+
+    def pieces(self, weights: Array, step: int) -> Iterator[Array]:
+        """The ids, in whole rows and about `step` at a time. The caller pays for them."""
+        offsets, start, first = self.layout.levels[0], 0, 0
+        while first < self.size:
+            is_last = first + step >= self.size
+            stop = self.layout.rows if is_last else int(offsets.searchsorted(first + step))
+            end = offsets.item(stop)
+            ids = allocate((end - first,), "int64", self._context.triton)
+            self.fill(ids, weights[first:end], start, stop)
+            yield ids
+            start, first = stop, end
+
+
+@kernel
+def _count_pairs(x_counts: Indices, y_counts: Indices, offsets: Indices) -> float:
+    """Also gives the total in a type that cannot overflow."""
+    offsets[0], total = 0, 0.0
+    for row in range(len(x_counts)):
+        offsets[row + 1] = offsets[row] + x_counts[row] * y_counts[row]
+        total += float(x_counts[row]) * y_counts[row]
+    return total
+
+
+@kernel
+def _total(counts: Indices) -> int:
+    return int(counts.sum())
+
+
+def _all_ones(weights: Array) -> bool:
+    return bool((cast(weights, "float32") == 1).all())
 
 
 def _side(context: Context, x: Ragged, dtype: str) -> Side:
@@ -65,7 +129,7 @@ def _paired_rows(op: ops.Cross) -> tuple[Indices | None, Indices | None]:
     return (np.zeros(y, np.int64), None) if x == 1 else (None, np.zeros(x, np.int64))
 
 
-def _rows_of(side: Distinct, rows: Indices | None) -> Distinct:
+def _rows_of(side: Distinct, rows: Indices | slice | None) -> Distinct:
     return (
         side if rows is None else side._replace(starts=side.starts[rows], counts=side.counts[rows])
     )

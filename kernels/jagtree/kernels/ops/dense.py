@@ -18,7 +18,8 @@ from jagtree.core.arrays import (
     offsets_of,
     reinterpret,
 )
-from jagtree.core.batch import DenseBatch, RaggedBatch, merge
+from jagtree.core.batch import DenseBatch, RaggedBatch
+from jagtree.core.bundle import merge
 from jagtree.core.coerce import as_scalar
 from jagtree.core.errors import brief
 from jagtree.core.layout import Layout
@@ -72,9 +73,11 @@ def _widths(given: Sequence[Any] | None, x: Ragged) -> list[int]:
 
 def _row_widths(given: Sequence[Any], batch: RaggedBatch) -> list[int]:
     """`_widths` for each one-level feature, without unpacking any."""
-    declared = batch.max_lens or [None] * len(batch)
-    widths: list[Any] = [each[0] if each else None for each in given]
-    widths = [default if width is None else width for width, default in zip(widths, declared)]
+    widths: list[Any] = list(batch.max_lens or [None] * len(batch))
+    if any(given):
+        widths = [
+            own if not each or each[0] is None else each[0] for each, own in zip(given, widths)
+        ]
     if set(map(type, widths)) == {int}:
         return widths
     return [w if type(w) is int else longest for w, (_, longest) in zip(widths, batch.extremes)]

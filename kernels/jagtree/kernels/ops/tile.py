@@ -7,7 +7,8 @@ import numpy as np
 
 from jagtree.core import ops
 from jagtree.core.arrays import INTEGERS, Array, Chunks, is_tensor, require_within, to_host
-from jagtree.core.batch import DenseBatch, merge
+from jagtree.core.batch import DenseBatch
+from jagtree.core.bundle import merge
 from jagtree.core.errors import brief
 from jagtree.core.ops.window import batches_of, for_batch, sides
 from jagtree.core.ragged import Ragged

@@ -1,0 +1,126 @@
+"""Mappings whose values may still be packed, and moving those about without unpacking them."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import count, repeat
+from typing import Any, NamedTuple, TypeVar
+
+from jagtree.core.arrays import untraced
+from jagtree.core.errors import brief
+
+T = TypeVar("T")
+
+
+class Packed(Mapping[str, T]):
+    """A mapping whose entries are views of one buffer, made only when asked for."""
+
+    names: tuple[str, ...]
+    packed: Any
+
+    @abstractmethod
+    def member(self, index: int) -> T: ...
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return dict(zip(self.names, count()))
+
+    @untraced
+    def __getitem__(self, name: str) -> T:
+        return self.member(self._index[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._index
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({brief(list(self.names))})"
+
+    def renamed(self, names: Iterable[str]) -> "Packed[T]":
+        twin = type(self).__new__(type(self))
+        twin.__dict__ = self.__dict__ | {"names": tuple(names)}
+        twin.__dict__.pop("_index", None)
+        return twin
+
+
+class Member(NamedTuple):
+    """An entry of a Packed that has not been made yet."""
+
+    batch: Packed[Any]
+    position: int
+
+
+_member = partial(tuple.__new__, Member)  # as Member._make, without a Python call for each
+
+
+class Bundle(Mapping[str, Any]):
+    """Values by name, of which some may still be packed."""
+
+    def __init__(self, slots: dict[str, Any]) -> None:
+        self.slots = slots
+
+    @untraced
+    def __getitem__(self, name: str) -> Any:
+        return resolve(self.slots[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.slots
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.slots)
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def __repr__(self) -> str:
+        return f"Bundle({brief(list(self.slots))})"
+
+
+def resolve(slot: Any) -> Any:
+    return slot.batch.member(slot.position) if type(slot) is Member else slot
+
+
+def slots_of(named: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The entries, with a Member in place of each that is packed."""
+    if isinstance(named, Packed):
+        return dict(zip(named.names, map(_member, zip(repeat(named), count()))))
+    return named.slots if isinstance(named, Bundle) else named
+
+
+def gathered(slots: dict[str, Any]) -> Mapping[str, Any]:
+    """The slots as a mapping: as a batch, if they are all of one, in its order."""
+    if set(map(type, slots.values())) == {Member}:
+        batches, positions = zip(*slots.values())
+        if len(set(map(id, batches))) == 1 and positions == tuple(range(len(batches[0]))):
+            return batches[0].renamed(slots)  # type: ignore[no-any-return]
+    return Bundle(slots)
+
+
+def merge(names: Sequence[str], groups: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+    """The groups' entries in the order of `names`: the group itself, if there is only one."""
+    if len(groups) == 1 and tuple(groups[0]) == tuple(names):
+        return groups[0]
+    slots = {name: slot for group in groups for name, slot in slots_of(group).items()}
+    return Bundle({name: slots[name] for name in names})
+
+
+def whole_batches(slots: Mapping[str, Any]) -> tuple[list[Packed[Any]], Mapping[str, Any]]:
+    """The batches that are present whole, in any order, and the other entries, unpacked."""
+    claims: dict[int, tuple[Packed[Any], dict[int, str]]] = {}
+    for name, slot in slots.items():
+        if type(slot) is Member:
+            if id(slot.batch) not in claims:
+                claims[id(slot.batch)] = slot.batch, {}
+            claims[id(slot.batch)][1].setdefault(slot.position, name)
+    whole = [
+        batch.renamed([names[position] for position in range(len(batch))])
+        for batch, names in claims.values()
+        if len(names) == len(batch)
+    ]
+    taken = {name for batch in whole for name in batch.names}
+    return whole, {name: resolve(slot) for name, slot in slots.items() if name not in taken}

@@ -1,5 +1,8 @@
 """Sizes at which the kernels of other libraries overflow, fail to launch or go quadratic."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 
@@ -91,6 +94,27 @@ def test_one_giant_row_is_shared_between_threads(monkeypatch):
     kept = kernels.cutoff(Ragged(values, [0, len(values)]), len(values) - 1, "left").kept
     assert np.array_equal(kept.values, values[1:])
     assert max(shares) <= len(values) // 4
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+def test_copies_that_bypass_the_cache(everywhere, monkeypatch, dtype):
+    monkeypatch.setattr(copy, "_STREAMED_BYTES", 0)
+    offsets = np.cumsum([0, 1, 700, 0, 255, 256, 257, 33, 1001])
+    x = Ragged(unaligned((np.arange(offsets[-1]) % 100).astype(dtype)), offsets)
+    dense = kernels.to_dense(x, 999, fill=-2, pad="left")
+    assert dense.tolist() == oracles.to_dense(x.to_lists(), [999], -2, pad="left")
+
+
+def test_a_short_run_at_the_end_of_memory_is_not_read_beyond():
+    """Short runs are copied as whole lines. A read of the locked page would end the process."""
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+    locked = ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mprotect(locked, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    values = pages[mmap.PAGESIZE - 100 : mmap.PAGESIZE]
+    values[:] = range(100)
+    dense = kernels.to_dense(Ragged(values, np.arange(101)), 200)
+    assert dense[:, 0].tolist() == list(range(100))
+    assert not dense[:, 1:].any()
 
 
 def test_read_only_and_unaligned_inputs_compile_nothing_new():

@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jagtree.core.arrays import Host, Indices
+from jagtree.core.buffers import empty
 from jagtree.core.ops.window import Window
 from jagtree.kernels.cpu.jit import kernel
+
+_INT64 = np.dtype(np.int64)
 
 
 class Segments(NamedTuple):
@@ -47,7 +50,7 @@ class Selection:
 def cut_rows(starts: Indices, ends: Indices, window: Window, padded: bool) -> Segments:
     """Each row's kept items, laid end to end or, if `padded`, in `keep` slots a row."""
     rows = len(starts)
-    cut = Segments(np.empty(rows, np.int64), np.empty(rows, np.int64), np.empty(rows + 1, np.int64))
+    cut = Segments(empty((rows,), _INT64), empty((rows,), _INT64), empty((rows + 1,), _INT64))
     _cut_rows(starts, ends, *window, padded, *cut)
     return cut
 

@@ -6,20 +6,33 @@ import numpy as np
 
 from jagtree.core.arrays import Chunks, Host, Indices
 from jagtree.kernels.cpu.jit import inlined, kernel, read_only
-from jagtree.kernels.cpu.memory import copy_bytes, data_of, read, write, zero_bytes
+from jagtree.kernels.cpu.memory import (
+    LINE_BYTES,
+    copy_bytes,
+    data_of,
+    end_streaming,
+    fill_line,
+    read,
+    stream_bytes,
+    write,
+    zero_bytes,
+)
 from jagtree.kernels.cpu.threads import spread
 from jagtree.kernels.segments import Segments
 
 _NANOSECONDS_PER_BYTE = 0.02
 _NANOSECONDS_PER_SEGMENT = 6
+# An output this large will not stay in the cache, so its longer runs are written past it.
+_STREAMED_BYTES, _STREAMED_RUN_BYTES = 16 << 20, 256
 
 
 def copy_segments(out: Host, source: Chunks, segments: Segments, pattern: int) -> None:
     """`pattern` is the fill, repeated to 8 bytes. Shares split the output, long rows too."""
     item = out.itemsize * math.prod(out.shape[1:])
-    parts = np.array([[*map(id, source.parts)], source.starts[:-1]])
+    parts = np.array([[*map(id, source.parts), 0], source.starts])
     cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(segments.counts) * _NANOSECONDS_PER_SEGMENT
-    spread(_copy_segments, len(out), cost, id(out), item, parts, *segments, pattern)
+    streams = out.nbytes >= _STREAMED_BYTES
+    spread(_copy_segments, len(out), cost, id(out), item, parts, *segments, pattern, streams)
 
 
 @kernel
@@ -28,13 +41,17 @@ def _copy_segments(
     stop: int,
     out_id: int,
     item: int,
-    parts: Indices,  # [2, parts]: each part's id, and its first item
+    parts: Indices,  # [2, parts + 1]: each part's id, and its first item
     starts: Indices,
     counts: Indices,
     targets: Indices,
     pattern: int,
+    streams: bool,
 ) -> None:
+    # A short run or gap is written as a whole line, which takes no branch on its size. What is
+    # next in the output then overwrites the excess.
     out, written, part = data_of(out_id), start, 0
+    limit = out + stop * item
     for segment in range(
         max(int(np.searchsorted(targets, start, side="right")) - 1, 0), len(counts)
     ):
@@ -45,26 +62,36 @@ def _copy_segments(
         if begin >= end:
             continue
         if written < begin:
-            _fill(out + written * item, (begin - written) * item, pattern)
+            _fill(out + written * item, (begin - written) * item, pattern, limit)
         first = starts[segment] + begin - target
-        while part + 1 < parts.shape[1] and first >= parts[1, part + 1]:
+        while first >= parts[1, part + 1]:
             part += 1
         while first < parts[1, part]:
             part -= 1
         source = data_of(parts[0, part]) + (first - parts[1, part]) * item
-        copy_bytes(out + begin * item, source, (end - begin) * item)
+        to, size = out + begin * item, (end - begin) * item
+        if size <= LINE_BYTES <= min(limit - to, (parts[1, part + 1] - first) * item):
+            copy_bytes(to, source, LINE_BYTES)
+        elif streams and size >= _STREAMED_RUN_BYTES:
+            stream_bytes(to, source, size)
+        else:
+            copy_bytes(to, source, size)
         written = end
-    _fill(out + written * item, (stop - written) * item, pattern)
+    _fill(out + written * item, (stop - written) * item, pattern, limit)
+    end_streaming()
 
 
 @inlined
-def _fill(address: int, count: int, pattern: int) -> None:
-    if pattern == 0:
+def _fill(address: int, count: int, pattern: int, limit: int) -> None:
+    """It may write more, up to `limit`."""
+    if pattern == 0 and count > LINE_BYTES:
         zero_bytes(address, count)
         return
-    for word in range(count >> 3):
-        write(address + 8 * word, pattern)
-    for byte in range(count & ~7, count):
+    done = 0
+    while done < count and address + done + LINE_BYTES <= limit:
+        fill_line(address + done, pattern)
+        done += LINE_BYTES
+    for byte in range(done, count):
         write(address + byte, np.uint8(pattern >> 8 * (byte & 7)))
 
 

@@ -9,8 +9,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from jagtree.kernels.cpu.jit import inlined
+from jagtree.kernels.cpu.simd import splat
+
+LINE_BYTES = 64
 
 _BYTE = ir.IntType(8)
+_LINE = ir.VectorType(ir.IntType(64), LINE_BYTES // 8)
 _OBJECT_HEADER_BYTES = object.__basicsize__
 
 
@@ -36,6 +40,49 @@ def zero_bytes(typing: Any, target: Any, count: Any) -> Any:
 
 
 @intrinsic
+def fill_line(typing: Any, target: Any, pattern: Any) -> Any:
+    """Writes 8 bytes over and over, for `LINE_BYTES` from any address."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        words = splat(builder, args[1], _LINE.count)
+        builder.store(words, _pointer(builder, args[0], _LINE), align=1)
+
+    return types.void(types.int64, types.int64), build
+
+
+@intrinsic
+def _stream_line(typing: Any, target: Any, source: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        words = builder.load(_pointer(builder, args[1], _LINE), align=1)
+        store = builder.store(words, _pointer(builder, args[0], _LINE), align=LINE_BYTES)
+        store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
+
+    return types.void(types.int64, types.int64), build
+
+
+@inlined
+def stream_bytes(target: int, source: int, count: int) -> None:
+    """As `copy_bytes`, past the cache, which so need not read the target first.
+
+    Other threads may not see the bytes until `end_streaming`.
+    """
+    head = min(-target % LINE_BYTES, count)
+    tail = count - (count - head) % LINE_BYTES
+    copy_bytes(target, source, head)
+    for at in range(head, tail, LINE_BYTES):
+        _stream_line(target + at, source + at)
+    copy_bytes(target + tail, source + tail, count - tail)
+
+
+@intrinsic
+def end_streaming(typing: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), build
+
+
+@intrinsic
 def read(typing: Any, address: Any, kind: Any) -> Any:
     """The unsigned `kind`, such as `np.uint32`, at any address, widened to uint64."""
 
@@ -54,6 +101,21 @@ def data_of(array_id: int) -> int:
     In NumPy's C ABI, that address is the first field after the object's header.
     """
     return np.int64(read(array_id + _OBJECT_HEADER_BYTES, np.uint64))  # type: ignore[return-value]
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Starts to load `array.flat[index]` into the cache. Any index is harmless."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        for_reading, into_every_cache, as_data = map(cgutils.int32_t, (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, into_every_cache, as_data])
+
+    return types.void(array, types.uint64), build
 
 
 @intrinsic

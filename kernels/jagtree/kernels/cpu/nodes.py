@@ -1,11 +1,15 @@
 """Kernels that find nodes by id, and read what a tree holds about them."""
 
+from typing import Any
+
 import numpy as np
 
 from jagtree.core.arrays import Host, Indices
-from jagtree.kernels.cpu.jit import kernel
+from jagtree.kernels.cpu.jit import inlined, kernel
+from jagtree.kernels.cpu.memory import prefetch
 
 _BLOCK = 256
+_AHEAD = np.uint64(64)
 
 
 @kernel
@@ -44,11 +48,18 @@ def find_by_search(
                 out[first + i] = -1
 
 
+@inlined
+def _coming(indices: Host, i: Any) -> Any:
+    """An index that will be read soon: asking for it now lets many cache misses overlap."""
+    return np.uint64(np.uint32(max(indices[min(i + _AHEAD, np.uint64(len(indices) - 1))], 0)))
+
+
 @kernel
 def read_ranges(
     start: int, stop: int, firsts: Host, counts: Host, positions: Host, child_ranges: Host
 ) -> None:
     for i in range(np.uint64(start), np.uint64(stop)):
+        prefetch(child_ranges, np.uint64(2) * _coming(positions, i))
         at = np.uint32(max(positions[i], 0))
         firsts[i] = child_ranges[at, 0]
         counts[i] = child_ranges[at, 1] if positions[i] >= 0 else 0
@@ -60,6 +71,7 @@ def read_runs(
 ) -> None:
     """Row `i` of `out` is `counts[i]` entries of `column` from `firsts[i]` on, then padding."""
     for i in range(np.uint64(start), np.uint64(stop)):
+        prefetch(column, _coming(firsts, i))
         for j in range(out.shape[1]):
             out[i, j] = column[np.uint64(firsts[i] + j)] if j < counts[i] else padding
 
@@ -76,6 +88,7 @@ def count_runs(start: int, stop: int, out: Host, firsts: Host, counts: Host, roo
 def read_items(start: int, stop: int, out: Indices, numbers: Host, item_ids: Indices) -> None:
     """0 for a number of -1."""
     for i in range(np.uint64(start), np.uint64(stop)):
+        prefetch(item_ids, _coming(numbers, i))
         out[i] = item_ids[np.uint32(max(numbers[i], 0))] * (numbers[i] >= 0)
 
 

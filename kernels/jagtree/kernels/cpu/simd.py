@@ -31,7 +31,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
 
 
-def _splat(builder: Any, value: Any, lanes: int) -> Any:
+def splat(builder: Any, value: Any, lanes: int) -> Any:
     blank = ir.VectorType(value.type, lanes)(ir.Undefined)
     first = builder.insert_element(blank, value, _I32(0))
     return builder.shuffle_vector(first, blank, ir.VectorType(_I32, lanes)(None))
@@ -40,7 +40,7 @@ def _splat(builder: Any, value: Any, lanes: int) -> Any:
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     if isinstance(given, Vector):
         return value
-    return _splat(builder, context.cast(builder, value, given, vector.dtype), vector.lanes)
+    return splat(builder, context.cast(builder, value, given, vector.dtype), vector.lanes)
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -63,7 +63,7 @@ def _access(context: Any, builder: Any, array: Any, vector: Vector, args: Any) -
         builder.select(builder.icmp_signed("<", args[2], lanes), args[2], lanes), _I32
     )
     numbers = ir.VectorType(_I32, vector.lanes)(list(range(vector.lanes)))
-    return pointer, _I32(1), builder.icmp_signed("<", numbers, _splat(builder, count, vector.lanes))
+    return pointer, _I32(1), builder.icmp_signed("<", numbers, splat(builder, count, vector.lanes))
 
 
 @intrinsic(prefer_literal=True)
@@ -144,7 +144,7 @@ def scale(typing: Any, vector: Any, bound: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         wide = ir.VectorType(ir.IntType(64), vector.lanes // 2)
         low, high, half = (wide([n] * wide.count) for n in (2**32 - 1, -(2**32), 32))
-        factor = builder.and_(_splat(builder, args[1], wide.count), low)
+        factor = builder.and_(splat(builder, args[1], wide.count), low)
         pairs = builder.bitcast(args[0], wide)
         even = builder.lshr(builder.mul(builder.and_(pairs, low), factor), half)
         odd = builder.and_(builder.mul(builder.lshr(pairs, half), factor), high)

@@ -9,16 +9,13 @@ import math
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from jagtree.core.arrays import Host, Indices
 from jagtree.core.tree import Tree
 from jagtree.kernels.cpu import simd
 from jagtree.kernels.cpu.drawing import STEP, bits_at, slot_of, slots_for
 from jagtree.kernels.cpu.jit import inlined, kernel
+from jagtree.kernels.cpu.memory import prefetch
 from jagtree.kernels.cpu.sample import draw_key
 from jagtree.kernels.cpu.threads import spread
 from jagtree.kernels.cpu.weight_tables import BAND_WIDTH, WeightTable
@@ -49,21 +46,6 @@ def sample_weighted(
     spread(_sample, len(out), out.size * 4, out, log_q, tree.node_ids, *table, *call)
 
 
-def _prefetch_call(typing: Any, array: Any, index: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        for_reading, into_every_cache, as_data = map(cgutils.int32_t, (0, 3, 1))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, for_reading, into_every_cache, as_data])
-
-    return types.void(array, types.uint64), build
-
-
-_prefetch = intrinsic(_prefetch_call)
-
-
 @inlined
 def _pick(band: Any, bits: Any) -> tuple[Any, float]:
     """An entry of the band, and the log_q that it needs to be kept."""
@@ -89,7 +71,7 @@ def _propose(
         # A band is chosen by a run of values, which the golden ratio spreads evenly again.
         pick, bars[place] = _pick(band, bits * STEP)
         picks[place] = pick
-        _prefetch(entries, pick)
+        prefetch(entries, pick)
     return state
 
 
@@ -163,8 +145,8 @@ def _sample(
             each = min(count + count // 16, _AHEAD) if drawable else 0
             together = _AHEAD // max(each, 1)
             for row in range(top, bottom):
-                _prefetch(node_ids, np.uint64(max(path[layer, row], 0)))
-                _prefetch(log_q, np.uint64(max(path[layer, row], 0)))
+                prefetch(node_ids, np.uint64(max(path[layer, row], 0)))
+                prefetch(log_q, np.uint64(max(path[layer, row], 0)))
             for first in range(top, bottom, together):
                 last = min(first + together, bottom)
                 for row in range(first, last):

@@ -86,6 +86,20 @@ def test_like_ops_on_a_batch_become_one_launch_each(events):
     assert out["f2"][1:].tolist() == [[0, 0, 0], [7 + (oracles.modulo(id_, 10) >= 5), 0, 0]]
 
 
+@pytest.mark.parametrize("items", [[1, 2, 3], [[1], [], [2, 3]], ["a", "", "bc"]])
+def test_part_of_a_batch_is_worked_on_without_unpacking_it(monkeypatch, items):
+    rows = {name: [items[: n % 4]] * (n % 3) + [items] for n, name in enumerate(NAMES)}
+    batch = RaggedBatch.from_features({name: Ragged.from_lists(x) for name, x in rows.items()})
+    p, chosen = Pipeline(), NAMES[::-7]
+    for name in chosen:
+        p.output(name, p.cutoff(p.input(name), 2).kept)
+    with monkeypatch.context() as patch:
+        patch.setattr(RaggedBatch, "member", None)
+        outputs = kernels.run(p, batch)
+    levels = batch.packed.levels
+    assert lists(outputs) == {name: oracles.cutoff(rows[name], levels, 2)[0] for name in chosen}
+
+
 def test_large_operands_are_not_stacked(events, monkeypatch):
     p = Pipeline()
     for name in "ab":

@@ -15,12 +15,13 @@ from jagtree.core.arrays import (
     Array,
     Chunks,
     Indices,
+    expand_ranges,
     joined,
     offsets_of,
     split,
     untraced,
 )
-from jagtree.core.bundle import Bundle, Packed, whole_batches
+from jagtree.core.bundle import Bundle, Member, Packed, resolve
 from jagtree.core.coerce import as_indices
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.layout import Layout
@@ -29,6 +30,7 @@ from jagtree.core.strings import Strings
 
 T = TypeVar("T")
 
+_WORTH_SELECTING = 4
 _STACKED = attrgetter("columns", "layout", "max_len")
 
 
@@ -135,6 +137,22 @@ class RaggedBatch(Packed[Ragged]):
         max_len = self.max_lens[index] if self.max_lens else None
         return Ragged.unchecked(values[index], layout, weights[index] if weights else None, max_len)
 
+    def select(self, names: Sequence[str], positions: Sequence[int]) -> "RaggedBatch":
+        """Some features under new names, without unpacking them or copying their values."""
+        at = np.array(positions)
+        starts, ends = self.row_starts[at], self.row_starts[at + 1]
+        row_starts, levels = offsets_of(ends - starts), []
+        for offsets in self.packed.layout.levels:
+            lengths = offsets[1:] - offsets[:-1]
+            levels.append(offsets_of(lengths[expand_ranges(starts, ends - starts)]))
+            starts, ends = offsets[starts], offsets[ends]
+        values, weights = (
+            views and _chunks(list(map(views.__getitem__, positions))) for views in self._views
+        )
+        packed = Ragged.unchecked(values, Layout(tuple(levels), self.packed.layout.narrow), weights)
+        max_lens = self.max_lens and list(map(self.max_lens.__getitem__, positions))
+        return RaggedBatch.unchecked(tuple(names), packed, row_starts, max_lens, self.shared)
+
     @cached_property
     def _views(self) -> tuple[Sequence[Array], Sequence[Array] | None]:
         starts = self.row_starts
@@ -172,12 +190,12 @@ def pack(
 ) -> tuple[list[Packed[Any]], dict[str, Any]]:
     """The entries in as few batches as their types allow, and the entries that are not Ragged.
 
-    A batch that is present whole stays as it is. With `by_layout`, features that share offsets go
-    in batches of their own.
+    Entries that are packed already stay with their batch. With `by_layout`, features that share
+    offsets go in batches of their own.
     """
     if isinstance(named, Packed):
         return [named], {}
-    batches, loose = whole_batches(named.slots) if isinstance(named, Bundle) else ([], named)
+    batches, loose = _still_packed(named.slots) if isinstance(named, Bundle) else ([], named)
     groups: defaultdict[Any, dict[str, Ragged]] = defaultdict(dict)
     others = {}
     for name, x in loose.items():
@@ -221,6 +239,28 @@ def _all_text(names: Any) -> bool:
 def _repeated(things: Sequence[T]) -> set[T]:
     seen: set[T] = set()
     return {thing for thing in things if thing in seen or seen.add(thing)}  # type: ignore[func-returns-value]
+
+
+def _still_packed(slots: Mapping[str, Any]) -> tuple[list[Packed[Any]], Mapping[str, Any]]:
+    """A batch for each that has several of its members here, and the other entries, unpacked."""
+    claims: dict[int, tuple[Packed[Any], dict[int, str]]] = {}
+    for name, slot in slots.items():
+        if type(slot) is Member:
+            if id(slot.batch) not in claims:
+                claims[id(slot.batch)] = slot.batch, {}
+            claims[id(slot.batch)][1].setdefault(slot.position, name)
+    batches: list[Packed[Any]] = []
+    loose = dict(slots)
+    for batch, names in claims.values():
+        if len(names) == len(batch):
+            batches.append(batch.renamed(map(names.__getitem__, range(len(batch)))))
+        elif len(names) >= _WORTH_SELECTING and isinstance(batch, RaggedBatch):
+            batches.append(batch.select(list(names.values()), list(names)))
+        else:
+            continue
+        for name in names.values():
+            del loose[name]
+    return batches, {name: resolve(slot) for name, slot in loose.items()}
 
 
 def _by_layout(groups: Collection[dict[str, Ragged]]) -> Iterable[dict[str, Ragged]]:

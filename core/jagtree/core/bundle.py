@@ -107,20 +107,3 @@ def merge(names: Sequence[str], groups: Sequence[Mapping[str, Any]]) -> Mapping[
         return groups[0]
     slots = {name: slot for group in groups for name, slot in slots_of(group).items()}
     return Bundle({name: slots[name] for name in names})
-
-
-def whole_batches(slots: Mapping[str, Any]) -> tuple[list[Packed[Any]], Mapping[str, Any]]:
-    """The batches that are present whole, in any order, and the other entries, unpacked."""
-    claims: dict[int, tuple[Packed[Any], dict[int, str]]] = {}
-    for name, slot in slots.items():
-        if type(slot) is Member:
-            if id(slot.batch) not in claims:
-                claims[id(slot.batch)] = slot.batch, {}
-            claims[id(slot.batch)][1].setdefault(slot.position, name)
-    whole = [
-        batch.renamed([names[position] for position in range(len(batch))])
-        for batch, names in claims.values()
-        if len(names) == len(batch)
-    ]
-    taken = {name for batch in whole for name in batch.names}
-    return whole, {name: resolve(slot) for name, slot in slots.items() if name not in taken}

@@ -177,12 +177,12 @@ def _bind(argument: Any, slots: Slots) -> Any:
 
 
 def _run_stacked(context: Context, kind: compiler.Kind, arguments: dict[str, Any]) -> Bundle:
-    """A row-wise op on the rows of many features at once, per combination of types."""
+    """A row-wise op on the rows of many features at once, per combination of batches and types."""
     operands = {name: slots_of(arguments[name]) for name in ROW_WISE[kind]}
     alike: dict[Any, list[str]] = {}
     for feature in operands["x"]:
         slots = [operand[feature] for operand in operands.values()]
-        key = tuple((x.batch.packed if type(x) is Member else x).stacking_key() for x in slots)
+        key = tuple([id(x.batch) if type(x) is Member else x.stacking_key() for x in slots])
         alike.setdefault(key, []).append(feature)
     results: dict[str, Any] = {}
     for features in alike.values():

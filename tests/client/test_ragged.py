@@ -21,7 +21,8 @@ from jagtree.client import (
     TDMClient,
     TooLargeError,
 )
-from jagtree.core.arrays import NUMBERS
+from jagtree.core.arrays import FLOATS, NUMBERS
+from jagtree.core.limits import MESSAGE_BYTES
 from jagtree.core.ops import OPS
 from jagtree.server.local import LocalServer
 from tests.plain import plain
@@ -192,6 +193,49 @@ def test_requests_and_replies_beyond_one_message_travel_in_pieces(ops, high):
     np.testing.assert_array_equal(
         ops.cutoff(x, 150).kept.values, kernels.cutoff(x, 150).kept.values
     )
+
+
+def test_a_request_at_the_limit_of_one_message_goes_through(ops):
+    for size in range(MESSAGE_BYTES - 120, MESSAGE_BYTES + 1, 8):
+        x = Ragged(np.ones(size, np.int8), [0, size])
+        assert ops.cutoff(x, 3).kept.to_lists() == [[1, 1, 1]]
+
+
+@pytest.mark.parametrize("buckets", [None, 2**31, 2**31 + 1])
+@pytest.mark.parametrize("weights", [None, "ones", "float16", "float64", "repeats"])
+def test_a_cross_that_is_hashed_as_it_is_sent(server, ops, buckets, weights):
+    x = large_rows(1, 4, high=2**62)
+    y = large_rows(2, 15, high=9 if weights == "repeats" else 2**62)
+    if weights == "ones":
+        x = x.with_values(x.values, np.ones(len(x.values), np.float32))
+    elif weights in FLOATS:
+        x = x.with_values(x.values, (x.values % 7).astype(weights))
+    expected = kernels.cross(x, y, buckets=buckets)
+
+    before = bytes_out(server, "Cross")
+    blocking = ops.cross(x, y, buckets=buckets)
+    sent = bytes_out(server, "Cross") - before - 4 * (x.rows + 1)
+    id_bytes = 4 if buckets == 2**31 else 8
+    weight_bytes = 0 if weights in (None, "ones") else expected.weights.itemsize
+    assert sent // len(expected.values) == id_bytes + weight_bytes
+
+    awaited = asyncio.run(AsyncRaggedClient(server.address).cross(x, y, buckets=buckets))
+    for got in (blocking, awaited):
+        for part in ("values", "weights", "lengths"):
+            np.testing.assert_array_equal(getattr(got, part), getattr(expected, part), strict=True)
+            assert getattr(got, part).flags.writeable
+            assert getattr(got, part).flags.aligned
+
+
+def bytes_out(server, method):
+    return scrape(server)("jagtree_payload_bytes_total", method=method, direction="out")
+
+
+@pytest.mark.parametrize("first", [0, 2**40])
+def test_features_that_are_not_contiguous_travel(ops, first):
+    ids = np.arange(first, first + 24).reshape(6, 4)
+    features = {name: Ragged(ids[:, n], [0, 2, 6]) for n, name in enumerate("abcd")}
+    assert plain(ops.to_dense(features)) == plain(kernels.to_dense(features))
 
 
 def test_a_tensor_that_needs_a_gradient_is_refused(ops):

@@ -133,6 +133,9 @@ def test_a_server_on_triton_gives_the_same_answers(tmp_path):
         assert plain(batch) == plain(kernels.sample(TREES["sparse"], items, 3, seed=1, step=2))
         assert plain(ops.cutoff(x, 2)) == plain(kernels.cutoff(x, 2))
         assert plain(ops.cross(x, x)) == plain(kernels.cross(x, x))
+        bare = Ragged.from_lists([[1, 2], [4], []])
+        assert plain(ops.cross(bare, bare)) == plain(kernels.cross(bare, bare))
+        assert plain(ops.to_sparse(x)) == plain(kernels.to_sparse(x))
         assert plain(ops.run(p, {"x": x})) == plain(kernels.run(p, {"x": x}))
 
 

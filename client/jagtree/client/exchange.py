@@ -2,23 +2,22 @@
 
 import random
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import AsyncIterable, Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from jagtree.client.connection import Connection
 from jagtree.core.arrays import Device
 from jagtree.core.errors import JagtreeError, UnavailableError, UnknownPlanError
-from jagtree.core.limits import PIECE_BYTES
-from jagtree.core.wire.incoming import Incoming, parse, receive
+from jagtree.core.limits import MESSAGE_BYTES, PIECE_BYTES
+from jagtree.core.wire.incoming import Incoming, gather, parse, receive
 from jagtree.core.wire.payload import Payload
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.rpcs import ERROR_TRAILER, Rpc, error_from
 
 R = TypeVar("R")
 
-# Up to these sizes a stream costs more than it saves. One of requests needs a thread.
-_ONE_REQUEST_BYTES, _ONE_REPLY_BYTES = 2 * PIECE_BYTES, PIECE_BYTES
+_FRAMING_BYTES = 16
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
 _BROKEN_STREAM = ("RST_STREAM", "Stream removed")
 _jitter = random.SystemRandom()  # leaves the caller's seeded generator alone, and differs in forks
@@ -36,15 +35,17 @@ class Exchange(Generic[R]):
     device: Device = None
     with_plan: "Callable[[], Exchange[R]] | None" = None
     """For a pipeline sent by its digest: the same call with the graph."""
+    sends_pieces: bool = field(init=False)
+    in_pieces: bool = field(init=False)
 
-    @property
-    def sends_pieces(self) -> bool:
-        return self.payload.size > _ONE_REQUEST_BYTES
-
-    @property
-    def in_pieces(self) -> bool:
-        # Memory for a reply no larger than the request is at hand, with no pages to fault in.
-        return self.sends_pieces or self.reply_bytes > _ONE_REPLY_BYTES + self.payload.size
+    def __post_init__(self) -> None:
+        # A stream of requests needs a thread, which costs more than it saves in any call that fits
+        # one message. Memory for a reply no larger than the request is at hand.
+        size = self.payload.size
+        self.sends_pieces = (
+            size > PIECE_BYTES and size + self.request.ByteSize() + _FRAMING_BYTES > MESSAGE_BYTES
+        )
+        self.in_pieces = self.sends_pieces or self.reply_bytes > PIECE_BYTES + size
 
     def frames(self) -> Any:
         """The request: an iterator of messages if `sends_pieces`, else the one message."""
@@ -57,6 +58,10 @@ class Exchange(Generic[R]):
             response, payload = receive(self.rpc.response, first, more)
         else:
             response, payload = parse(self.rpc.response, first), Incoming()
+        return self.read(Reader(payload, device=self.device), response)
+
+    async def awaited_result(self, frames: AsyncIterable[bytes]) -> R:
+        response, payload = await gather(self.rpc.response, frames)
         return self.read(Reader(payload, device=self.device), response)
 
 

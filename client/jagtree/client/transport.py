@@ -185,11 +185,11 @@ def _read(exchange: Exchange[R], reply: Any) -> R:
 
 async def _await(exchange: Exchange[R], reply: Any) -> R:
     try:
-        frames = iter([frame async for frame in reply] if exchange.in_pieces else [await reply])
-    except asyncio.CancelledError:
+        if exchange.in_pieces:
+            return await exchange.awaited_result(reply)
+        return exchange.result(await reply)
+    finally:
         reply.cancel()
-        raise
-    return exchange.result(next(frames, None), frames)
 
 
 def _loop_owner() -> object:

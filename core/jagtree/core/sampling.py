@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import Array, Host, Indices, device_of, offsets_of, to_device
+from jagtree.core.arrays import Array, Device, Host, Indices, device_of, offsets_of, to_device
 from jagtree.core.coerce import as_choice, as_dtype, as_indices, as_int, as_values
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.records import Record
@@ -106,8 +106,7 @@ class Columns:
         return int(self.bounds[-1])
 
     @cached_property
-    def labels(self) -> Host:
-        """[width] int32: a row's labels if nothing is masked."""
+    def _label_row(self) -> Host:
         row = np.zeros(self.width, np.int32)
         if self.output_positive:
             row[self.bounds[:-1]] = 1
@@ -130,6 +129,30 @@ class Columns:
             slots = np.arange(self.width) - np.repeat(self.bounds[:-1], widths)
             mask &= fills.repeat(widths, axis=1) > (slots - self.output_positive).astype(np.int32)
         return mask
+
+    def marks(
+        self, rows: int, dtype: str, device: Device, depths: Host | None, fills: Host | None = None
+    ) -> tuple[Array, Array]:
+        """A sample's labels and mask, on `device`."""
+        label_row = self._label_row.astype(dtype)
+        on_gpu = device is not None and device.type != "cpu"
+
+        def place(array: Host) -> Array:  # without waiting for the kernel that draws the nodes
+            return to_device(array, "cpu").to(device, non_blocking=True) if on_gpu else array
+
+        if fills is not None:
+            mask = place(self.mask(rows, depths, fills))
+            labels = mask * place(label_row)
+        elif depths is not None:
+            mask = place(depths[:, None]) > place(self.column_layers().astype(depths.dtype))
+            labels = mask * place(label_row)
+        elif on_gpu:
+            labels = place(label_row).repeat(rows, 1)
+            mask = place(np.ones(self.width, bool)).repeat(rows, 1)
+        else:
+            labels = buffers.filled((rows, self.width), label_row)
+            mask = buffers.filled((rows, self.width), _TRUE)
+        return to_device(labels, device), to_device(mask, device)
 
 
 def columns_for(
@@ -221,38 +244,6 @@ class SampleBatch(Record):
     columns: Columns
     log_q: Array | None = None
     """With `distribution="weight"`: the log of each node's share of its layer, as float32."""
-
-    @classmethod
-    def of(
-        cls,
-        nodes: Array,
-        columns: Columns,
-        depths: Host | None,
-        fills: Host | None = None,
-        log_q: Host | None = None,
-    ) -> "SampleBatch":
-        """Works out labels and mask. For `depths` and `fills`, see `Columns.mask`."""
-        device = device_of(nodes)
-        label_row = columns.labels.astype(np.int32 if nodes.itemsize == 4 else np.int64)
-        on_gpu = device is not None and device.type != "cpu"
-
-        def place(array: Host) -> Array:  # without waiting for the kernel that draws the nodes
-            return to_device(array, "cpu").to(device, non_blocking=True) if on_gpu else array
-
-        if fills is not None:
-            mask = place(columns.mask(len(nodes), depths, fills))
-            labels = mask * place(label_row)
-        elif depths is not None:
-            mask = place(depths[:, None]) > place(columns.column_layers().astype(depths.dtype))
-            labels = mask * place(label_row)
-        elif on_gpu:
-            labels = place(label_row).repeat(len(nodes), 1)
-            mask = place(np.ones(columns.width, bool)).repeat(len(nodes), 1)
-        else:
-            labels = buffers.filled(nodes.shape, label_row)
-            mask = buffers.filled(nodes.shape, _TRUE)
-        batch = cls(nodes, labels, mask, columns, log_q)
-        return batch if device is None else batch.to(device)
 
     @property
     def layers(self) -> Sequence[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jagtree.core.arrays import HOST_DTYPES, INT32_MAX, Array, Host, device_of, untraced
+from jagtree.core.arrays import HOST_DTYPES, INT32_MAX, Array, Host, device_of, to_device, untraced
 from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.sampling import (
@@ -55,7 +55,9 @@ def sample(
     context = Context.for_caller(device_of(items))
     sampler = Sampler(context, tree, call)
     nodes = context.give(sampler.nodes(0, len(call.items), call.dtype))
-    return SampleBatch.of(nodes, columns, sampler.depths, sampler.fills, sampler.log_q)
+    marks = columns.marks(len(nodes), call.dtype, context.device, sampler.depths, sampler.fills)
+    log_q = None if sampler.log_q is None else to_device(sampler.log_q, context.device)
+    return SampleBatch(nodes, *marks, columns, log_q)
 
 
 def require_tree(tree: Any) -> Tree:

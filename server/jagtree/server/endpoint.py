@@ -11,7 +11,7 @@ from jagtree.core.errors import (
     TooLargeError,
     UnavailableError,
 )
-from jagtree.core.limits import PIECE_BYTES, Limits
+from jagtree.core.limits import Limits
 from jagtree.core.wire.incoming import Incoming, parse, receive
 from jagtree.core.wire.rpcs import IN_PIECES, Rpc
 from jagtree.server.admission import Ticket
@@ -21,7 +21,6 @@ from jagtree.server.metrics import MethodMetrics
 from jagtree.server.standard import Health
 
 _MAX_MESSAGE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the header
-_PIECES = 4  # so that the two sides work at once
 
 
 @dataclass(frozen=True)
@@ -72,8 +71,7 @@ class Endpoint:
         try:
             response = self._handle(call, request)
             reply = call.writer.payload
-            piece_bytes = min(max(reply.size // _PIECES, PIECE_BYTES // 2), PIECE_BYTES)
-            yield from ticket.send(reply.pieces(response, piece_bytes), reply.size)
+            yield from ticket.send(reply.pieces(response), reply.size)
             self.metrics.succeeded(*call.figures())
         finally:
             call.close()
@@ -88,6 +86,7 @@ class Endpoint:
     def _handle(self, call: Call, request: Any) -> Any:
         response = self.rpc.response()
         self.handler(call, request, response)
+        call.writer.finish()
         call.expect_result(call.writer.payload.size)
         return response
 

@@ -15,6 +15,7 @@ from jagtree.core.limits import Limits
 from jagtree.core.ragged import Ragged
 from jagtree.core.wire import graphs, op_calls
 from jagtree.core.wire.writer import WORTH_NARROWING
+from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
 from jagtree.kernels.ops.cross import Crossing
 from jagtree.kernels.ops.moves import cut
@@ -24,6 +25,7 @@ from jagtree.server.placement import Placement, Work, step_bytes
 from jagtree.server.plans import Compiled, PlanCache
 from jagtree.v1 import service_pb2 as pb
 
+_HOST_OPS = (ops.HashStrings, ops.TopkIndex, ops.ToSparse)  # which launch nothing on a GPU
 _PARSED_BYTES_PER_BYTE = 32  # protobuf makes a struct of every two-byte message
 
 
@@ -46,9 +48,12 @@ class OpHandlers:
         call.decoded(max(op.x.rows, op.y.rows))
         context = self._placement.context(Work.CROSS, op_calls.crossed_bytes(op), call)
         crossing = call.compute(Crossing, context, op)
+        is_weighted = not crossing.has_unit_weights()
+        if is_weighted and context.triton is not None:  # so that both columns are one transfer
+            call.writer.ragged(response.crossed, call.compute(crossing.whole))
+            return
         size, crossed = crossing.size, response.crossed
         call.spend(8 * size)
-        is_weighted = not crossing.has_unit_weights()
         weights = context.empty((size if is_weighted else 0,), crossing.working)
         call.writer.offsets(crossed.offsets, crossing.layout)
         ids, stored = crossing.pieces(weights, step_bytes(context) // 8), "int64"
@@ -56,9 +61,9 @@ class OpHandlers:
             ids, stored = (cast(piece, "int32") for piece in ids), "int32"
         call.writer.computed(crossed.values, (size,), "int64", stored, call.in_steps(ids))
         if is_weighted:  # they follow the ids in the payload: hashing those is what fills them
-            dtype = crossing.dtype
-            once_filled = map(cast, [weights], [dtype])
-            call.writer.computed(crossed.weights, (size,), dtype, dtype, once_filled)
+            once_filled = (cast(each, crossing.dtype) for each in [weights])
+            dtypes = crossing.dtype, crossing.dtype
+            call.writer.computed(crossed.weights, (size,), *dtypes, once_filled)
 
     def run(self, call: Call, request: pb.RunRequest, response: pb.RunResponse) -> None:
         if request.WhichOneof("program") == "node":
@@ -66,8 +71,11 @@ class OpHandlers:
             if isinstance(op, ops.Cutoff):
                 raise InvalidArgumentError("a single cutoff goes through the Cutoff RPC")
             call.decoded(_rows_among(op.arguments().values()))
-            work = Work.PRODUCT if isinstance(op, ops.BmmAdd) else Work.COPY
-            context = self._placement.context(work, call.reader.decoded_bytes, call)
+            if type(op) in _HOST_OPS:
+                context = Context(None, call)
+            else:
+                work = Work.PRODUCT if isinstance(op, ops.BmmAdd) else Work.COPY
+                context = self._placement.context(work, call.reader.decoded_bytes, call)
             result = call.compute(execute, op, context)
         else:
             plan, work, _ = self._compiled(call, request)

@@ -58,7 +58,7 @@ class Placement:
         transfer.use_own_stream(self.gpu)
         context = Context(self.gpu, budget, self.gpu)
         context.stage(call.reader.arrays)
-        call.writer.fetch = transfer.download
+        call.writer.fetch = transfer.download_together
         return context
 
     def warm_up(self) -> None:
@@ -91,7 +91,7 @@ class Placement:
 
 def step_bytes(context: Context) -> int:
     """How much of a reply to compute at a time: on the CPU, what stays in its cache."""
-    return PIECE_BYTES // 2 if context.triton is None else 16 * MIB
+    return PIECE_BYTES if context.triton is None else 16 * MIB
 
 
 def _find_gpu(device: str) -> Device:

@@ -43,8 +43,6 @@ class TreeHandlers:
         tree = self._tree(request.tree)
         sample = tree_calls.read_sample(call.reader, request, tree.layer_sizes)
         sampler = self._write_nodes(call, tree, sample, response)
-        if sampler.fills is not None:
-            call.writer.tensor(response.fills, sampler.fills)
         if sampler.log_q is not None:
             # It must follow the nodes in the payload: drawing them is what fills it.
             call.writer.tensor(response.log_q, sampler.log_q)
@@ -111,6 +109,8 @@ class TreeHandlers:
         response.version = tree.version
         if sampler.depths is not None:
             call.writer.tensor(response.depths, sampler.depths)
+        if sampler.fills is not None and isinstance(response, pb.SampleResponse):
+            call.writer.tensor(response.fills, sampler.fills)
         stored = "int32" if fits_int32(tree) else "int64"
         pieces = call.in_steps(sampler.pieces(stored, step_bytes(context)))
         call.writer.computed(response.nodes, (rows, width), sample.dtype, stored, pieces)

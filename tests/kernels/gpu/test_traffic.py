@@ -16,12 +16,17 @@ from jagtree.core import ops
 from jagtree.core.arrays import Chunks
 from jagtree.core.ragged import Ragged
 from jagtree.core.sampling import Draw, Sample, columns_for
+from jagtree.core.wire.incoming import receive
+from jagtree.core.wire.reader import Reader
+from jagtree.core.wire.writer import Writer
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
-from jagtree.kernels.gpu.transfer import upload
+from jagtree.kernels.gpu.transfer import download_together, upload
 from jagtree.kernels.sampling import Sampler
 from jagtree.kernels.warmup import warm_tree
+from jagtree.v1.service_pb2 import RunResponse
 from tests.kernels.sample_tables import layered_tree
+from tests.plain import plain
 
 CPU = torch.device("cpu")
 CONTEXT = Context(CPU, triton=CPU)
@@ -121,6 +126,26 @@ def test_staged_arrays_go_up_once_however_often_they_are_read(traffic):
     assert traffic(lambda: execute(ops.Cutoff(x, 2), context)) == Traffic(2, 2, 0)  # the plans
     assert context.take(x.values[3:5]).tolist() == [3, 4]
     assert context.take(x.values[::5]).tolist() == [0, 5, 10]
+
+
+def test_every_array_of_a_reply_comes_down_in_one_transfer(traffic):
+    results = {
+        "flags": torch.tensor([True, False, True]),
+        "halves": torch.arange(3).bfloat16(),
+        "nothing": torch.empty(0, 4),
+        "transposed": torch.arange(6.0).reshape(2, 3).T,
+        "rows": Ragged(torch.arange(5000), [0, 5000], torch.ones(5000).double()),
+    }
+    writer, response = Writer(), RunResponse()
+    writer.fetch = download_together
+
+    def write():
+        writer.value(response.result, results)
+        writer.finish()
+
+    assert traffic(write) == Traffic(0, 0, 1)
+    header, payload = receive(RunResponse, writer.payload.whole(response))
+    assert plain(Reader(payload, device=CPU).value(header.result)) == plain(results)
 
 
 def test_gradients_never_wait(traffic):

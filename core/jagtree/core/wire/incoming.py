@@ -1,7 +1,7 @@
 """A received message, and its payload: whole, or in pieces that are still to come."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -49,7 +49,21 @@ def receive(kind: type[M], frame: bytes | None, more: Iterable[bytes] = ()) -> "
     return header, _InPieces(first, size, (unframe(kind, frame)[1] for frame in more))
 
 
+async def gather(kind: type[M], frames: AsyncIterable[bytes]) -> "tuple[M, Incoming]":
+    """As `receive`, for asyncio."""
+    header: Any = None
+    async for frame in frames:
+        message, piece = unframe(kind, frame)
+        if header is None:
+            header = message
+            payload = _Gathered(header.payload_size or len(piece))
+        payload.add(piece)
+    return receive(kind, None) if header is None else (header, payload)
+
+
 class Incoming:
+    """A payload that came in one message."""
+
     def __init__(self, data: Buffer = b"") -> None:
         self._data, self.size = data, len(data)
 
@@ -60,16 +74,38 @@ class Incoming:
 
         Unless they are to be the caller's `own`, they may be a read-only and unaligned view.
         """
-        if (end := offset + count * stored.itemsize) > self.size:
-            raise self._overrun(end)
+        self._end(offset, count, stored)
         view = np.frombuffer(self._data, stored, count, offset)
         return buffers.converted(view, dtype) if own or stored is not dtype else view
 
     def finish(self) -> None:
         """Reads to the end of the payload, so that one cut short is never taken for whole."""
 
-    def _overrun(self, end: int) -> InvalidArgumentError:
-        return InvalidArgumentError(f"it ends at byte {end} of a payload of {self.size}")
+    def _end(self, offset: int, count: int, stored: np.dtype[Any]) -> int:
+        if (end := offset + count * stored.itemsize) > self.size:
+            raise InvalidArgumentError(f"it ends at byte {end} of a payload of {self.size}")
+        return end
+
+
+class _Gathered(Incoming):
+    """For a receiver that cannot wait as it reads. Each piece is copied in, and can then be freed.
+
+    Arrays are parts of this one buffer, which is theirs alone.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._buffer, self.size = buffers.empty((size,), np.dtype(np.uint8)), 0
+
+    def add(self, piece: Buffer) -> None:
+        if (end := self.size + len(piece)) > len(self._buffer):
+            raise _too_long(len(self._buffer))
+        self._buffer[self.size : end], self.size = np.frombuffer(piece, np.uint8), end
+
+    def read(
+        self, offset: int, count: int, stored: np.dtype[Any], dtype: np.dtype[Any], own: bool
+    ) -> Host:
+        array = self._buffer[offset : self._end(offset, count, stored)].view(stored)
+        return array if stored is dtype else buffers.converted(array, dtype)
 
 
 class _InPieces(Incoming):
@@ -85,8 +121,7 @@ class _InPieces(Incoming):
     def read(
         self, offset: int, count: int, stored: np.dtype[Any], dtype: np.dtype[Any], own: bool
     ) -> Host:
-        if (end := offset + count * stored.itemsize) > self.size:
-            raise self._overrun(end)
+        end = self._end(offset, count, stored)
         out, filled, spare = buffers.empty((count,), dtype), 0, b""
         for view in self._views(offset, end):
             data = spare + view if spare else view  # an element may straddle two pieces
@@ -127,7 +162,11 @@ class _InPieces(Incoming):
 
     def _append(self, piece: Buffer) -> None:
         if self._bounds[-1] + len(piece) > self.size:
-            raise InvalidArgumentError(f"the payload is longer than payload_size, {self.size}")
+            raise _too_long(self.size)
         self._pieces.append(piece)
         self._bounds.append(self._bounds[-1] + len(piece))
         self._unread.append(len(piece))
+
+
+def _too_long(size: int) -> InvalidArgumentError:
+    return InvalidArgumentError(f"the payload is longer than payload_size, {size}")

@@ -13,6 +13,7 @@ from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.v1 import service_pb2 as pb
 
+_ONE = np.float32(1)
 _SIDES = {pb.SIDE_UNSPECIFIED: "right", pb.SIDE_LEFT: "left", pb.SIDE_RIGHT: "right"}
 _PAIRINGS: dict[str, Any] = {
     "equal": pb.PAIRING_EQUAL,
@@ -91,8 +92,9 @@ def crossed_bytes(op: ops.Cross) -> int:
 
 def read_crossed(reader: Reader, response: pb.CrossResponse) -> Ragged:
     """Weights of 1, a third of the usual reply, do not travel."""
-    crossed = reader.ragged(response.crossed, "crossed")
-    if crossed.weights is not None:
-        return crossed
-    ones = to_device(buffers.filled((crossed.layout.size,), np.float32(1)), reader.device)
-    return Ragged.unchecked(crossed.values, crossed.layout, ones)
+    if (crossed := response.crossed).HasField("weights"):
+        return reader.ragged(crossed, "crossed")
+    layout = reader.offsets(crossed.offsets, "crossed.offsets")
+    ones = buffers.filled((layout.size,), _ONE)  # first, while the server hashes the ids
+    ids = reader.tensor(crossed.values, "crossed.values")
+    return Ragged(ids, layout, to_device(ones, reader.device))

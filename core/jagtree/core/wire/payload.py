@@ -49,7 +49,7 @@ class Payload:
             header.payload = b"".join(arrays)
         return header.SerializeToString()  # type: ignore[no-any-return]
 
-    def pieces(self, header: Any, piece_bytes: int = PIECE_BYTES) -> Iterator[bytes]:
+    def pieces(self, header: Any) -> Iterator[bytes]:
         header.payload_size = self.size
         rest = header.SerializeToString()
         waiting: list[Host] = []
@@ -57,10 +57,11 @@ class Payload:
         for part in self._parts:
             for array in part() if callable(part) else (part,):
                 data = array.reshape(-1).view(np.uint8)
-                # A little over is better than a message for a few bytes.
-                while size + len(data) > piece_bytes - MIN_PIECE_BYTES:
-                    fits = size + len(data) <= piece_bytes + MIN_PIECE_BYTES
-                    taken = len(data) if fits else piece_bytes - size
+                # Somewhat short is better than a wait for the next part, and a little over is
+                # better than a message for a few bytes.
+                while size + len(data) > PIECE_BYTES * 2 // 3:
+                    fits = size + len(data) <= PIECE_BYTES + MIN_PIECE_BYTES
+                    taken = len(data) if fits else PIECE_BYTES - size
                     yield _frame([*waiting, data[:taken]], size + taken, rest)
                     waiting, size, rest, data = [], 0, b"", data[taken:]
                 waiting.append(data)

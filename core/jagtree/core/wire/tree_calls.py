@@ -97,11 +97,12 @@ def read_sample(reader: Reader, request: pb.SampleRequest, layer_sizes: tuple[in
 
 def read_sampled(reader: Reader, response: pb.SampleResponse, call: Sample) -> SampleBatch:
     depths = read_optional(reader, response, "depths")
+    fills = read_optional(reader, response, "fills")
+    # These come first, while the server draws the nodes.
+    marks = call.columns.marks(len(call.items), call.dtype, reader.device, depths, fills)
     nodes = reader.tensor(response.nodes, "nodes")
-    if call.distribution == "uniform":
-        return SampleBatch.of(nodes, call.columns, depths)
-    fills, log_q = (read_optional(reader, response, name) for name in ("fills", "log_q"))
-    return SampleBatch.of(nodes, call.columns, depths, fills, log_q)
+    log_q = reader.tensor(response.log_q, "log_q") if call.distribution == "weight" else None
+    return SampleBatch(nodes, *marks, call.columns, log_q)
 
 
 def read_dtype(request: Any) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -47,8 +47,9 @@ class Writer:
 
     def __init__(self, inline: bool = False) -> None:
         self.payload = Payload()
-        self.fetch: Callable[[Array], Host] = to_host
-        """How an array reaches the host."""
+        self.fetch: Callable[[Sequence[Array]], Sequence[Host]] | None = None
+        """How a server's results leave its GPU. They then wait for `finish`, to come together."""
+        self._waiting: list[tuple[pb.Tensor, Array]] = []
         self._inline = inline
         self._layouts: dict[Layout, Any] = {}
 
@@ -64,15 +65,19 @@ class Writer:
             size = math.prod(array.shape) * array.dtype.itemsize
             message.offset = self.payload.add(size, partial(map, np.ndarray.ravel, array.parts))
             return
-        host = array if type(array) is np.ndarray else self.fetch(_detached(array))
-        if self._inline:
-            message.data = host.tobytes()
-        elif host.size >= WORTH_NARROWING and host.dtype == np.int64 and _fits_int32(host):
-            message.narrowed = True
-            message.offset = self.payload.add(4 * host.size, partial(_narrowed, host))
-        else:
-            flat = host if host.flags.c_contiguous else host.ravel()
-            message.offset = self.payload.add(host.nbytes, flat)
+        if type(array) is not np.ndarray:
+            array = _detached(array)
+            if self.fetch and is_tensor(array):
+                self._waiting.append((message, array))
+                return
+        self._place(message, to_host(array))
+
+    def finish(self) -> None:
+        if self.fetch and self._waiting:
+            messages, arrays = zip(*self._waiting)
+            self._waiting.clear()
+            for message, host in zip(messages, self.fetch(arrays)):
+                self._place(message, host)
 
     def computed(
         self,
@@ -86,7 +91,9 @@ class Writer:
         message.dtype, message.narrowed = WIRE_DTYPES[dtype], stored != dtype
         message.shape.extend(shape)
         size = HOST_DTYPES[stored].itemsize * math.prod(shape)
-        message.offset = self.payload.add(size, partial(map, self.fetch, parts))
+        if fetch := self.fetch:  # the payload must not hold the writer, which holds it
+            parts = (fetch([part])[0] for part in parts)
+        message.offset = self.payload.add(size, lambda: parts)
 
     def offsets(self, messages: Any, layout: Layout) -> None:
         """A layout that is written again names the same bytes."""
@@ -155,6 +162,16 @@ class Writer:
             self.tensor(message.tensor, value)
         elif value is not None:
             raise InvalidArgumentError(f"{name} is {brief(value)}, which cannot be sent or saved")
+
+    def _place(self, message: pb.Tensor, host: Host) -> None:
+        if self._inline:
+            message.data = host.tobytes()
+        elif host.size >= WORTH_NARROWING and host.dtype == np.int64 and _fits_int32(host):
+            message.narrowed = True
+            message.offset = self.payload.add(4 * host.size, partial(_narrowed, host))
+        else:
+            flat = host if host.flags.c_contiguous else host.ravel()
+            message.offset = self.payload.add(host.nbytes, flat)
 
     def _list(self, message: pb.Value, items: Any, name: str) -> None:
         if len(items) > _LONG_LIST and set(map(type, items)) in ({int}, {float}, {str}):

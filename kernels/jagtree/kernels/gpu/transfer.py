@@ -2,12 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from jagtree.core.arrays import (
+    HOST_DTYPES,
     Array,
     Chunks,
     Device,
@@ -74,6 +76,21 @@ def download(tensor: Array) -> Host:
         return to_host(tensor)
     staged = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=tensor.is_cuda)
     return to_host(staged.copy_(tensor.detach()))
+
+
+def download_together(arrays: Sequence[Array]) -> list[Host]:
+    """One transfer and one wait. Joining them on the device costs a small part of that."""
+    if len(arrays) == 1:
+        return [download(arrays[0])]
+    # Widest elements first, so that each array starts on a multiple of its own.
+    filled = sorted((each for each in arrays if each.numel()), key=lambda each: -each.itemsize)
+    parts = [each.contiguous().view(-1).view(torch.uint8) for each in filled]
+    data = download(torch.cat(parts)) if parts else np.empty(0, np.uint8)
+    starts = dict(zip(map(id, filled), accumulate(map(len, parts), initial=0)))
+    return [
+        np.ndarray(each.shape, HOST_DTYPES[dtype_name(each.dtype)], data, starts.get(id(each), 0))
+        for each in arrays
+    ]
 
 
 def _send(parts: Sequence[Host], shape: tuple[int, ...], device: Device) -> Tensor:

@@ -24,14 +24,7 @@ from jagtree.kernels.sides import Distinct, Side
 
 
 def cross(context: Context, op: ops.Cross) -> Ragged:
-    crossing = Crossing(context, op)
-    shape = (crossing.size,)
-    ids, weights = context.empty(shape, "int64"), context.empty(shape, crossing.working)
-    crossing.fill(ids, weights, 0, crossing.layout.rows)
-    if crossing.is_differentiable:
-        weights = _weights_with_gradient(context, op, *crossing.sides, crossing.working)
-    weights = cast(context.give(weights), crossing.dtype)
-    return Ragged.unchecked(context.give(ids), crossing.layout, weights)
+    return Crossing(context, op).whole()
 
 
 class Crossing:
@@ -44,12 +37,12 @@ class Crossing:
         self.working = wider_float(self.dtype, "float32")
         """The type in which weights are multiplied."""
         x_rows, y_rows = _paired_rows(op)
-        self.is_differentiable = needs_gradient(*given)
+        self._is_differentiable = needs_gradient(*given)
         sides = _side(context, op.x, self.working), _side(context, op.y, self.working)
         x, y = self._distinct = context.primitives.distinct(
-            sides, self.working, op.duplicates == "sum", self.is_differentiable
+            sides, self.working, op.duplicates == "sum", self._is_differentiable
         )
-        x, y = self.sides = _rows_of(x, x_rows), _rows_of(y, y_rows)
+        x, y = self._sides = _rows_of(x, x_rows), _rows_of(y, y_rows)
         context.budget.spend(8 * len(x.counts))
         offsets = np.empty(len(x.counts) + 1, np.int64)
         roughly = _count_pairs(x.counts, y.counts, offsets)
@@ -66,29 +59,40 @@ class Crossing:
                 return False
         return True
 
-    def fill(self, ids: Array, weights: Array, start: int, stop: int) -> None:
-        """With rows `start:stop`. An empty `weights` is left alone."""
-        if not len(ids):
-            return
-        offsets, (x, y) = self.layout.levels[0], self.sides
-        if stop - start < self.layout.rows:
-            offsets = offsets[start : stop + 1] - offsets[start]
-            x, y = _rows_of(x, slice(start, stop)), _rows_of(y, slice(start, stop))
-        self._context.primitives.cross(ids, weights, x, y, offsets)
-        if self._op.buckets is not None:
-            self._context.primitives.modulo(ids, ids, self._op.buckets)
+    def whole(self) -> Ragged:
+        context, shape = self._context, (self.size,)
+        ids, weights = context.empty(shape, "int64"), context.empty(shape, self.working)
+        self._fill(ids, weights, 0, self.layout.rows)
+        if self._is_differentiable:
+            weights = _weights_with_gradient(context, self._op, *self._sides, self.working)
+        weights = cast(context.give(weights), self.dtype)
+        return Ragged.unchecked(context.give(ids), self.layout, weights)
 
     def pieces(self, weights: Array, step: int) -> Iterator[Array]:
-        """The ids, in whole rows and about `step` at a time. The caller pays for them."""
+        """The ids, in whole rows and about `step` at a time. The caller pays for them.
+
+        `weights` is filled along the way, unless it is empty.
+        """
         offsets, start, first = self.layout.levels[0], 0, 0
         while first < self.size:
             is_last = first + step >= self.size
             stop = self.layout.rows if is_last else int(offsets.searchsorted(first + step))
             end = offsets.item(stop)
             ids = allocate((end - first,), "int64", self._context.triton)
-            self.fill(ids, weights[first:end], start, stop)
+            self._fill(ids, weights[first:end], start, stop)
             yield ids
             start, first = stop, end
+
+    def _fill(self, ids: Array, weights: Array, start: int, stop: int) -> None:
+        if not len(ids):
+            return
+        offsets, (x, y) = self.layout.levels[0], self._sides
+        if stop - start < self.layout.rows:
+            offsets = offsets[start : stop + 1] - offsets[start]
+            x, y = _rows_of(x, slice(start, stop)), _rows_of(y, slice(start, stop))
+        self._context.primitives.cross(ids, weights, x, y, offsets)
+        if self._op.buckets is not None:
+            self._context.primitives.modulo(ids, ids, self._op.buckets)
 
 
 @kernel

@@ -31,7 +31,8 @@ class Row:
     def ratio(self):
         if self.theirs is None:
             return None
-        return self.ours / self.theirs if self.at_most else self.theirs / self.ours
+        is_share = self.at_most or self.unit != "s"
+        return self.ours / self.theirs if is_share else self.theirs / self.ours
 
     @property
     def margin(self):

@@ -13,26 +13,14 @@ import numpy as np
 
 from benchmarks import inputs
 from benchmarks.inputs import NEGATIVES, random
-from benchmarks.measure import Row, compare, require_same, times
-from jagtree import kernels
+from benchmarks.measure import Row, require_same, times
+from benchmarks.run import ROOT
 from jagtree.client import AsyncRaggedClient, RaggedClient, TDMClient
-from jagtree.core.ops import Cutoff
-from jagtree.kernels.context import Context
-from jagtree.server import op_handlers
 from jagtree.server.local import LocalServer
 from jagtree.trees import Store
 from tests.served import scrape
 
 SECONDS = 2
-# Merging waiting calls saves, at the very most, all of the op's work. This server skips it.
-_FREE_CUTOFF = """
-from jagtree.server import op_handlers
-cut, results = op_handlers.cut, []
-def cut_once(*arguments):
-    results or results.append(cut(*arguments))
-    return results[0]
-op_handlers.cut = cut_once
-"""
 
 
 def rows():
@@ -49,10 +37,9 @@ def rows():
             yield from _throughput_rows(server.address)
             yield _capacity_row(server)
             yield from _fairness_rows(server.address)
-            Path(scratch, "sitecustomize.py").write_text(_FREE_CUTOFF)
-            with LocalServer(*flags, env={"PYTHONPATH": scratch}) as idle:
-                yield _merging_row(server, idle)
-    yield _merged_work_row()
+            Path(scratch, "sitecustomize.py").write_text("import benchmarks.merging")
+            with LocalServer(*flags, env={"PYTHONPATH": f"{scratch}:{ROOT}"}) as merging:
+                yield from _merging_rows(merging, server)
 
 
 def _small():
@@ -120,31 +107,21 @@ def _capacity_row(server):
     return Row("sample, deep, 1,024 items, per second of server CPU", rate, unit="calls")
 
 
-def _merging_row(*servers):
-    def rate(server):
-        return _per_cpu_second(
-            server, lambda: asyncio.run(_asyncio_rate(server.address, _small(), 64))
-        )
+def _merging_rows(*servers):
+    """The callers share the server's cores, so the rate for its own CPU time is the upper bound."""
+    x = _small()
+    require_same(*[RaggedClient(each.address).cutoff(x, 50).kept.values for each in servers])
+    by_clock, by_cpu = {each: [] for each in servers}, {each: [] for each in servers}
+    for server in servers * 7:
 
-    ours, ceiling = map(statistics.median, zip(*[list(map(rate, servers)) for _ in range(5)]))
-    work = "cutoff, 32 rows, 64 at once, per second of server CPU"
-    return Row(work, ours, "a server that skips the op", ceiling, unit="calls")
+        def load(server=server):
+            by_clock[server].append(asyncio.run(_asyncio_rate(server.address, x, 64)))
 
-
-def _merged_work_row():
-    """What merging would really save of that: each call's rows must be stacked and parted again."""
-    calls = {str(n): _small() for n in range(64)}
-
-    def apart():
-        return [op_handlers.cut(Context(), x, window) for x in calls.values()]
-
-    def merged():
-        return list(kernels.cutoff(calls, 50).kept.values())
-
-    window = Cutoff(_small(), 50).stacks[0].window
-    for ours, theirs in zip(merged(), apart(), strict=True):
-        require_same(ours.values, theirs.values)
-    return compare("the op's work for 64 such calls, merged", merged, {"one at a time": apart})
+        by_cpu[server].append(_per_cpu_second(server, load))
+    for rates, measure in ((by_clock, "a second"), (by_cpu, "per second of server CPU")):
+        merged, apart = map(statistics.median, rates.values())
+        work = f"cutoff, 32 rows, 64 at once, merged by a prototype: {measure}"
+        yield Row(work, merged, "one at a time", apart, unit="calls")
 
 
 def _train(address, started, stop):

@@ -1,0 +1,53 @@
+"""A prototype that merges waiting Cutoff calls into one launch, to measure what that would gain.
+
+Importing it patches the server. It is the best case: it assumes that the calls are alike and valid.
+"""
+
+from functools import partial
+
+from jagtree.core.batch import RaggedBatch
+from jagtree.core.limits import Limits
+from jagtree.core.wire.incoming import receive
+from jagtree.core.wire.op_calls import read_cutoff
+from jagtree.kernels.context import Context
+from jagtree.kernels.ops.moves import cut
+from jagtree.server import router
+from jagtree.server.call import Call
+from jagtree.v1 import service_pb2 as pb
+
+LIMITS = Limits()
+waiting = []
+
+
+def received(self, route, ticket, frame):
+    ticket.waiting_since = None
+    if not waiting:
+        self.threads.soon(partial(answer_all, self.threads, route))
+    waiting.append((ticket, frame))
+
+
+def answer_all(threads, route):
+    threads._catch_up()
+    calls, features = [], []
+    for ticket, frame in waiting:
+        request, payload = receive(pb.CutoffRequest, frame)
+        calls.append(call := Call(ticket, LIMITS, payload, len(frame)))
+        [(x, window)] = read_cutoff(call.reader, request)
+        call.decoded(x.rows)
+        features.append(x)
+    waiting.clear()
+    batch = RaggedBatch.stack(calls, features)
+    kept = RaggedBatch.unchecked(
+        batch.names, cut(Context(), batch.packed, window), batch.row_starts
+    )
+    for index, call in enumerate(calls):
+        response = pb.CutoffResponse()
+        call.writer.ragged(response.kept.add(), kept.member(index))
+        call.expect_result(call.writer.payload.size)
+        reply = call.writer.payload.whole(response)
+        route.metrics.succeeded(*call.figures())
+        router._release(route.places, call.ticket, len(reply))
+        call.ticket.caller.finish(reply)
+
+
+router.Router._received = received

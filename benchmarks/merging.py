@@ -40,6 +40,7 @@ def answer_all(threads, route):
     kept = RaggedBatch.unchecked(
         batch.names, cut(Context(), batch.packed, window), batch.row_starts
     )
+    replies = []
     for index, call in enumerate(calls):
         response = pb.CutoffResponse()
         call.writer.ragged(response.kept.add(), kept.member(index))
@@ -47,6 +48,8 @@ def answer_all(threads, route):
         reply = call.writer.payload.whole(response)
         route.metrics.succeeded(*call.figures())
         router._release(route.places, call.ticket, len(reply))
+        replies.append(reply)
+    for call, reply in zip(calls, replies):
         call.ticket.caller.finish(reply)
 
 

@@ -1,6 +1,7 @@
 """Which thread runs what, with a queue standing in for gRPC's."""
 
 import threading
+from functools import partial
 from queue import Empty, SimpleQueue
 
 import pytest
@@ -10,20 +11,21 @@ from jagtree.server.threads import Threads
 
 @pytest.fixture
 def submit():
-    """Makes an event whose handler asks for a job. The job is given the Threads."""
+    """Makes an event whose handler asks for some jobs. Each is given the Threads."""
     events = SimpleQueue()
 
     def poll(wait):
         try:
-            job = events.get(wait)
+            jobs = events.get(wait)
         except Empty:
             return False
-        threads.soon(lambda: job(threads))
+        for job in jobs:
+            threads.soon(partial(job, threads))
         return True
 
     threads = Threads(poll)
     threads.start()
-    return events.put
+    return lambda *jobs: events.put(jobs)
 
 
 def test_every_job_runs_once_even_after_one_that_fails(submit, caplog):
@@ -53,3 +55,34 @@ def test_a_long_job_keeps_its_thread_and_another_leads(submit, says_so):
         release.set()
     submit(lambda _: ran_on.put("after"))
     assert ran_on.get(timeout=30) == "after"
+
+
+def test_the_replies_of_waiting_jobs_leave_together(submit, monkeypatch):
+    monkeypatch.setattr("jagtree.server.threads._ROUND_SECONDS", 60)
+    happened = SimpleQueue()
+
+    def job(name, _):
+        happened.put(f"ran {name}")
+        return partial(happened.put, f"sent {name}")
+
+    submit(partial(job, "a"), partial(job, "b"))
+    assert [happened.get(timeout=30) for _ in range(4)] == ["ran a", "ran b", "sent a", "sent b"]
+
+
+@pytest.mark.parametrize("says_so", [True, False])
+def test_a_reply_does_not_wait_for_a_long_job_in_its_round(submit, monkeypatch, says_so):
+    monkeypatch.setattr("jagtree.server.threads._ROUND_SECONDS", 60)
+    release, sent = threading.Event(), SimpleQueue()
+
+    def long_job(threads):
+        if says_so:
+            threads.step_aside()
+        release.wait(60)
+        return partial(sent.put, "long")
+
+    submit(lambda _: partial(sent.put, "short"), long_job)
+    try:
+        assert sent.get(timeout=30) == "short"
+    finally:
+        release.set()
+    assert sent.get(timeout=30) == "long"

@@ -18,7 +18,7 @@ from jagtree.server.access import Tokens
 from jagtree.server.admission import Admission, Ticket
 from jagtree.server.grpc_core import Caller, Listener
 from jagtree.server.metrics import MethodMetrics
-from jagtree.server.threads import Threads
+from jagtree.server.threads import Job, Threads
 
 Unary = Callable[[Ticket, bytes | None], bytes]
 Streaming = Callable[[Ticket, Iterator[bytes]], Generator[bytes, None, None]]
@@ -86,15 +86,15 @@ def _refuse(route: Route, caller: Caller, error: JagtreeError) -> None:
     caller.fail(error)
 
 
-def _answer(unary: Unary, places: Places, ticket: Ticket, frame: bytes | None) -> None:
+def _answer(unary: Unary, places: Places, ticket: Ticket, frame: bytes | None) -> Job | None:
     try:
         reply = unary(ticket, frame)
     except Exception as error:
         _release(places, ticket, 0)
         _fail(ticket.caller, error)
-    else:
-        _release(places, ticket, len(reply))
-        ticket.caller.finish(reply)
+        return None
+    _release(places, ticket, len(reply))
+    return partial(ticket.caller.finish, reply)
 
 
 def _stream(streaming: Streaming, places: Places, ticket: Ticket, first: bytes | None) -> None:

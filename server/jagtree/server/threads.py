@@ -2,6 +2,9 @@
 
 Waking another thread costs about as much as a small call does. So a job starts on the leader, and
 only if it turns out to be long does it keep that thread and another become the leader.
+
+Jobs that are already waiting run in one round, and their replies leave together at its end: that
+takes fewer writes and wakes the callers less often. A round never waits for a job to come.
 """
 
 import itertools
@@ -15,11 +18,13 @@ from queue import SimpleQueue
 
 log = logging.getLogger(__name__)
 
-Job = Callable[[], None]
+Job = Callable[[], "Job | None"]
+"""It may return a job that sends its reply."""
 
 _LONG_JOB_SECONDS = 0.005
-_EVENTS_BETWEEN_JOBS = 256  # enough to see an overload, yet a flood cannot keep jobs from running
-_JOBS_BETWEEN_LOOKS = 8
+_ROUND_SECONDS = 0.001
+_EVENTS_BETWEEN_ROUNDS = 256  # enough to see an overload, yet a flood cannot keep jobs from running
+_ROUNDS_BETWEEN_LOOKS = 8
 _TICKS_PER_WAKING = 200
 
 
@@ -29,6 +34,7 @@ class Threads:
         self._poll = poll
         self._idle: list[SimpleQueue[Job]] = []
         self._jobs: deque[Job] = deque()
+        self._replies: deque[Job] = deque()
         self._baton: list[tuple[int, int]] = []
         """The leader's thread and job number, while it is in a job. Who removes it, leads next."""
         self._numbers = itertools.count()
@@ -62,30 +68,42 @@ class Threads:
                 self.apart(partial(self._take_over, held))
 
     def _lead(self) -> None:
-        thread = threading.get_ident()
-        for number in self._numbers:
+        for number in itertools.count():
+            is_busy = len(self._replies) + len(self._jobs) > 1
+            while self._replies:
+                _run(self._replies.popleft())
             try:
                 while not self._jobs:
                     self._poll(True)
-                if len(self._jobs) > 1 or number % _JOBS_BETWEEN_LOOKS == 0:
+                if is_busy or number % _ROUNDS_BETWEEN_LOOKS == 0:
                     self._catch_up()
             except Exception:
                 log.exception("an event was dropped")
-                continue
-            job, held = self._jobs.popleft(), (thread, number)
-            self._baton.append(held)
-            if not self._has_work.is_set():
-                self._has_work.set()
-            _run(job)
-            del job
-            try:
-                self._baton.remove(held)
-            except ValueError:
-                return
+            end = time.perf_counter() + _ROUND_SECONDS
+            while self._jobs and time.perf_counter() < end:
+                if not self._run_next():
+                    return
+
+    def _run_next(self) -> bool:
+        """False if another thread has become the leader meanwhile."""
+        job, held = self._jobs.popleft(), (threading.get_ident(), next(self._numbers))
+        self._baton.append(held)
+        if not self._has_work.is_set():
+            self._has_work.set()
+        reply = _run(job)
+        try:
+            self._baton.remove(held)
+        except ValueError:
+            if reply:
+                _run(reply)
+            return False
+        if reply:
+            self._replies.append(reply)
+        return True
 
     def _catch_up(self) -> None:
         """Takes in the calls that wait inside gRPC, where no limit of ours would see them."""
-        for _ in range(_EVENTS_BETWEEN_JOBS):
+        for _ in range(_EVENTS_BETWEEN_ROUNDS):
             if not self._poll(False):
                 return
 
@@ -114,8 +132,9 @@ class Threads:
             self._idle.append(inbox)
 
 
-def _run(job: Job) -> None:
+def _run(job: Job) -> Job | None:
     try:
-        job()
+        return job()
     except Exception:  # handlers answer for their own faults, so this is one of ours
         log.exception("a call was dropped")
+        return None

@@ -1,6 +1,7 @@
 """A prototype that merges waiting Cutoff calls into one launch, to measure what that would gain.
 
-Importing it patches the server. It is the best case: it assumes that the calls are alike and valid.
+It is the best case: it assumes that the calls are alike and valid, and skips the layers of the
+server that deal with others. `install(apart)` skips them too, so it shows what that alone gains.
 """
 
 from functools import partial
@@ -19,14 +20,29 @@ LIMITS = Limits()
 waiting = []
 
 
-def received(self, route, ticket, frame):
-    ticket.waiting_since = None
-    if not waiting:
-        self.threads.soon(partial(answer_all, self.threads, route))
-    waiting.append((ticket, frame))
+def merged(features, window):
+    batch = RaggedBatch.stack(range(len(features)), features)
+    kept = RaggedBatch.unchecked(
+        batch.names, cut(Context(), batch.packed, window), batch.row_starts
+    )
+    return [*map(kept.member, range(len(features)))]
 
 
-def answer_all(threads, route):
+def apart(features, window):
+    return [cut(Context(), x, window) for x in features]
+
+
+def install(launch):
+    def received(self, route, ticket, frame):
+        ticket.waiting_since = None
+        if not waiting:
+            self.threads.soon(partial(_answer_all, launch, self.threads, route))
+        waiting.append((ticket, frame))
+
+    router.Router._received = received
+
+
+def _answer_all(launch, threads, route):
     threads._catch_up()
     calls, features = [], []
     for ticket, frame in waiting:
@@ -36,14 +52,10 @@ def answer_all(threads, route):
         call.decoded(x.rows)
         features.append(x)
     waiting.clear()
-    batch = RaggedBatch.stack(calls, features)
-    kept = RaggedBatch.unchecked(
-        batch.names, cut(Context(), batch.packed, window), batch.row_starts
-    )
     replies = []
-    for index, call in enumerate(calls):
+    for call, kept in zip(calls, launch(features, window)):
         response = pb.CutoffResponse()
-        call.writer.ragged(response.kept.add(), kept.member(index))
+        call.writer.ragged(response.kept.add(), kept)
         call.expect_result(call.writer.payload.size)
         reply = call.writer.payload.whole(response)
         route.metrics.succeeded(*call.figures())
@@ -51,6 +63,3 @@ def answer_all(threads, route):
         replies.append(reply)
     for call, reply in zip(calls, replies):
         call.ticket.caller.finish(reply)
-
-
-router.Router._received = received

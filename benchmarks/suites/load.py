@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -37,9 +38,8 @@ def rows():
             yield from _throughput_rows(server.address)
             yield _capacity_row(server)
             yield from _fairness_rows(server.address)
-            Path(scratch, "sitecustomize.py").write_text("import benchmarks.merging")
-            with LocalServer(*flags, env={"PYTHONPATH": f"{scratch}:{ROOT}"}) as merging:
-                yield from _merging_rows(merging, server)
+            with _prototype("merged") as merged, _prototype("apart") as apart:
+                yield from _merging_rows(merged, server, apart)
 
 
 def _small():
@@ -107,6 +107,15 @@ def _capacity_row(server):
     return Row("sample, deep, 1,024 items, per second of server CPU", rate, unit="calls")
 
 
+@contextmanager
+def _prototype(launch):
+    with tempfile.TemporaryDirectory() as folder:
+        patch = f"from benchmarks import merging; merging.install(merging.{launch})"
+        Path(folder, "sitecustomize.py").write_text(patch)
+        with LocalServer("--device", "cpu", env={"PYTHONPATH": f"{folder}:{ROOT}"}) as server:
+            yield server
+
+
 def _merging_rows(*servers):
     """The callers share the server's cores, so the rate for its own CPU time is the upper bound."""
     x = _small()
@@ -119,9 +128,10 @@ def _merging_rows(*servers):
 
         by_cpu[server].append(_per_cpu_second(server, load))
     for rates, measure in ((by_clock, "a second"), (by_cpu, "per second of server CPU")):
-        merged, apart = map(statistics.median, rates.values())
+        merged, *others = map(statistics.median, rates.values())
         work = f"cutoff, 32 rows, 64 at once, merged by a prototype: {measure}"
-        yield Row(work, merged, "one at a time", apart, unit="calls")
+        for peer, rate in zip(("the server", "the prototype, not merging"), others, strict=True):
+            yield Row(work, merged, peer, rate, unit="calls")
 
 
 def _train(address, started, stop):

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from jagtree.kernels.sides import Distinct, Side
 
 _LANES = simd.REGISTER_BYTES // 4
 _MIN_TABLE_BITS = 12
+_ONE = np.uint64(1)
 # Unknown to callers, so that no choice of ids can make them collide in the table.
 _SALT = secrets.randbits(63) | 1
 
@@ -44,6 +46,15 @@ def _table_bits(length: int) -> int:
     return bits
 
 
+@inlined
+def _bucket_of(word: Any, salt: int, table: Host, bits: int, kept: Host, first: Any) -> Any:
+    """Where the word is, or would go, among those kept from `first` on."""
+    bucket = word * np.uint64(salt) >> np.uint64(64 - bits)
+    while table[bucket] > first and kept[table[bucket] - _ONE] != word:
+        bucket = (bucket + _ONE) & np.uint64((1 << bits) - 1)
+    return bucket
+
+
 @kernel
 def _distinct(
     start: int,
@@ -63,25 +74,28 @@ def _distinct(
         longest = max(longest, offsets[row + 1] - offsets[row])
     # An entry is a position in `kept`, plus 1. Earlier rows' are lower, and so read as free.
     table = np.zeros(1 << _table_bits(longest), np.uint64)
-    one = np.uint64(1)
+    for i in range(np.uint64(offsets[start]), np.uint64(offsets[stop])):  # this vectorises
+        kept[i] = murmur.scramble(np.uint64(ids[i]))
+        kept_weights[i] = weights[i] if len(weights) else np.float32(1)
+        if len(slots):
+            slots[i] = i
     for row in range(start, stop):
         bits = _table_bits(offsets[row + 1] - offsets[row])
-        shift, last = np.uint64(64 - bits), np.uint64((1 << bits) - 1)
         first = end = np.uint64(offsets[row])
-        for i in range(first, np.uint64(offsets[row + 1])):
-            word = murmur.scramble(np.uint64(ids[i]))
-            bucket = word * np.uint64(salt) >> shift
-            weight = weights[i] if len(weights) else np.float32(1)
-            while table[bucket] > first and kept[table[bucket] - one] != word:
-                bucket = (bucket + one) & last
+        while end < np.uint64(offsets[row + 1]):  # up to the first repeat, nothing moves
+            bucket = _bucket_of(kept[end], salt, table, bits, kept, first)
+            if table[bucket] > first:
+                break
+            end = table[bucket] = end + _ONE
+        for i in range(end, np.uint64(offsets[row + 1])):
+            bucket = _bucket_of(kept[i], salt, table, bits, kept, first)
             if table[bucket] <= first:
-                kept[end], kept_weights[end] = word, weight
-                end += one
-                table[bucket] = end
+                kept[end], kept_weights[end] = kept[i], kept_weights[i]
+                end = table[bucket] = end + _ONE
             elif add:
-                kept_weights[table[bucket] - one] += weight
+                kept_weights[table[bucket] - _ONE] += kept_weights[i]
             if len(slots):
-                slots[i] = table[bucket] - one
+                slots[i] = table[bucket] - _ONE
         counts[row] = end - first
 
 
@@ -117,12 +131,15 @@ def _cross(
             break
         if not width:  # else one long x, broadcast over many empty rows, is walked for each
             continue
+        first_y = y_starts[row]
         for x in range(x_starts[row], x_starts[row] + x_counts[row]):
             if start <= at < stop:
                 state = murmur.absorb(x_words[np.uint64(x)], murmur.PAIR_START)
                 weight = x_weights[np.uint64(x)]
+                # Whole vectors where there is room: the next runs overwrite the excess.
+                room = min(max(width, stop - at), len(y_words) - first_y)
                 for j in range(0, width, _LANES):
-                    y, left = y_starts[row] + j, width - j
+                    y, left = first_y + j, room - j
                     words = simd.load(y_words, y, left, _LANES)
                     simd.store(ids, at + j, left, murmur.finish(murmur.absorb(words, state)))
                     if len(weights):

@@ -54,16 +54,20 @@ def _suffix(vector: Vector) -> str:
     )
 
 
-def _access(context: Any, builder: Any, array: Any, vector: Vector, args: Any) -> tuple[Any, ...]:
-    """The pointer, alignment and mask for the first `count` lanes from `array.flat[index]`."""
+def _access(
+    context: Any, builder: Any, array: Any, vector: Vector, args: Any
+) -> tuple[Any, Any, Any]:
+    """For `count` lanes from `array.flat[index]`: the pointer, whether that is all, and the mask.
+
+    Whole vectors take a branch of their own, as a masked store is slow before AVX-512.
+    """
     data = context.make_array(array)(context, builder, args[0]).data
-    pointer = builder.gep(data, [args[1]])
-    lanes = ir.IntType(64)(vector.lanes)
-    count = builder.trunc(
-        builder.select(builder.icmp_signed("<", args[2], lanes), args[2], lanes), _I32
-    )
+    kind, count = context.get_value_type(vector), args[2]
+    pointer = builder.bitcast(builder.gep(data, [args[1]]), kind.as_pointer())
+    is_whole = builder.icmp_signed(">=", count, count.type(vector.lanes))
     numbers = ir.VectorType(_I32, vector.lanes)(list(range(vector.lanes)))
-    return pointer, _I32(1), builder.icmp_signed("<", numbers, splat(builder, count, vector.lanes))
+    counts = splat(builder, builder.trunc(count, _I32), vector.lanes)
+    return pointer, is_whole, builder.icmp_signed("<", numbers, counts)
 
 
 @intrinsic(prefer_literal=True)
@@ -74,9 +78,15 @@ def load(typing: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
     vector = Vector(array.dtype, lanes.literal_value)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        zeros = context.get_value_type(vector)(None)
-        access = _access(context, builder, array, vector, args)
-        return _call(builder, f"llvm.masked.load.{_suffix(vector)}.p0", zeros.type, *access, zeros)
+        pointer, is_whole, mask = _access(context, builder, array, vector, args)
+        kind, name = context.get_value_type(vector), f"llvm.masked.load.{_suffix(vector)}.p0"
+        loaded = cgutils.alloca_once(builder, kind)
+        with builder.if_else(is_whole, likely=True) as (whole, part):
+            with whole:
+                builder.store(builder.load(pointer, align=1), loaded)
+            with part:
+                builder.store(_call(builder, name, kind, pointer, _I32(1), mask, kind(None)), loaded)
+        return builder.load(loaded)
 
     return vector(array, types.int64, types.int64, lanes), build
 
@@ -86,8 +96,13 @@ def store(typing: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
     """Writes the first `count` lanes."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        access = _access(context, builder, array, vector, args)
-        _call(builder, f"llvm.masked.store.{_suffix(vector)}.p0", ir.VoidType(), args[3], *access)
+        pointer, is_whole, mask = _access(context, builder, array, vector, args)
+        name = f"llvm.masked.store.{_suffix(vector)}.p0"
+        with builder.if_else(is_whole, likely=True) as (whole, part):
+            with whole:
+                builder.store(args[3], pointer, align=1)
+            with part:
+                _call(builder, name, ir.VoidType(), args[3], pointer, _I32(1), mask)
 
     return types.void(array, types.int64, types.int64, vector), build
 

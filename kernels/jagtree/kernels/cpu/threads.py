@@ -11,10 +11,12 @@ from queue import SimpleQueue
 from typing import Any
 
 from jagtree.core.coerce import as_int
+from jagtree.kernels.cpu.simd import REGISTER_BYTES
 
-# Waking a thread takes tens of microseconds, so a share must be worth several times that.
-_MIN_SHARE_NANOSECONDS = 100_000
-_SHARES_PER_THREAD = 2
+# Waking a thread takes tens of microseconds, so a share must be worth several times that. Costs are
+# quoted for AVX-512; the same work takes about twice as long without it.
+_MIN_SHARE_NANOSECONDS = 100_000 * REGISTER_BYTES // 64
+_LONG_JOB_SHARES = 4  # for each core; beyond it, each takes two, which evens out their ends
 
 
 class _Job:
@@ -119,7 +121,7 @@ def spread(kernel: Callable[..., Any], size: int, nanoseconds: float, *args: Any
         if cores == 1:
             kernel(0, size, *args)
             return
-        job = _Job(kernel, args, size, min(most_shares, cores * _SHARES_PER_THREAD))
+        job = _Job(kernel, args, size, cores * (2 if most_shares > cores * _LONG_JOB_SHARES else 1))
         for _ in range(cores - 1):
             pool.jobs.put(job)
         job.work()

@@ -8,7 +8,7 @@ PINNED := -q -c requirements/constraints.txt
 SERVER := $(VENV)/.server-installed
 DEV := $(VENV)/.dev-installed
 
-.PHONY: demo test lint test-slow test-soak test-install test-peers bench stubs
+.PHONY: demo test lint test-slow test-soak test-install test-peers bench profile stubs
 
 demo: $(SERVER)
 	$(VENV)/bin/jagtree demo
@@ -42,6 +42,9 @@ test-peers: $(PEERS)/.installed
 
 bench: $(PEERS)/.installed
 	$(PEERS)/bin/python -m benchmarks.run $(ARGS)
+
+profile: $(DEV)
+	$(VENV)/bin/python -m benchmarks.cpu_profile $(ARGS)
 
 stubs: $(STUBS)/.installed
 	$(STUBS)/bin/python -m grpc_tools.protoc -Iproto --python_out=proto --pyi_out=proto \

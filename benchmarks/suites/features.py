@@ -91,9 +91,11 @@ def _pipeline_rows():
             require_same(ours(), separately(), graph(columns))
             work = f"pipeline, 100 features, 32 rows, {bits}-bit ids, through gRPC"
             yield compare(work, ours, {"one RPC per feature": separately}, at_least=20)
-            yield compare(
-                work, ours, {"tf.function, in process": partial(graph, columns)}, at_least=4
-            )
+            peers = {"tf.function, in process": partial(graph, columns)}
+            yield compare(work, ours, peers, at_least=4)
+            packed = partial(ours, RaggedBatch.from_features(features))
+            require_same(packed(), graph(columns))
+            yield compare(f"{work}, packed", packed, peers, at_least=4)
 
 
 def _layout_rows():

@@ -73,14 +73,17 @@ def _numbers(result):
     return result
 
 
+def payload_bytes(server, call):
+    """What the call sends, and what it receives."""
+    before = scrape(server)
+    call()
+    after, name = scrape(server), "jagtree_payload_bytes_total"
+    return [int(after(name, direction=d) - before(name, direction=d)) for d in ("in", "out")]
+
+
 def _large_row(work, ours, kernel, server, bare):
     require_same(_numbers(ours()), _numbers(kernel()))
-    before = scrape(server)
-    ours()
-    after, name = scrape(server), "jagtree_payload_bytes_total"
-    sent, received = (
-        int(after(name, direction=d) - before(name, direction=d)) for d in ("in", "out")
-    )
+    sent, received = payload_bytes(server, ours)
     movers = bare.movers(sent, received)
     assert all(move() == received for move in movers.values())
     taken = times({"ours": ours, "kernel": kernel} | movers)

@@ -12,7 +12,6 @@ from jagtree.kernels.cpu.memory import (
     data_of,
     end_streaming,
     fill_line,
-    read,
     stream_bytes,
     write,
     zero_bytes,
@@ -111,8 +110,10 @@ def _gather_rows(start: int, stop: int, out: int, table: int, row: int, indices:
             while end < stop and indices[end] < 0:
                 end += 1
             zero_bytes(out + i * row, (end - i) * row)
+        elif row == 4:  # a constant size needs no call
+            copy_bytes(out + i * 4, table + indices[i] * 4, 4)
         elif row == 8:
-            write(out + i * 8, read(table + indices[i] * 8, np.uint64))
+            copy_bytes(out + i * 8, table + indices[i] * 8, 8)
         else:
             copy_bytes(out + i * row, table + indices[i] * row, row)
         i = end

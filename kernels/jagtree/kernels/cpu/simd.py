@@ -85,7 +85,8 @@ def load(typing: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
             with whole:
                 builder.store(builder.load(pointer, align=1), loaded)
             with part:
-                builder.store(_call(builder, name, kind, pointer, _I32(1), mask, kind(None)), loaded)
+                some = _call(builder, name, kind, pointer, _I32(1), mask, kind(None))
+                builder.store(some, loaded)
         return builder.load(loaded)
 
     return vector(array, types.int64, types.int64, lanes), build

@@ -17,6 +17,8 @@ from jagtree.core.arrays import (
 )
 from jagtree.core.errors import InvalidArgumentError, brief
 
+_FEW_OFFSETS = 128  # which a list checks in less time than NumPy takes to start
+
 
 class Layout:
     """Offsets per level, outermost first: int64, on the host, and never shown to callers.
@@ -114,7 +116,8 @@ def check_level(name: str, offsets: Any, size: int | None, unit: str) -> Indices
     level = given.astype(np.int64)
     if level.item(0):
         raise InvalidArgumentError(f"{name}[0] is {level[0]}; expected 0")
-    if (at := first_true(level[1:] < level[:-1])) is not None:
+    is_plainly_sorted = len(level) <= _FEW_OFFSETS and (few := level.tolist()) == sorted(few)
+    if not is_plainly_sorted and (at := first_true(level[1:] < level[:-1])) is not None:
         raise InvalidArgumentError(
             f"{name}[{at + 1}] is {level[at + 1]}, after {level[at]}; offsets never decrease"
         )

@@ -70,7 +70,8 @@ class Writer:
             if self.fetch and is_tensor(array):
                 self._waiting.append((message, array))
                 return
-        self._place(message, to_host(array))
+            array = to_host(array)
+        self._place(message, array)
 
     def finish(self) -> None:
         if self.fetch and self._waiting:

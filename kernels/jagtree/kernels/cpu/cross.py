@@ -14,7 +14,7 @@ from jagtree.kernels.cpu.threads import spread
 from jagtree.kernels.sides import Distinct, Side
 
 _LANES = simd.REGISTER_BYTES // 4
-_MIN_TABLE_BITS = 12
+_ROOMY_TABLE_BITS = 12  # collisions are rare in it, but a small call would pay for clearing it
 _ONE = np.uint64(1)
 # Unknown to callers, so that no choice of ids can make them collide in the table.
 _SALT = secrets.randbits(63) | 1
@@ -39,8 +39,8 @@ def distinct(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) -> 
 
 
 @inlined
-def _table_bits(length: int) -> int:
-    bits = _MIN_TABLE_BITS
+def _table_bits(length: int, least: int) -> int:
+    bits = least
     while 1 << bits < 2 * length:
         bits += 1
     return bits
@@ -72,15 +72,16 @@ def _distinct(
     longest = 0
     for row in range(start, stop):
         longest = max(longest, offsets[row + 1] - offsets[row])
+    least = min(_table_bits(offsets[stop] - offsets[start], 1), _ROOMY_TABLE_BITS)
     # An entry is a position in `kept`, plus 1. Earlier rows' are lower, and so read as free.
-    table = np.zeros(1 << _table_bits(longest), np.uint64)
+    table = np.zeros(1 << _table_bits(longest, least), np.uint64)
     for i in range(np.uint64(offsets[start]), np.uint64(offsets[stop])):  # this vectorises
         kept[i] = murmur.scramble(np.uint64(ids[i]))
         kept_weights[i] = weights[i] if len(weights) else np.float32(1)
         if len(slots):
             slots[i] = i
     for row in range(start, stop):
-        bits = _table_bits(offsets[row + 1] - offsets[row])
+        bits = _table_bits(offsets[row + 1] - offsets[row], least)
         first = end = np.uint64(offsets[row])
         while end < np.uint64(offsets[row + 1]):  # up to the first repeat, nothing moves
             bucket = _bucket_of(kept[end], salt, table, bits, kept, first)

@@ -14,8 +14,8 @@ from jagtree.core.coerce import as_int
 from jagtree.kernels.cpu.simd import REGISTER_BYTES
 
 # Waking a thread takes tens of microseconds, so a share must be worth several times that. Costs are
-# quoted for AVX-512; the same work takes about twice as long without it.
-_MIN_SHARE_NANOSECONDS = 100_000 * REGISTER_BYTES // 64
+# quoted for AVX-512; the same work takes two or three times as long without it.
+_MIN_SHARE_NANOSECONDS = 100_000 if REGISTER_BYTES == 64 else 35_000
 _LONG_JOB_SHARES = 4  # for each core; beyond it, each takes two, which evens out their ends
 
 

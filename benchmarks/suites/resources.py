@@ -3,6 +3,8 @@
 import tempfile
 from functools import partial
 
+import numpy as np
+
 from benchmarks import inputs, memory
 from benchmarks.inputs import NEGATIVES, random
 from benchmarks.measure import Row, compare
@@ -33,6 +35,7 @@ def rows():
                     smaller = {f"{ROWS:,} rows, {moved / 1e6:.0f} MB": partial(call, *large)}
                     work = f"{name}, ten times the input{where}"
                     yield compare(work, partial(call, *huge), smaller, at_most=12)
+    yield _plain_copy_row()
 
 
 def _calls(count):
@@ -43,6 +46,14 @@ def _calls(count):
     yield "cutoff", (x, 128), x.values.nbytes + kernels.cutoff(x, 128).kept.values.nbytes
     x, y = inputs.ids(inputs.even(count, 8)), inputs.ids(inputs.even(count, 30))
     yield "cross", (x, y), x.values.nbytes + y.values.nbytes + 12 * int(x.lengths @ y.lengths)
+
+
+def _plain_copy_row():
+    """What the machine's cache alone does to the rows above: cutoff's output, copied by NumPy."""
+    source, target = np.ones((2, 10 * ROWS, 128), np.int64)
+    smaller = {f"{ROWS:,} rows": partial(np.copyto, target[:ROWS], source[:ROWS])}
+    work = "for scale, NumPy copying cutoff's output, ten times the input"
+    return compare(work, partial(np.copyto, target, source), smaller)
 
 
 def _tree_memory_row(folder):

@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks import inputs
 from benchmarks.inputs import NEGATIVES, random
-from benchmarks.measure import Row, require_same, times
+from benchmarks.measure import Row, require_same, summary, times
 from benchmarks.run import ROOT
 from jagtree.client import AsyncRaggedClient, RaggedClient, TDMClient
 from jagtree.server.local import LocalServer
@@ -36,6 +36,7 @@ def rows():
                 )
         with LocalServer(*flags) as server:
             yield from _throughput_rows(server.address)
+            yield _new_process_row(server.address)
             yield _capacity_row(server)
             yield from _fairness_rows(server.address)
             with _prototype("merged") as merged, _prototype("apart") as apart:
@@ -88,6 +89,19 @@ def _throughput_rows(address):
     for work, rate in rates.items():
         for callers in (1, 8, 64):
             yield Row(f"{work}: {callers} at once", rate(callers), unit="calls/s")
+
+
+def _sample_times(address):
+    return times({"": partial(_sample, TDMClient(address), 1024)})[""]
+
+
+def _new_process_row(address):
+    """This process has freed large arrays, after which glibc keeps more of what is freed."""
+    with multiprocessing.get_context("spawn").Pool(1) as new:
+        turns = [(new.apply(_sample_times, [address]), _sample_times(address)) for _ in range(3)]
+    there, here = map(np.concatenate, zip(*turns))
+    work = "sample, deep, 1,024 items, from a new process"
+    return summary(work, there, peer="one that has freed large arrays", theirs=np.median(here))
 
 
 def _per_cpu_second(server, load):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import grpc
 
-from jagtree.client import forks
+from jagtree.client import forks, headroom
 from jagtree.client.connection import Connection
 from jagtree.client.exchange import Attempts, Exchange
 from jagtree.core.errors import UnavailableError
@@ -31,6 +31,8 @@ class _Link:
 
     def start(self, connection: Connection, attempts: Attempts[Any]) -> Any:
         exchange = attempts.exchange
+        if exchange.payload.size + exchange.reply_bytes >= headroom.WORTH_BYTES:
+            headroom.keep()
         key = _, in_pieces, sends_pieces = (
             exchange.rpc.name,
             exchange.in_pieces,

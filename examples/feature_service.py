@@ -1,14 +1,12 @@
 """An online feature service: one user against their candidates, in one call per request.
 
-    python examples/feature_service.py [ADDRESS]
-
-Without an address it starts a server of its own. The requests are made up.
+The requests are made up.
 """
 
+import argparse
 import asyncio
 import random
 import statistics
-import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -82,7 +80,10 @@ async def serve_requests(address, pipeline_path):
     print(f"{len(seconds)} requests, {AT_ONCE} at once: median {median * 1e3:.1f} ms")
 
 
-def main(address=None):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("address", nargs="?", help="of a server; by default it starts its own")
+    address = parser.parse_args().address
     with ExitStack() as stack:
         if address is None:
             from jagtree.server.local import LocalServer
@@ -94,4 +95,4 @@ def main(address=None):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2])
+    main()

@@ -4,11 +4,15 @@ import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import torch
 import triton
 from numba.core.dispatcher import Dispatcher
 
+from jagtree.core import ops
+from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context
+from jagtree.kernels.ops.cross import Crossing
 from jagtree.kernels.warmup import warm_up
 from tests.kernels.gpu import calls
 
@@ -34,6 +38,10 @@ def forms_before_and_after_varied_calls():
     warm = numba_forms()
     for context in contexts:
         calls.varied(context)
+    ids = Ragged.from_lists([[1, 2], [3]])
+    crossing = Crossing(contexts[0], ops.Cross(ids, ids, buckets=5))  # as a server sends it
+    assert crossing.has_unit_weights()
+    list(crossing.pieces(np.empty(0, np.float32), step=1))
     return warm, numba_forms()
 
 

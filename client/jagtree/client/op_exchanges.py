@@ -93,9 +93,8 @@ def _used_inputs(pipeline: Pipeline, inputs: Mapping[str, Any]) -> Mapping[str, 
         raise InvalidArgumentError("run takes a Pipeline and a mapping of its inputs by name")
     if isinstance(inputs, Packed) and pipeline.inputs.keys() >= set(inputs.names):
         return inputs
-    used = dict(slots_of(inputs))
-    for name in used.keys() - pipeline.inputs.keys():
-        del used[name]
+    given = slots_of(inputs)  # in the pipeline's order, the server need not take their batch apart
+    used = {name: given[name] for name in pipeline.inputs if name in given}
     if not set(map(type, used.values())) <= {Ragged, Member}:
         for name, value in used.items():
             if type(value) not in (Ragged, Member):

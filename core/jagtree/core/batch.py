@@ -2,10 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,7 +30,6 @@ from jagtree.core.strings import Strings
 T = TypeVar("T")
 
 _WORTH_SELECTING = 4
-_STACKED = attrgetter("columns", "layout", "max_len")
 
 
 class RaggedBatch(Packed[Ragged]):
@@ -74,11 +72,11 @@ class RaggedBatch(Packed[Ragged]):
     @classmethod
     def stack(cls, names: Sequence[str], features: Sequence[Ragged]) -> "RaggedBatch":
         """Features with equal stacking keys as a batch. Their values are not copied."""
-        columns, layouts, max_lens = zip(*map(_STACKED, features))
-        values, weights = zip(*columns)
-        packed = Ragged.unchecked(
-            _chunks(values), Layout.stack(layouts), None if weights[0] is None else _chunks(weights)
-        )
+        layouts, max_lens = [x.layout for x in features], [x.max_len for x in features]
+        values, weights = _chunks([x.columns[0] for x in features]), None
+        if features[0].columns[1] is not None:
+            weights = _chunks([x.columns[1] for x in features])
+        packed = Ragged.unchecked(values, Layout.stack(layouts), weights)
         row_starts = offsets_of([layout.rows for layout in layouts])
         shared = layouts[0] if layouts.count(layouts[0]) == len(layouts) else None
         return cls.unchecked(tuple(names), packed, row_starts, max_lens, shared)
@@ -172,13 +170,16 @@ class DenseBatch(Packed[Array]):
         """Entry `i` has the shape `shapes[i] + packed.shape[1:]`."""
         self.names, self.packed, self.shapes = names, packed, shapes
         self._alike = None
-        if type(packed) is np.ndarray and len(set(shapes)) == 1:
+        if type(packed) is np.ndarray and shapes and shapes.count(shapes[0]) == len(shapes):
             self._alike = packed.reshape(len(names), *shapes[0], *packed.shape[1:])
 
     def member(self, index: int) -> Array:
         if self._alike is not None:
             return self._alike[index]
         return self._views[index].reshape(self.shapes[index] + self.packed.shape[1:])
+
+    def members(self) -> Iterator[Array]:
+        return super().members() if self._alike is None else iter(self._alike)
 
     @cached_property
     def _views(self) -> Sequence[Array]:
@@ -198,14 +199,38 @@ def pack(
     batches, loose = _still_packed(named.slots) if isinstance(named, Bundle) else ([], named)
     groups: defaultdict[Any, dict[str, Ragged]] = defaultdict(dict)
     others = {}
-    for name, x in loose.items():
-        if type(x) is Ragged:
-            groups[x.stacking_key()][name] = x
-        else:
-            others[name] = x
+    if are_plainly_alike(loose.values()):
+        groups[None] = dict(loose)
+    else:
+        for name, x in loose.items():
+            if type(x) is Ragged:
+                groups[x.stacking_key()][name] = x
+            else:
+                others[name] = x
     for group in _by_layout(groups.values()) if by_layout else groups.values():
         batches.append(RaggedBatch.stack(list(group), list(group.values())))
     return batches, others
+
+
+def are_plainly_alike(features: Iterable[Any]) -> bool:
+    """Whether they are the usual features, of one type: lists of NumPy numbers without weights.
+
+    This takes a quarter of the time that comparing stacking keys does.
+    """
+    dtype = narrow = None
+    for x in features:
+        if type(x) is not Ragged:
+            return False
+        (values, weights), layout = x.columns, x.layout
+        if weights is not None or type(values) is not np.ndarray:
+            return False
+        if dtype is None:
+            dtype, narrow = values.dtype, layout.narrow
+        if values.dtype is not dtype or layout.narrow != narrow:
+            return False
+        if values.ndim > 1 or len(layout.levels) > 1:
+            return False
+    return dtype is not None
 
 
 def check_names(names: Sequence[str]) -> tuple[str, ...]:
@@ -264,10 +289,9 @@ def _still_packed(slots: Mapping[str, Any]) -> tuple[list[Packed[Any]], Mapping[
 
 
 def _by_layout(groups: Collection[dict[str, Ragged]]) -> Iterable[dict[str, Ragged]]:
-    layouts = [x.layout for group in groups for x in group.values()]
-    if len(set(layouts)) == len(layouts):
+    if len({x.layout for group in groups for x in group.values()}) == sum(map(len, groups)):
         return groups
-    shared = _repeated(layouts)
+    shared = _repeated([x.layout for group in groups for x in group.values()])
     parted: defaultdict[Any, dict[str, Ragged]] = defaultdict(dict)
     for number, group in enumerate(groups):
         for name, x in group.items():

@@ -1,7 +1,7 @@
 """Mappings whose values may still be packed, and moving those about without unpacking them."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from functools import cached_property, partial
 from itertools import count, repeat
 from typing import Any, NamedTuple, TypeVar
@@ -21,6 +21,9 @@ class Packed(Mapping[str, T]):
     @abstractmethod
     def member(self, index: int) -> T: ...
 
+    def members(self) -> Iterator[T]:
+        return map(self.member, range(len(self.names)))
+
     @cached_property
     def _index(self) -> dict[str, int]:
         return dict(zip(self.names, count()))
@@ -38,6 +41,12 @@ class Packed(Mapping[str, T]):
     def __len__(self) -> int:
         return len(self.names)
 
+    def values(self) -> ValuesView[T]:
+        return _Values(self)
+
+    def items(self) -> ItemsView[str, T]:
+        return _Items(self)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({brief(list(self.names))})"
 
@@ -46,6 +55,23 @@ class Packed(Mapping[str, T]):
         twin.__dict__ = self.__dict__ | {"names": tuple(names)}
         twin.__dict__.pop("_index", None)
         return twin
+
+
+class _Values(ValuesView[T]):
+    """With no look-up by name, which costs more than making a member."""
+
+    _mapping: Packed[T]
+
+    @untraced
+    def __iter__(self) -> Iterator[T]:
+        return iter(list(self._mapping.members()))
+
+
+class _Items(ItemsView[str, T]):
+    _mapping: Packed[T]
+
+    def __iter__(self) -> Iterator[tuple[str, T]]:
+        return zip(self._mapping.names, self._mapping.values())
 
 
 class Member(NamedTuple):
@@ -61,7 +87,7 @@ _member = partial(tuple.__new__, Member)  # as Member._make, without a Python ca
 class Bundle(Mapping[str, Any]):
     """Values by name, of which some may still be packed."""
 
-    def __init__(self, slots: dict[str, Any]) -> None:
+    def __init__(self, slots: Mapping[str, Any]) -> None:
         self.slots = slots
 
     @untraced

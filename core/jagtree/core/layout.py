@@ -55,7 +55,7 @@ class Layout:
     @classmethod
     def stack(cls, layouts: Sequence["Layout"]) -> "Layout":
         """The rows of every layout, one after another."""
-        levels = tuple(_stack_level(parts) for parts in zip(*[each.levels for each in layouts]))
+        levels = tuple(map(_stack_level, zip(*[each.levels for each in layouts])))
         return cls(levels, all(each.narrow for each in layouts))
 
     @property

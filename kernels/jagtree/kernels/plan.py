@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from jagtree.core import ops
 from jagtree.core.arrays import itemsize, untraced
 from jagtree.core.batch import RaggedBatch, pack
-from jagtree.core.bundle import Bundle, Member, gathered, resolve, slots_of
+from jagtree.core.bundle import Bundle, Member, Packed, gathered, merge, resolve, slots_of
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.base import device_among
 from jagtree.core.ops.specs import Value
@@ -19,13 +19,11 @@ from jagtree.core.pipeline import Pipeline, naming
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
 from jagtree.kernels import compiler
-from jagtree.kernels.compiler import PER_FEATURE, ROW_WISE, Graph, Node
+from jagtree.kernels.compiler import PER_FEATURE, ROW_WISE, Node
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
 from jagtree.kernels.plan_inputs import Inputs
-
-Slots = dict[tuple[int, str], Any]
-"""Results so far, by node and part. Those of a group stay packed, as Members."""
+from jagtree.kernels.plan_routes import Group, Place, Results, Route
 
 # Beyond this, stacking copies more than launches cost.
 _MOST_STACKED_BYTES = 64 << 20
@@ -48,60 +46,83 @@ class Plan:
     def __init__(self, pipeline: Pipeline, optimize: bool = True) -> None:
         graph = compiler.lower(pipeline)
         graph = compiler.optimize(graph) if optimize else graph
-        self._outputs = {name: (v.node, v.part) for name, v in graph.outputs.items()}
+        homes: dict[int, tuple[int, str]] = {}  # each node's step, and its name there
         alike: dict[Any, dict[int, ops.Input]] = {}
         for index, op in enumerate(pipeline.nodes):
             if isinstance(op, ops.Input):
                 alike.setdefault(op.result_spec()[:4], {})[index] = op
-        self._inputs = list(map(Inputs, alike.values()))
-        self._steps = _steps(graph)
+        self._inputs = [Inputs(list(each.values())) for each in alike.values()]
+        for number, each in enumerate(alike.values()):
+            homes |= {index: (number, op.name) for index, op in each.items()}
+        work = [nodes for nodes in graph.steps if nodes[0].kind is not ops.Input]
+        for number, nodes in enumerate(work, len(alike)):
+            homes |= {node.index: (number, f"%{node.index}") for node in nodes}
+
+        def place_of(value: Value) -> Place:
+            step, name = homes[value.node]
+            return Place((step, value.part), name)
+
+        wanted: dict[int, set[Place]] = {}
+        for value in graph.reads():
+            wanted.setdefault(value.node, set()).add(place_of(value))
+        self._steps = [_Step(nodes, wanted, place_of) for nodes in work]
+        self._outputs = Route({name: place_of(value) for name, value in graph.outputs.items()})
+        read_later = set(self._outputs.groups)
+        for step in reversed(self._steps):
+            step.last_reads = step.reads.groups - read_later
+            read_later |= step.reads.groups
 
     def run(self, context: Context, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
-        given, slots = slots_of(inputs), Slots()
-        for each in self._inputs:
-            slots.update(zip(each.slots, each.accept(given)))
+        given, results = inputs if len(self._inputs) == 1 else Bundle(slots_of(inputs)), Results()
+        for number, each in enumerate(self._inputs):
+            results[number, ""] = each.accept(given)
         for step in self._steps:
-            step.run(context, slots)
+            step.run(context, results)
             for finished in step.last_reads:
-                del slots[finished]
-        return gathered(_picked(slots, self._outputs))
+                del results[finished]
+        return self._outputs.follow(results)
 
 
 class _Step:
-    def __init__(self, nodes: list[Node], parts: dict[int, set[str]]) -> None:
-        self._nodes, self._kind = nodes, nodes[0].kind
-        self._parts = {node.index: parts.get(node.index, set()) for node in nodes}
-        self._by_name = {f"%{node.index}": node for node in nodes}
-        self._reads = Counter((v.node, v.part) for node in nodes for v in node.reads())
-        self._reads_each_once = self._reads.total() == len(self._reads)
-        self.last_reads: list[tuple[int, str]] = []
+    last_reads: set[Group]
 
-    def run(self, context: Context, slots: Slots) -> None:
-        if len(self._nodes) > 1 and (stacked := self._stacked_bytes(slots)) <= _MOST_STACKED_BYTES:
+    def __init__(
+        self, nodes: list[Node], wanted: dict[int, set[Place]], place_of: Callable[[Value], Place]
+    ) -> None:
+        self._nodes, self._kind, self._place_of = nodes, nodes[0].kind, place_of
+        self._wanted = [wanted.get(node.index, set()) for node in nodes]
+        self._groups = {place.group for places in self._wanted for place in places}
+        self._read_counts = Counter(place_of(value) for node in nodes for value in node.reads())
+        self._reads_each_once = self._read_counts.total() == len(self._read_counts)
+        self.reads = Route({place: place for place in self._read_counts})
+
+    def run(self, context: Context, results: Results) -> None:
+        if len(self._nodes) > 1 and (size := self._stacked_bytes(results)) <= _MOST_STACKED_BYTES:
             context.budget.checkpoint()
-            context.budget.spend(stacked)
+            context.budget.spend(size)
             try:
-                return self._run_together(context, slots)
+                return self._run_together(context, results)
             except InvalidArgumentError:
                 pass  # one at a time, the error names its node, and that node's rows
-        for node in self._nodes:
+        made: dict[Group, dict[str, Any]] = {group: {} for group in self._groups}
+        for node, places in zip(self._nodes, self._wanted):
             context.budget.checkpoint()
             with naming(node.label):
-                arguments = {name: _bind(each, slots) for name, each in node.arguments.items()}
-                result = execute(self._kind(**arguments), context)
-            for part in self._parts[node.index]:
-                slots[node.index, part] = getattr(result, part) if part else result
-        return None
+                result = execute(self._kind(**self._bind(node.arguments, results)), context)
+            for group, name in places:
+                made[group][name] = _part(result, group)
+        return results.update(made)
 
-    def _stacked_bytes(self, slots: Slots) -> int:
+    def _stacked_bytes(self, results: Results) -> int:
         """What stacking the operands would copy. A batch that is read once stays as it is."""
-        joins_values = self._kind in ROW_WISE or self._kind is ops.Tile
-        total = 0
-        if self._reads_each_once and Ragged not in map(type, map(slots.__getitem__, self._reads)):
-            return total
-        for slot, count in self._reads.items():
-            x = slots[slot] if count == 1 else resolve(slots[slot])
-            if type(x) is Ragged:
+        if self._reads_each_once and (
+            all(isinstance(results[group], Packed) for group in self.reads.groups)
+            or Ragged not in map(type, self.reads.slots(results))
+        ):
+            return 0
+        total, joins_values = 0, self._kind in ROW_WISE or self._kind is ops.Tile
+        for slot, count in zip(self.reads.slots(results), self._read_counts.values()):
+            if type(x := slot if count == 1 else resolve(slot)) is Ragged:
                 values = x.columns[0]
                 total += count * x.layout.nbytes
                 if type(values) is Strings:
@@ -110,92 +131,87 @@ class _Step:
                     total += count * math.prod(values.shape) * itemsize(values)
         return total
 
-    def _run_together(self, context: Context, slots: Slots) -> None:
-        arguments = {name: _bind(each, slots) for name, each in self._shared.items()}
-        for name, (constants, references) in self._varying.items():
-            each = _picked(slots, references)
-            arguments[name] = gathered(constants | each) if references else constants
+    def _run_together(self, context: Context, results: Results) -> None:
+        arguments = self._bind(self._shared, results)
+        for name, (constants, route) in self._varying.items():
+            if constants and route.groups:
+                arguments[name] = gathered({**constants, **slots_of(route.follow(results))})
+            else:
+                arguments[name] = constants or route.follow(results)
         if self._kind in ROW_WISE:
             result: Any = _run_stacked(context, self._kind, arguments)
         else:
             result = execute(self._kind(**arguments), context)
-        for part, wanted in self._wanted.items():
-            entries = slots_of(getattr(result, part) if part else result)
-            slots.update(_picked(entries, wanted))
+        for group in self._groups:
+            results[group] = _part(result, group)
+
+    def _bind(self, arguments: dict[str, Any], results: Results) -> dict[str, Any]:
+        bound = dict(arguments)
+        for name, argument in arguments.items():
+            if type(argument) in (Value, tuple):
+                bound[name] = self._data_for(argument, results)
+        return bound
+
+    def _data_for(self, argument: Any, results: Results) -> Any:
+        if type(argument) is Value:
+            group, name = self._place_of(argument)
+            return results[group][name]
+        if type(argument) is tuple:
+            return tuple([self._data_for(each, results) for each in argument])
+        return argument
 
     @cached_property
-    def _varying(self) -> dict[str, tuple[dict[str, Any], dict[str, tuple[int, str]]]]:
-        """Per argument that differs between the nodes: their constants, and their slots."""
+    def _varying(self) -> dict[str, tuple[dict[str, Any], Route]]:
+        """Per argument that differs between the nodes: their constants, and the way to the rest."""
         names = PER_FEATURE.get(self._kind) or ROW_WISE[self._kind]
         varying = {}
         for name in names:
-            each = {feature: node.arguments[name] for feature, node in self._by_name.items()}
+            each = {f"%{node.index}": node.arguments[name] for node in self._nodes}
             is_operand = name == names[0] or self._kind in ROW_WISE
             values = list(each.values())
             is_plain = isinstance(values[0], int | str | None) or name == "widths"
             if is_operand or not (is_plain and compiler.interchangeable(values)):
-                references = {k: (v.node, v.part) for k, v in each.items() if type(v) is Value}
-                varying[name] = {k: v for k, v in each.items() if k not in references}, references
+                places = {k: self._place_of(v) for k, v in each.items() if type(v) is Value}
+                varying[name] = {k: v for k, v in each.items() if k not in places}, Route(places)
         return varying
 
     @cached_property
     def _shared(self) -> dict[str, Any]:
         return {k: v for k, v in self._nodes[0].arguments.items() if k not in self._varying}
 
-    @cached_property
-    def _wanted(self) -> dict[str, dict[tuple[int, str], str]]:
-        wanted: dict[str, dict[tuple[int, str], str]] = {}
-        for name, node in self._by_name.items():
-            for part in self._parts[node.index]:
-                wanted.setdefault(part, {})[node.index, part] = name
-        return wanted
+
+def _part(result: Any, group: Group) -> Any:
+    return getattr(result, group[1]) if group[1] else result
 
 
-def _steps(graph: Graph) -> list[_Step]:
-    parts: dict[int, set[str]] = {}
-    for value in graph.reads():
-        parts.setdefault(value.node, set()).add(value.part)
-    groups = [nodes for nodes in graph.steps if nodes[0].kind is not ops.Input]
-    steps = [_Step(nodes, parts) for nodes in groups]
-    read_later = {(value.node, value.part) for value in graph.outputs.values()}
-    for step, nodes in zip(steps[::-1], groups[::-1]):
-        reads = {(value.node, value.part) for node in nodes for value in node.reads()}
-        step.last_reads = list(reads - read_later)
-        read_later |= reads
-    return steps
-
-
-def _picked(source: Mapping[Any, Any], keys: Mapping[Any, Any]) -> dict[Any, Any]:
-    """`keys`, with each value looked up in `source`. No Python runs for each."""
-    return dict(zip(keys, map(source.__getitem__, keys.values())))
-
-
-def _bind(argument: Any, slots: Slots) -> Any:
-    if type(argument) is Value:
-        return resolve(slots[argument.node, argument.part])
-    return tuple(_bind(each, slots) for each in argument) if type(argument) is tuple else argument
-
-
-def _run_stacked(context: Context, kind: compiler.Kind, arguments: dict[str, Any]) -> Bundle:
+def _run_stacked(
+    context: Context, kind: compiler.Kind, arguments: dict[str, Any]
+) -> Mapping[str, Any]:
     """A row-wise op on the rows of many features at once, per combination of batches and types."""
-    operands = {name: slots_of(arguments[name]) for name in ROW_WISE[kind]}
-    alike: dict[Any, list[str]] = {}
-    for feature in operands["x"]:
-        slots = [operand[feature] for operand in operands.values()]
-        key = tuple([id(x.batch) if type(x) is Member else x.stacking_key() for x in slots])
-        alike.setdefault(key, []).append(feature)
-    results: dict[str, Any] = {}
-    for features in alike.values():
-        batches = {name: _one_batch(features, operand) for name, operand in operands.items()}
+    results = []
+    for batches in _batches_of({name: arguments[name] for name in ROW_WISE[kind]}):
         x = batches["x"]
         if not all(np.array_equal(x.row_starts, batch.row_starts) for batch in batches.values()):
             raise InvalidArgumentError("the sides differ in their rows")
         op = kind(**arguments | {name: batch.packed for name, batch in batches.items()})
         max_lens = None if kind is ops.Cross else x.max_lens
-        results |= slots_of(
-            RaggedBatch.unchecked(x.names, execute(op, context), x.row_starts, max_lens)
-        )
-    return Bundle(results)
+        results.append(RaggedBatch.unchecked(x.names, execute(op, context), x.row_starts, max_lens))
+    return merge(tuple(arguments["x"]), results)
+
+
+def _batches_of(operands: dict[str, Any]) -> Iterator[dict[str, RaggedBatch]]:
+    """For each set of features that can run together, a batch of each operand."""
+    if set(map(type, operands.values())) == {RaggedBatch}:
+        yield operands
+        return
+    operands = {name: slots_of(named) for name, named in operands.items()}
+    alike: dict[Any, list[str]] = {}
+    for feature in operands["x"]:
+        slots = [operand[feature] for operand in operands.values()]
+        key = tuple([id(x.batch) if type(x) is Member else x.stacking_key() for x in slots])
+        alike.setdefault(key, []).append(feature)
+    for features in alike.values():
+        yield {name: _one_batch(features, operand) for name, operand in operands.items()}
 
 
 def _one_batch(features: Sequence[str], slots: Mapping[str, Any]) -> RaggedBatch:

@@ -1,12 +1,11 @@
 """Checks what a caller gives a pipeline against what its inputs declare."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from jagtree.core import ops
-from jagtree.core.batch import RaggedBatch
-from jagtree.core.bundle import Member, resolve
+from jagtree.core.batch import RaggedBatch, are_plainly_alike
+from jagtree.core.bundle import Bundle, Member, resolve, slots_of
 from jagtree.core.errors import InvalidArgumentError, JagtreeError, brief
 from jagtree.core.pipeline import naming
 from jagtree.core.ragged import Ragged
@@ -15,37 +14,46 @@ from jagtree.core.ragged import Ragged
 class Inputs:
     """Inputs that declare the same type, and so can share its check."""
 
-    def __init__(self, by_node: dict[int, ops.Input]) -> None:
-        self.slots = [(node, "") for node in by_node]
-        self._ops = list(by_node.values())
-        self._names = [op.name for op in self._ops]
-        self._bounded = [
-            (at, op) for at, op in enumerate(self._ops) if (op.min_len, op.max_len) != (None, None)
-        ]
+    def __init__(self, inputs: list[ops.Input]) -> None:
+        self._ops, self._names = inputs, tuple(op.name for op in inputs)
+        self._bounded = [op for op in inputs if (op.min_len, op.max_len) != (None, None)]
 
-    def accept(self, given: Mapping[str, Any]) -> list[Any]:
-        """A value for each of `slots`. Those that came packed stay so."""
-        values = list(map(given.get, self._names))
-        if not self._plainly_fit(values):
-            values = [_typed(op, given) for op in self._ops]
-        for at, op in self._bounded:
-            if not _plainly_within_bounds(op, values[at]):
-                with naming(f"input {brief(op.name)}"):
-                    resolve(values[at]).layout.require_lengths(op.min_len, op.max_len)
-        return values
+    def accept(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Each input's value. Those that came packed stay so."""
+        if not (
+            type(given) is RaggedBatch and given.names == self._names and self._fits(given.packed)
+        ):
+            slots = slots_of(given)
+            values = list(map(slots.get, self._names))
+            if not (examples := _one_of_each_type(values)) or not all(map(self._fits, examples)):
+                values = [_typed(op, slots) for op in self._ops]
+            given = Bundle(dict(zip(self._names, values)))
+        if self._bounded:
+            slots = slots_of(given)
+            for op in self._bounded:
+                if not _plainly_within_bounds(op, slots[op.name]):
+                    with naming(f"input {brief(op.name)}"):
+                        given[op.name].layout.require_lengths(op.min_len, op.max_len)
+        return given
 
-    def _plainly_fit(self, values: list[Any]) -> bool:
-        kinds = set(map(type, values))
-        if kinds == {Member}:
-            batches, _ = zip(*values)
-            examples = [batch.packed for batch in dict(zip(map(id, batches), batches)).values()]
-        elif kinds == {Ragged}:
-            examples = list(dict(zip(map(Ragged.stacking_key, values), values)).values())
-        else:
+    def _fits(self, example: Any) -> bool:
+        try:
+            return type(self._ops[0].require_type(example)) is Ragged
+        except JagtreeError:  # one at a time, the error names its input
             return False
-        with suppress(JagtreeError):  # one at a time, the error names its input
-            return all(type(self._ops[0].require_type(x)) is Ragged for x in examples)
-        return False
+
+
+def _one_of_each_type(values: list[Any]) -> list[Any]:
+    """Nothing, unless they are all packed or all Ragged."""
+    kinds = set(map(type, values))
+    if kinds == {Member}:
+        batches, _ = zip(*values)
+        return [batch.packed for batch in dict(zip(map(id, batches), batches)).values()]
+    if kinds != {Ragged}:
+        return []
+    if are_plainly_alike(values):
+        return values[:1]
+    return list(dict(zip(map(Ragged.stacking_key, values), values)).values())
 
 
 def _typed(op: ops.Input, given: Mapping[str, Any]) -> Any:

@@ -74,7 +74,9 @@ def _widths(given: Sequence[Any] | None, x: Ragged) -> list[int]:
 def _row_widths(given: Sequence[Any], batch: RaggedBatch) -> list[int]:
     """`_widths` for each one-level feature, without unpacking any."""
     widths: list[Any] = list(batch.max_lens or [None] * len(batch))
-    if any(given):
+    if given.count(first := given[0]) == len(given):
+        widths = widths if not first or first[0] is None else [first[0]] * len(given)
+    else:
         widths = [
             own if not each or each[0] is None else each[0] for each, own in zip(given, widths)
         ]

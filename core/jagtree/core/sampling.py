@@ -1,17 +1,26 @@
 """A sample call's arguments, the columns that follow from them, and its result."""
 
 import hashlib
-import secrets
+import os
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import Array, Device, Host, Indices, device_of, offsets_of, to_device
+from jagtree.core.arrays import (
+    HOST_DTYPES,
+    Array,
+    Device,
+    Host,
+    Indices,
+    device_of,
+    offsets_of,
+    to_device,
+)
 from jagtree.core.coerce import as_choice, as_dtype, as_indices, as_int, as_values
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.records import Record
@@ -26,11 +35,11 @@ DISTRIBUTIONS = ("uniform", "weight", "siblings")
 
 def as_items(items: Any, name: str = "items") -> Indices | Strings:
     """Item ids of shape `[n]` or `[n, 1]`, flat and on the host."""
+    if type(items) is np.ndarray and items.ndim == 1 and items.dtype is HOST_DTYPES["int64"]:
+        return np.ascontiguousarray(items)
     values = as_values(name, items)
     if isinstance(values, Strings):
         return values
-    if type(values) is np.ndarray and values.ndim == 1 and values.dtype == np.int64:
-        return np.ascontiguousarray(values)
     if not values.shape or tuple(values.shape[1:]) not in ((), (1,)):
         raise InvalidArgumentError(
             f"{name} has shape {tuple(values.shape)}; expected [n] or [n, 1]"
@@ -61,15 +70,16 @@ def as_real(name: str, value: Any, low: float, high: float) -> float:
 def as_seed(seed: Any) -> int:
     """Any 64-bit integer, signed or not. None takes fresh entropy."""
     if seed is None:
-        return secrets.randbits(64)
+        return int.from_bytes(os.urandom(8), "little")
     return as_int("seed", seed, -(2**63), UINT64_MAX) & UINT64_MAX
 
 
 def as_step(step: Any) -> tuple[int, ...]:
-    parts = step if isinstance(step, tuple | list) else (step,)
-    if not 1 <= len(parts) <= MAX_STEP_PARTS:
-        raise InvalidArgumentError(f"step has {len(parts)} parts; expected 1 to {MAX_STEP_PARTS}")
-    return tuple([as_int("step", part, 0, UINT64_MAX) for part in parts])
+    if not isinstance(step, (tuple, list)):
+        return (as_int("step", step, 0, UINT64_MAX),)
+    if not 1 <= len(step) <= MAX_STEP_PARTS:
+        raise InvalidArgumentError(f"step has {len(step)} parts; expected 1 to {MAX_STEP_PARTS}")
+    return tuple([as_int("step", part, 0, UINT64_MAX) for part in step])
 
 
 class Draw(NamedTuple):
@@ -106,11 +116,11 @@ class Columns:
         return int(self.bounds[-1])
 
     @cached_property
-    def _label_row(self) -> Host:
+    def _label_rows(self) -> dict[str, Host]:
         row = np.zeros(self.width, np.int32)
         if self.output_positive:
             row[self.bounds[:-1]] = 1
-        return row
+        return {"int32": row, "int64": row.astype(np.int64)}
 
     def column_layers(self) -> Indices:
         return np.repeat(np.array(self.layers, np.int64), np.diff(self.bounds))
@@ -134,12 +144,9 @@ class Columns:
         self, rows: int, dtype: str, device: Device, depths: Host | None, fills: Host | None = None
     ) -> tuple[Array, Array]:
         """A sample's labels and mask, on `device`."""
-        label_row = self._label_row.astype(dtype)
+        label_row = self._label_rows[dtype]
         on_gpu = device is not None and device.type != "cpu"
-
-        def place(array: Host) -> Array:  # without waiting for the kernel that draws the nodes
-            return to_device(array, "cpu").to(device, non_blocking=True) if on_gpu else array
-
+        place: Any = partial(_send, device) if on_gpu else np.asarray
         if fills is not None:
             mask = place(self.mask(rows, depths, fills))
             labels = mask * place(label_row)
@@ -152,14 +159,21 @@ class Columns:
         else:
             labels = buffers.filled((rows, self.width), label_row)
             mask = buffers.filled((rows, self.width), _TRUE)
+        if device is None:
+            return labels, mask
         return to_device(labels, device), to_device(mask, device)
+
+
+def _send(gpu: Device, array: Host) -> Array:
+    """Without waiting for the kernel that draws the nodes."""
+    return to_device(array, "cpu").to(gpu, non_blocking=True)
 
 
 def columns_for(
     layer_sizes: tuple[int, ...], negatives: Any, output_positive: bool = True, layers: Any = None
 ) -> Columns:
     """Checks `negatives` and `layers` against a tree's layer sizes."""
-    if not isinstance(output_positive, bool | np.bool_):
+    if not isinstance(output_positive, (bool, np.bool_)):
         raise InvalidArgumentError(f"output_positive is {brief(output_positive)}; expected a bool")
     chosen = None if layers is None else _numbers("layers", layers)
     return _columns(layer_sizes, _numbers("negatives", negatives), bool(output_positive), chosen)

@@ -50,7 +50,7 @@ _tables: WeakKeyDictionary[Tree, dict[Columns, Indices]] = WeakKeyDictionary()
 
 def block_table(tree: Tree, columns: Columns) -> Indices:
     """[sampled layers, the fields of Block]"""
-    known = _tables.setdefault(tree, {})
+    known = _tables.get(tree) or _tables.setdefault(tree, {})
     if (table := known.get(columns)) is None:
         if len(known) >= _TABLES_PER_TREE:
             known.clear()

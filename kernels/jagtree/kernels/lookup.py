@@ -4,7 +4,7 @@ import numpy as np
 
 from jagtree.core.arrays import Host, Indices
 from jagtree.core.errors import UnknownIdError, brief
-from jagtree.core.sampling import require_kind
+from jagtree.core.sampling import Sample, require_kind
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.kernels.cpu.jit import inlined, kernel, read_only
@@ -13,32 +13,30 @@ from jagtree.kernels.cpu.threads import spread
 _BLOCK = 256
 
 
-def find_leaves(tree: Tree, items: Indices | Strings, unknown: str, name: str = "items") -> Host:
-    """Each item's leaf, as int32 positions. With `unknown="mask"`, 0 (the root) for no leaf."""
-    leaves = np.empty(len(items), np.int32)
-    known = tree.item_ids
-    if not len(items):
-        return leaves
-    require_kind(name, items, isinstance(known, Strings))
+def find_leaves(tree: Tree, call: Sample) -> tuple[Host, Host | None]:
+    """Each item's leaf, as int32 positions. With `unknown="mask"`, 0 (the root) for no leaf.
+
+    Also how many layers each one's path has, as uint8, or None if all reach the call's last.
+    """
+    items, known, count = call.items, tree.item_ids, len(call.items)
+    leaves = np.empty(count, np.int32)
+    if not count:
+        return leaves, None
+    require_kind("items", items, isinstance(known, Strings))
     if isinstance(items, Strings) and isinstance(known, Strings):
         columns = read_only(items.data), items.offsets, read_only(known.data), known.offsets
-        spread(_find_strings, len(items), len(items) * 400, leaves, tree.item_leaves, *columns)
+        spread(_find_strings, count, count * 400, leaves, tree.item_leaves, *columns)
     else:
-        spread(_find_integers, len(items), len(items) * 30, leaves, tree.item_leaves, items, known)
-    if unknown == "error" and np.count_nonzero(leaves) < len(leaves):
-        at = int(leaves.argmin())
-        item = brief(items[at]) if isinstance(items, Strings) else items[at]
+        spread(_find_integers, count, count * 30, leaves, tree.item_leaves, items, known)
+    highest_leaf = leaves.item(at := leaves.argmin())
+    if highest_leaf >= tree.layer_offsets.item(call.columns.layers[-1]):
+        return leaves, None
+    if not highest_leaf and call.unknown == "error":
+        item = brief(items[int(at)]) if isinstance(items, Strings) else items[at]
         raise UnknownIdError(
-            f'{name}[{at}] is {item}, which is not in the tree; unknown="mask" would mask it'
+            f'items[{at}] is {item}, which is not in the tree; unknown="mask" would mask it'
         )
-    return leaves
-
-
-def depths_of(tree: Tree, leaves: Host, deepest_layer: int) -> Host | None:
-    """How many layers each leaf's path has, as uint8, or None if all reach `deepest_layer`."""
-    if not len(leaves) or leaves[leaves.argmin()] >= tree.layer_offsets[deepest_layer]:
-        return None
-    return np.searchsorted(tree.layer_offsets, leaves, side="right").astype(np.uint8)
+    return leaves, np.searchsorted(tree.layer_offsets, leaves, side="right").astype(np.uint8)
 
 
 @kernel

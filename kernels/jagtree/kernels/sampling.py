@@ -18,8 +18,9 @@ from jagtree.core.sampling import (
 )
 from jagtree.core.tree import Tree
 from jagtree.kernels.context import Context
+from jagtree.kernels.cpu.sample import paths
 from jagtree.kernels.draws import block_table
-from jagtree.kernels.lookup import depths_of, find_leaves
+from jagtree.kernels.lookup import find_leaves
 from jagtree.kernels.negatives import BY_DISTRIBUTION, Negatives
 
 
@@ -73,8 +74,9 @@ def as_draw(seed: Any, rank: Any, step: Any) -> Draw:
 class Sampler:
     """A call that has passed every check, and whose rows can be drawn a piece at a time."""
 
+    depths: Host | None
     fills: Host | None = None
-    """See `Columns.mask`."""
+    """For both, see `Columns.mask`."""
     log_q: Host | None = None
     """Of weighted negatives. Its rows are written as `nodes` draws them."""
     _negatives: Negatives | None = None
@@ -83,27 +85,27 @@ class Sampler:
     def __init__(self, context: Context, tree: Tree, call: Sample) -> None:
         require_fit(tree, call.dtype)
         self._context, self._tree, self._call, self._key = context, tree, call, call.draw.key
-        self._leaves = find_leaves(tree, call.items, call.unknown)
-        self.depths: Host | None = depths_of(tree, self._leaves, call.columns.layers[-1])
+        self._leaves, self.depths = find_leaves(tree, call)
         if call.distribution != "uniform":
             # What lasts for the whole call is paid for here; the caller pays for the nodes.
-            self._context, path = Context(), paths(context.host, tree, self._leaves)
+            path = context.host.empty((len(tree.layer_sizes), len(self._leaves)), "int32")
+            paths(path, tree, self._leaves)
+            self._context = Context()
             self._negatives = BY_DISTRIBUTION[call.distribution](tree, call, path, context.budget)
             self.fills, self.log_q = self._negatives.fills(), self._negatives.log_q
 
     def nodes(self, start: int, stop: int, dtype: str) -> Array:
         """Rows `start:stop`, where the work was done."""
-        context, tree, call = self._context, self._tree, self._call
-        out = context.empty((stop - start, call.columns.width), dtype)
-        if stop == start or not call.columns.width:
+        context, tree, columns = self._context, self._tree, self._call.columns
+        out = context.empty((stop - start, columns.width), dtype)
+        if stop == start or not columns.width:
             return out
         if self._negatives is not None:
             self._negatives.draw(out, start)
         else:
-            path = paths(context, tree, self._leaves[start:stop])
-            blocks, positive = block_table(tree, call.columns), call.columns.output_positive
-            first_row = call.first_row + start
-            context.primitives.sample(out, tree, path, blocks, positive, self._key, first_row)
+            leaves, first_row = self._leaves[start:stop], self._call.first_row + start
+            blocks, positive = block_table(tree, columns), columns.output_positive
+            context.primitives.sample(out, tree, leaves, blocks, positive, self._key, first_row)
         return out
 
     def pieces(self, dtype: str, step_bytes: int) -> Iterator[Array]:
@@ -113,14 +115,6 @@ class Sampler:
         steps = min(-(-size // step_bytes), rows)
         for step in range(steps):
             yield self.nodes(rows * step // steps, rows * (step + 1) // steps, dtype)
-
-
-def paths(context: Context, tree: Tree, leaves: Host) -> Array:
-    """[layers, leaves] The position of each leaf's ancestor on each layer, or -1 below the leaf."""
-    out = context.empty((len(tree.layer_sizes), len(leaves)), "int32")
-    if len(leaves):
-        context.primitives.paths(out, tree, leaves)
-    return out
 
 
 def require_fit(tree: Tree, dtype: str) -> None:

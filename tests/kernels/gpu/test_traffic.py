@@ -163,7 +163,7 @@ def test_a_tree_is_sent_once_and_a_sample_never_waits(traffic):
     tree = layered_tree(4, 50)
     call = Sample(np.arange(9), columns_for(tree.layer_sizes, 3), Draw(0, 0, (0,)))
     assert traffic(lambda: warm_tree(CONTEXT, tree)).waits == 3  # its three columns
-    assert traffic(lambda: Sampler(CONTEXT, tree, call).nodes(0, 9, "int32")) == Traffic(2, 2, 0)
+    assert traffic(lambda: Sampler(CONTEXT, tree, call).nodes(0, 9, "int32")) == Traffic(2, 1, 0)
 
 
 def test_host_chunks_are_one_upload_of_a_private_copy(traffic):

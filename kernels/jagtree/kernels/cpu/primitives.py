@@ -4,7 +4,7 @@ from jagtree.kernels.cpu.copy import copy_segments, gather_rows, scatter_add_row
 from jagtree.kernels.cpu.cross import cross, distinct
 from jagtree.kernels.cpu.ids import bucketize, modulo
 from jagtree.kernels.cpu.matmul import MULTIPLIES_HALVES, multiply
-from jagtree.kernels.cpu.sample import paths, sample
+from jagtree.kernels.cpu.sample import sample
 
 __all__ = [
     "MULTIPLIES_HALVES",
@@ -15,7 +15,6 @@ __all__ = [
     "gather_rows",
     "modulo",
     "multiply",
-    "paths",
     "sample",
     "scatter_add_rows",
     "trimmed_lengths",

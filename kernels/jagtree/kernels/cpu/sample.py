@@ -13,6 +13,7 @@ from jagtree.kernels.cpu.threads import spread
 
 _LANES = simd.REGISTER_BYTES
 """Rows drawn at once: four registers, so that some work while others wait."""
+_CLIMBERS = 256
 _STEP = np.uint64(hashes.SPLITMIX_STEP)
 _FIRST, _SECOND = np.uint64(hashes.SPLITMIX_FIRST), np.uint64(hashes.SPLITMIX_SECOND)
 
@@ -26,10 +27,14 @@ def paths(out: Host, tree: Tree, leaves: Host) -> None:
 def _paths(
     start: int, stop: int, out: Host, parents: Host, layer_offsets: Indices, leaves: Host
 ) -> None:
-    # All rows climb one layer at a time, so that their cache misses overlap.
-    here = leaves[start:stop].copy()
+    _climb(out, start, leaves[start:stop].copy(), parents, layer_offsets)
+
+
+@inlined
+def _climb(out: Host, column: int, here: Host, parents: Host, layer_offsets: Indices) -> None:
+    """All rows climb one layer at a time, so that their cache misses overlap."""
     for layer in range(len(out) - 1, -1, -1):
-        found, first = out[layer, start:stop], layer_offsets[layer]
+        found, first = out[layer, column:], layer_offsets[layer]
         for i in range(len(here)):
             found[i] = -1
             if here[i] >= first:
@@ -38,13 +43,13 @@ def _paths(
 
 
 def sample(
-    out: Host, tree: Tree, path: Host, blocks: Indices, positive: bool, key: int, first_row: int
+    out: Host, tree: Tree, leaves: Host, blocks: Indices, positive: bool, key: int, first_row: int
 ) -> None:
-    """Fills `out`, [rows, width], from the rows' paths."""
-    groups = -(-len(out) // _LANES)
-    cost = out.size + 6 * len(out) * len(blocks)
-    ids = tree.node_ids, tree.ids_in_order
-    spread(_sample, groups, cost, out, *ids, path, blocks, positive, key, first_row)
+    """Fills `out`, [rows, width], from the rows' leaves."""
+    rows = len(leaves)
+    cost = out.size + 8 * rows * len(tree.layer_sizes)
+    nodes = tree.parents, tree.layer_offsets, tree.node_ids, tree.ids_in_order
+    spread(_sample, -(-rows // _LANES), cost, out, *nodes, leaves, blocks, positive, key, first_row)
 
 
 @inlined
@@ -80,22 +85,27 @@ def _sample(
     start: int,
     stop: int,
     out: Host,
+    parents: Host,
+    layer_offsets: Indices,
     node_ids: Host,
     in_order: bool,
-    path: Host,
+    leaves: Host,
     blocks: Indices,
     positive: bool,
     key: int,
     first_row: int,
 ) -> None:
-    keys, key_steps = np.zeros(_LANES, np.uint32), np.zeros(_LANES, np.uint32)
-    skipped, drawn = np.zeros(_LANES, np.uint32), np.zeros(_LANES, np.uint32)
+    scratch = np.zeros((3 + simd.SQUARE, _LANES), np.uint32)
+    keys, key_steps, skipped, drawn = scratch[0], scratch[1], scratch[2], scratch[3:]
+    path = np.empty((len(layer_offsets) - 1, _CLIMBERS), np.int32)
     zeros = simd.load(drawn, 0, 0, _LANES)
     for top in range(start * _LANES, stop * _LANES, _LANES):
-        rows = out[top : top + _LANES]
+        rows, climbed = out[top : top + _LANES], (top - start * _LANES) % _CLIMBERS
+        if not climbed:
+            _climb(path, 0, leaves[top : top + _CLIMBERS].copy(), parents, layer_offsets)
         for block in range(len(blocks)):
             layer, column, count, first, others, is_range, lowest, bits, high, pairs = blocks[block]
-            positions = path[layer, top : top + _LANES]
+            positions = path[layer, climbed:]
             # Short loops of their own: the first overlaps its cache misses, the next vectorises.
             for lane in range(len(rows)):
                 position = max(positions[lane], first)
@@ -122,10 +132,16 @@ def _sample(
                 while simd.any_at_least(x, others):
                     again = _permute(x, own_keys, own_steps, bits, high, pairs)
                     x = simd.where_at_least(x, others, again)
-                simd.store(drawn, 0, _LANES, simd.where_at_least(x, positives, x + 1))
-                at, base = np.uint64(column + j), lowest if is_range else first
-                for lane in range(len(rows)):
-                    rows[lane, at] = base + drawn[lane]
+                x = simd.where_at_least(x, positives, x + 1)
+                line, base = j % simd.SQUARE, lowest if is_range else first
+                simd.store(drawn, line * _LANES, _LANES, x)
+                # A vector holds a column. Whole squares of them become rows in registers.
+                if len(rows) < _LANES or j - line + simd.SQUARE > count:
+                    for lane in range(len(rows)):
+                        rows[lane, np.uint64(column + j)] = base + drawn[np.uint64(line), lane]
+                elif line == simd.SQUARE - 1:
+                    for lane in range(0, _LANES, simd.SQUARE):
+                        simd.store_turned(rows, lane, column + j - line, drawn, base)
             if not is_range:  # in a pass of their own, so that the cache misses overlap
                 for lane in range(len(rows)):
                     for slot in range(np.uint64(column), np.uint64(column + count)):

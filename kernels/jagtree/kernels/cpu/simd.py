@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+SQUARE = 8
 
 _I32 = ir.IntType(32)
 
@@ -106,6 +107,38 @@ def store(typing: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
                 _call(builder, name, ir.VoidType(), args[3], pointer, _I32(1), mask)
 
     return types.void(array, types.int64, types.int64, vector), build
+
+
+@intrinsic
+def store_turned(typing: Any, target: Any, row: Any, column: Any, source: Any, add: Any) -> Any:
+    """`target[row + i, column + j] = source[j, row + i] + add`, for `i` and `j` below `SQUARE`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def square_at(array: Any, value: Any, top: Any, left: Any) -> list[Any]:
+            made, kind = context.make_array(array)(context, builder, value), vector_of(array)
+            corners = [(builder.add(top, top.type(i)), left) for i in range(SQUARE)]
+            starts = [cgutils.get_item_pointer(context, builder, array, made, at) for at in corners]
+            return [builder.bitcast(start, kind.as_pointer()) for start in starts]
+
+        def vector_of(array: Any) -> Any:
+            return context.get_value_type(Vector(array.dtype, SQUARE))
+
+        pointers = square_at(source, args[3], args[1].type(0), args[1])
+        lines = [builder.load(pointer, align=1) for pointer in pointers]
+        for bit in (1, 2, 4):  # swaps that bit between a number's line and its lane
+            for i in [i for i in range(SQUARE) if not i & bit]:
+                pair = lines[i], lines[i + bit]
+                for side in (0, bit):
+                    lanes = [(k & ~bit) + side + SQUARE * bool(k & bit) for k in range(SQUARE)]
+                    lines[i + side] = builder.shuffle_vector(
+                        *pair, ir.VectorType(_I32, SQUARE)(lanes)
+                    )
+        added = _as_vector(context, builder, args[4], types.int64, Vector(target.dtype, SQUARE))
+        for line, pointer in zip(lines, square_at(target, *args[:3])):
+            wide = line if line.type == added.type else builder.zext(line, added.type)
+            builder.store(builder.add(wide, added), pointer, align=1)
+
+    return types.void(target, types.int64, types.int64, source, types.int64), build
 
 
 @intrinsic

@@ -5,7 +5,7 @@ from jagtree.kernels.gpu.cross import cross
 from jagtree.kernels.gpu.distinct import distinct
 from jagtree.kernels.gpu.ids import bucketize, modulo
 from jagtree.kernels.gpu.matmul import MULTIPLIES_HALVES, multiply
-from jagtree.kernels.gpu.sample import paths, sample
+from jagtree.kernels.gpu.sample import sample
 
 __all__ = [
     "MULTIPLIES_HALVES",
@@ -16,7 +16,6 @@ __all__ = [
     "gather_rows",
     "modulo",
     "multiply",
-    "paths",
     "sample",
     "scatter_add_rows",
     "trimmed_lengths",

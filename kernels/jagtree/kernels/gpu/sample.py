@@ -13,7 +13,7 @@ from jagtree.kernels import hashes
 from jagtree.kernels.draws import Block
 from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import tile_positions
-from jagtree.kernels.gpu.transfer import upload
+from jagtree.kernels.gpu.transfer import upload_tables
 
 PATH_TILE = 128
 ROWS, COLUMNS = 32, 8
@@ -49,13 +49,6 @@ def resident(tree: Tree, device: Device) -> Resident:
     return copies[device]
 
 
-def paths(out: Tensor, tree: Tree, leaves: Host) -> None:
-    """`out[layer, i]` is the position of `leaves[i]`'s ancestor there, or -1 below the leaf."""
-    _, parents, layer_offsets = resident(tree, out.device)
-    arguments = parents, layer_offsets, upload(leaves, out.device), *out.shape
-    launch(_paths, -(-len(leaves) // PATH_TILE), out, *arguments, TILE=PATH_TILE)
-
-
 @gpu_kernel
 def _paths(
     out_ptr: tl.tensor,  # [layers, rows]
@@ -66,9 +59,9 @@ def _paths(
     rows: tl.int64,
     TILE: tl.constexpr,
 ) -> None:
-    # A program climbs from TILE leaves.
+    # A program climbs from TILE leaves, and writes their ancestors' positions: -1 below a leaf.
     row = tile_positions(TILE)
-    here = tl.load(leaves_ptr + row, row < rows, 0)
+    here = tl.load(leaves_ptr + row, row < rows, 0).to(tl.int32)
     layer = tl.cast(layers, tl.int64)
     while layer > 0:
         layer -= 1
@@ -78,16 +71,21 @@ def _paths(
 
 
 def sample(
-    out: Tensor, tree: Tree, path: Tensor, blocks: Indices, positive: bool, key: int, first_row: int
+    out: Tensor, tree: Tree, leaves: Host, blocks: Indices, positive: bool, key: int, first_row: int
 ) -> None:
-    """Fills `out`, [rows, width], from the rows' paths."""
+    """Fills `out`, [rows, width], from the rows' leaves."""
+    node_ids, *links = resident(tree, out.device)
+    own_leaves, own_blocks = upload_tables(
+        [leaves.astype(blocks.dtype), blocks.ravel()], out.device
+    )
+    path = torch.empty((len(tree.layer_sizes), len(out)), dtype=torch.int32, device=out.device)
+    launch(_paths, -(-len(out) // PATH_TILE), path, *links, own_leaves, *path.shape, TILE=PATH_TILE)
     spans = max(1, -(-int(blocks[:, Block._fields.index("negatives")].max()) // SPAN))
     programs = -(-len(out) // ROWS) * len(blocks) * spans
-    tables = resident(tree, out.device).node_ids, path, upload(blocks, out.device)
     numbers = *out.shape, len(blocks), spans, int(positive), key, first_row
     # With one warp, asking whether any lane is still walking takes no barrier.
     shape = {"ROWS": ROWS, "COLUMNS": COLUMNS, "SPAN": SPAN, "num_warps": 1}
-    launch(_sample, programs, out, *tables, *numbers, **shape)
+    launch(_sample, programs, out, node_ids, path, own_blocks, *numbers, **shape)
 
 
 @device_function

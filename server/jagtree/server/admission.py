@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 _IDLE_TURN_SECONDS = 0.01  # a call that waits so long for its caller passes its turn on
 _QUIET_WATCH_SECONDS = 0.25
+# Up to this size a call takes about a millisecond. If it is alone, a second thread only slows it.
+_BRIEF_BYTES = 8 * MIB
 _WINDOW_BYTES = 1 << 16  # HTTP/2 sends this much without waiting for the reader
 _SLOWEST_BYTES_PER_SECOND = MIB / 4
 # A call queues as if it had come later by its size over this: short ones first, and none starves.
@@ -102,10 +104,11 @@ class Ticket:
     _is_large = False
 
     def __init__(
-        self, admission: Admission, caller: Caller, method: str, on_large: Callable[[], None]
+        self, admission: Admission, caller: Caller, method: str, step_aside: Callable[[], None]
     ) -> None:
+        """`step_aside` has another thread take in calls, while this one is busy or waits."""
         self._admission, self.caller, self.method = admission, caller, method
-        self._on_large = on_large
+        self._step_aside: Callable[[], None] | None = step_aside
         self.patience = admission.stall_seconds
         self.opened = perf_counter()
         admission.tickets.add(self)
@@ -115,8 +118,9 @@ class Ticket:
         size = self.size + more
         if size > self._admission.small_bytes:
             self._admission.reserve(self, size)
-            if not self._is_large:
-                self._on_large()
+            if self._step_aside and (size > _BRIEF_BYTES or len(self._admission.tickets) > 1):
+                self._step_aside()
+                self._step_aside = None
             self.size, self._is_large = size, True
             self._await_turn()
         self.size = size

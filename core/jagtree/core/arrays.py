@@ -56,10 +56,11 @@ class Chunks:
     __slots__ = ("dtype", "parts", "shape", "starts")
 
     def __init__(self, parts: Sequence[Array]) -> None:
-        self.parts = parts
-        self.starts = list(accumulate([part.shape[0] for part in parts], initial=0))
-        self.dtype = parts[0].dtype
-        self.shape = (self.starts[-1], *parts[0].shape[1:])
+        self.parts, self.dtype, self.shape = parts, parts[0].dtype, tuple(parts[0].shape)
+        self.starts = [0, self.shape[0]]
+        if len(parts) > 1:
+            self.starts = list(accumulate([part.shape[0] for part in parts], initial=0))
+            self.shape = (self.starts[-1], *self.shape[1:])
 
     def __getitem__(self, items: slice) -> Array:
         return self.join()[items]

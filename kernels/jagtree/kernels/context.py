@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib.util import find_spec
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from jagtree.core.arrays import (
     cast,
     dtype_name,
     is_tensor,
+    joined,
     to_device,
     to_host,
 )
@@ -35,7 +35,6 @@ from jagtree.kernels.cpu import primitives as numba_primitives
 from jagtree.kernels.segments import Segments, Selection
 
 _MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-_IS_CONTIGUOUS = attrgetter("flags.c_contiguous")
 _chosen_device: ContextVar[Device] = ContextVar("jagtree_device", default=None)
 
 
@@ -154,10 +153,10 @@ class Context:
 
     def cast(self, array: Array, dtype: str) -> Array:
         """The array in another type, paid for first: widening makes several times the input."""
-        if dtype_name(array.dtype) != dtype:
-            self.budget.spend(HOST_DTYPES[dtype].itemsize * math.prod(array.shape))
-            array = self.staged.find(array) if self.staged else array
-        return cast(array, dtype)
+        if dtype_name(array.dtype) == dtype:
+            return joined(array)
+        self.budget.spend(HOST_DTYPES[dtype].itemsize * math.prod(array.shape))
+        return cast(self.staged.find(array) if self.staged else array, dtype)
 
     def rows_like(self, x: Ragged, values: Array) -> Ragged:
         """New values on the rows of `x`. Its weights are shared, unless they are read-only."""
@@ -204,7 +203,10 @@ class Context:
         """As `take`, for a copy: on the CPU that reads bytes, at any address."""
         parts = source.parts
         if self.triton is None:
-            if set(map(type, parts)) == {np.ndarray} and all(map(_IS_CONTIGUOUS, parts)):
+            for part in parts:
+                if type(part) is not np.ndarray or not part.flags.c_contiguous:
+                    break
+            else:
                 return source
         elif len(parts) > 1 and not self.staged and not any(map(is_tensor, parts)):
             parts = (source,)  # one transfer

@@ -54,13 +54,15 @@ class OpHandlers:
             return
         size, crossed = crossing.size, response.crossed
         call.spend(8 * size)
-        weights = context.empty((size if is_weighted else 0,), crossing.working)
+        weights = context.empty((size,), crossing.working) if is_weighted else None
         call.writer.offsets(crossed.offsets, crossing.layout)
         ids, stored = crossing.pieces(weights, step_bytes(context) // 8), "int64"
         if size >= WORTH_NARROWING and (op.buckets or math.inf) <= INT32_MAX + 1:
             ids, stored = (cast(piece, "int32") for piece in ids), "int32"
         call.writer.computed(crossed.values, (size,), "int64", stored, call.in_steps(ids))
-        if is_weighted:  # they follow the ids in the payload: hashing those is what fills them
+        if (
+            weights is not None
+        ):  # they follow the ids in the payload: hashing those is what fills them
             once_filled = (cast(each, crossing.dtype) for each in [weights])
             dtypes = crossing.dtype, crossing.dtype
             call.writer.computed(crossed.weights, (size,), *dtypes, once_filled)
@@ -70,7 +72,7 @@ class OpHandlers:
             op = graphs.read_node(call.reader, request.node)
             if isinstance(op, ops.Cutoff):
                 raise InvalidArgumentError("a single cutoff goes through the Cutoff RPC")
-            call.decoded(_rows_among(op.arguments().values()))
+            call.decoded(_rows_among(vars(op).values()))
             if type(op) in _HOST_OPS:
                 context = Context(None, call)
             else:

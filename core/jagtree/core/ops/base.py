@@ -49,7 +49,7 @@ class Op(Generic[R]):
 
     def device(self) -> Device:
         """Where the result belongs. For a call on data, so no argument may be a Value."""
-        return device_among(map(self.__dict__.__getitem__, self.__dataclass_fields__))
+        return device_among(self.__dict__.values())
 
     def _keep(self, **fields: Any) -> None:
         """Stores arguments in their checked form."""

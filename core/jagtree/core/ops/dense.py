@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jagtree.core.arrays import INTEGERS, MAX_AXES, NUMBERS, Array, Host, is_tensor, to_device
+from jagtree.core.arrays import (
+    INT64_MAX,
+    INTEGERS,
+    MAX_AXES,
+    NUMBERS,
+    Array,
+    Host,
+    is_tensor,
+    to_device,
+)
 from jagtree.core.coerce import as_choice, as_int, as_scalar
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.layout import Layout
@@ -64,17 +73,18 @@ def as_widths(name: str, widths: Any, levels: int | None) -> Any:
         return None
     if getattr(widths, "ndim", None) == 1 and len(widths) <= MAX_AXES:
         widths = widths.tolist()
-    if not isinstance(widths, list | tuple):
+    if not isinstance(widths, (list, tuple)):
         outermost = _width(name, widths)
         return (outermost, *[None] * (levels - 1)) if levels else outermost
     if not widths or levels not in (None, len(widths)):
         raise InvalidArgumentError(
             f"{name} is {brief(widths)}; expected one width for each of {levels or 'the'} levels"
         )
-    return tuple(
-        None if width is None else _width(f"{name}[{level}]", width)
-        for level, width in enumerate(widths)
-    )
+    checked = list(widths)
+    for level, width in enumerate(widths):
+        if width is not None and not (type(width) is int and 0 <= width <= INT64_MAX):
+            checked[level] = _width(f"{name}[{level}]", width)
+    return tuple(checked)
 
 
 def _width(name: str, width: Any) -> int | str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS, dtype_name
@@ -26,6 +27,9 @@ class Spec(NamedTuple):
     levels: int | None = None
     max_len: int | None = None
     rows: int | None = None
+
+
+_spec = partial(tuple.__new__, Spec)  # as Spec._make, without a Python call
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ def spec_of(name: str, value: Any) -> Spec:
     if type(value) is Ragged:
         values, layout = value.columns[0], value.layout
         dtype, item = dtype_name(values.dtype), tuple(values.shape[1:])
-        return Spec(True, dtype, item, len(layout.levels), value.max_len, layout.rows)
+        return _spec((True, dtype, item, len(layout.levels), value.max_len, layout.rows))
     if type(value) is not Value:
         shape = tuple(value.shape)
         return Spec(False, dtype_name(value.dtype), shape, rows=shape[0] if shape else None)

@@ -1,6 +1,7 @@
 """Which items of each row are kept: `keep`, `drop` and `pad`, for one feature or many."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,10 +29,16 @@ class Window(NamedTuple):
         return Window(*(field if len(field) == 1 else field[start:stop] for field in self))
 
 
+@lru_cache(maxsize=256)
+def for_all_rows(count: int) -> Indices:
+    """Shared, so never to be written to."""
+    return np.array([count])
+
+
 def counts(name: str, value: Any) -> Indices:
     """A number or an array of them, none negative. A number becomes an array of one."""
     if not is_per_row(value):
-        return np.array([as_int(name, value)])
+        return for_all_rows(as_int(name, value))
     numbers = as_indices(name, value).copy()
     require_within(name, numbers, 0, INT64_MAX)
     return numbers

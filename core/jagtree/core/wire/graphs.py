@@ -21,31 +21,38 @@ FORMAT = 1
 
 def write_node(writer: Writer, message: pipeline_pb2.Node, op: Op[Any]) -> None:
     message.op = op.op_name
-    fields = op.__dataclass_fields__
-    arguments = {
-        name: argument
-        for name, argument in op.arguments().items()
-        if type(argument) is not type(default := fields[name].default) or argument != default
-    }
-    writer.entries(message.arguments, arguments)
+    for name, field in op.__dataclass_fields__.items():
+        if (
+            type(argument := getattr(op, name)) is not type(field.default)
+            or argument != field.default
+        ):
+            writer.value(message.arguments.add(name=name).value, argument, name)
 
 
 def read_node(reader: Reader, message: pipeline_pb2.Node) -> Op[Any]:
     if (kind := OPS.get(message.op)) is None:
         raise InvalidArgumentError(f"there is no op {brief(message.op)}; there are {sorted(OPS)}")
-    arguments, fields = reader.entries(message.arguments), kind.__dataclass_fields__
-    if unknown := arguments.keys() - fields.keys():
-        raise InvalidArgumentError(
-            f"{message.op} has no argument {brief(min(unknown))}; it takes {list(fields)}"
-        )
-    for name, field in fields.items():
-        if field.default is MISSING and name not in arguments:
-            raise InvalidArgumentError(f"{message.op} needs the argument {name!r}")
-    op = kind(**arguments)
+    arguments = reader.entries(message.arguments)
+    try:
+        op = kind(**arguments)
+    except TypeError:
+        _require_names(kind, arguments)
+        raise
     for name in arguments:
         if type(layout := getattr(op, name)) is Layout:  # it may have come as a list of arrays
             _require_levels(name, len(layout.levels), reader.limits)
     return op
+
+
+def _require_names(kind: type[Op[Any]], arguments: dict[str, Any]) -> None:
+    fields = kind.__dataclass_fields__
+    if unknown := arguments.keys() - fields.keys():
+        raise InvalidArgumentError(
+            f"{kind.op_name} has no argument {brief(min(unknown))}; it takes {list(fields)}"
+        )
+    for name, field in fields.items():
+        if field.default is MISSING and name not in arguments:
+            raise InvalidArgumentError(f"{kind.op_name} needs the argument {name!r}")
 
 
 def encode(pipeline: Pipeline) -> pipeline_pb2.Pipeline:

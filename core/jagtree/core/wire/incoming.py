@@ -28,11 +28,11 @@ def unframe(kind: type[M], frame: bytes) -> tuple[M, Buffer]:
     payload: Buffer = b""
     if len(frame) > HAND_FRAMED_BYTES and frame[0] == PAYLOAD_TAG:
         size = 0
-        for at, byte in enumerate(frame[1:6]):
-            size |= (byte & 0x7F) << 7 * at
-            if byte < 0x80:
-                if (end := at + 2 + size) <= len(frame):
-                    payload, frame = memoryview(frame)[at + 2 : end], frame[end:]
+        for at in (1, 2, 3, 4, 5):
+            size |= (frame[at] & 0x7F) << 7 * (at - 1)
+            if frame[at] < 0x80:
+                if (end := at + 1 + size) <= len(frame):
+                    payload, frame = memoryview(frame)[at + 1 : end], frame[end:]
                 break
     message = parse(kind, frame)
     return message, message.payload or payload  # type: ignore[attr-defined]

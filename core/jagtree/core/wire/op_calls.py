@@ -97,4 +97,8 @@ def read_crossed(reader: Reader, response: pb.CrossResponse) -> Ragged:
     layout = reader.offsets(crossed.offsets, "crossed.offsets")
     ones = buffers.filled((layout.size,), _ONE)  # first, while the server hashes the ids
     ids = reader.tensor(crossed.values, "crossed.values")
-    return Ragged(ids, layout, to_device(ones, reader.device))
+    if ids.shape != ones.shape:
+        raise InvalidArgumentError(f"crossed has {ids.shape} values; expected {layout.size}")
+    return Ragged.unchecked(
+        ids, layout, ones if reader.device is None else to_device(ones, reader.device)
+    )

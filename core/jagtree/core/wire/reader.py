@@ -38,7 +38,7 @@ class Reader:
     reference: Callable[[pb.Reference], Any] | None = None
     """Set while a pipeline is read."""
     afford: Callable[[int], None] | None = None
-    """Told `decoded_bytes` before each allocation, which it may refuse by raising."""
+    """Told `decoded_bytes` before it grows past the payload's size. It may refuse by raising."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Reader:
         self.payload, self.device, self.limits, self._borrows = payload, device, limits, borrows
         self.arrays: list[Host] = []
         """Those that `tensor` has read: what a GPU would need."""
-        self._layouts: dict[Any, Layout] = {}
+        self._layouts: dict[int | bytes, tuple[Sequence[pb.Tensor], Layout]] = {}
 
     def host(self, message: pb.Tensor, name: str, own: bool = True) -> Any:
         """A NumPy array, or Strings."""
@@ -76,15 +76,16 @@ class Reader:
             raise error(
                 f"{name} has {len(messages)} levels; expected 1 to {self.limits.ragged_levels}"
             )
-        key = tuple(map(pb.Tensor.SerializeToString, messages))
-        if (layout := self._layouts.get(key)) is None:
-            if len(messages) == 1:
-                levels = self.host(messages[0], name, False)
-            else:
-                levels = [self.host(level, name, False) for level in messages]
-            layout = self._layouts[key] = Layout.checked(levels, None, name)
-        else:  # ops work on each Ragged's rows, and stack them
-            self._count(layout.nbytes)
+        innermost = messages[-1]
+        known = self._layouts.get(place := innermost.offset or innermost.data)
+        if known is not None and known[0] == messages:
+            self._count(known[1].nbytes)  # ops work on each Ragged's rows, and stack them
+            return known[1]
+        if len(messages) == 1:
+            levels = self.host(innermost, name, False)
+        else:
+            levels = [self.host(level, name, False) for level in messages]
+        self._layouts[place] = messages, (layout := Layout.checked(levels, None, name))
         return layout
 
     def ragged(self, message: pb.Ragged, name: str, copies: int = 1) -> Ragged:
@@ -101,6 +102,8 @@ class Reader:
             self.tensor(message.weights, f"{name}.weights") if message.HasField("weights") else None
         )
         max_len = message.max_len if message.HasField("max_len") else None
+        if weights is None and max_len is None and values.shape[:1] == (layout.size,):
+            return Ragged.unchecked(values, layout)
         try:
             return Ragged(values, layout, weights, max_len=max_len)
         except JagtreeError as error:
@@ -151,9 +154,10 @@ class Reader:
                 f"the tensor is missing, or its dtype ({message.dtype}) is unknown"
             )
         shape = message.shape[:]
-        if len(shape) > _MAX_AXES or (shape and min(shape) < 0):
-            raise InvalidArgumentError(f"no array has the shape {brief(list(shape))}")
-        count = math.prod(shape)
+        if (axes := len(shape)) != 1 or (count := shape[0]) < 0:
+            if axes > _MAX_AXES or (axes and min(shape) < 0):
+                raise InvalidArgumentError(f"no array has the shape {brief(list(shape))}")
+            count = math.prod(shape)
         # An empty array may still have many rows, and ops keep some words for each row.
         self._count(count * dtype.itemsize or 8 * math.prod(filter(None, shape)))
         stored = dtype
@@ -169,7 +173,7 @@ class Reader:
             raise InvalidArgumentError(
                 f"it has {len(data)} bytes; the shape {list(shape)} needs {count * stored.itemsize}"
             )
-        return flat if len(shape) == 1 else flat.reshape(shape)
+        return flat if axes == 1 else flat.reshape(shape)
 
     def _count(self, size: int) -> None:
         self.decoded_bytes += size
@@ -178,7 +182,7 @@ class Reader:
                 f"the request holds at least {format_bytes(self.decoded_bytes)}; the limit is "
                 f"{format_bytes(self.limits.request_bytes)}"
             )
-        if self.afford:
+        if self.decoded_bytes > self.payload.size and self.afford:
             self.afford(self.decoded_bytes)
 
     def _ragged_batch(self, message: pb.RaggedBatch) -> RaggedBatch:

@@ -139,6 +139,10 @@ class Writer:
         kind = type(value)
         if kind is Ragged:
             self.ragged(message.ragged, value)
+        elif kind is np.ndarray and dtype_name(value.dtype) in HOST_DTYPES:
+            self.tensor(message.tensor, value)
+        elif kind is tuple:
+            self._list(message, value, name)
         elif kind is bool:
             message.flag = value
         elif kind is int and -INT64_MAX - 1 <= value < 2**64:

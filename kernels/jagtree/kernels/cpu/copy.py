@@ -28,7 +28,7 @@ _STREAMED_BYTES, _STREAMED_RUN_BYTES = 16 << 20, 256
 def copy_segments(out: Host, source: Chunks, segments: Segments, pattern: int) -> None:
     """`pattern` is the fill, repeated to 8 bytes. Shares split the output, long rows too."""
     item = out.itemsize * math.prod(out.shape[1:])
-    parts = np.array([[*map(id, source.parts), 0], source.starts])
+    parts = np.array([*source.starts, *map(id, source.parts)])
     cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(segments.counts) * _NANOSECONDS_PER_SEGMENT
     streams = out.nbytes >= _STREAMED_BYTES
     spread(_copy_segments, len(out), cost, id(out), item, parts, *segments, pattern, streams)
@@ -40,7 +40,7 @@ def _copy_segments(
     stop: int,
     out_id: int,
     item: int,
-    parts: Indices,  # [2, parts + 1]: each part's id, and its first item
+    parts: Indices,  # each part's first item, the number of items, then each part's id
     starts: Indices,
     counts: Indices,
     targets: Indices,
@@ -50,7 +50,7 @@ def _copy_segments(
     # A short run or gap is written as a whole line, which takes no branch on its size. What is
     # next in the output then overwrites the excess.
     out, written, part = data_of(out_id), start, 0
-    limit = out + stop * item
+    limit, ids = out + stop * item, parts[len(parts) // 2 + 1 :]
     for segment in range(
         max(int(np.searchsorted(targets, start, side="right")) - 1, 0), len(counts)
     ):
@@ -63,13 +63,13 @@ def _copy_segments(
         if written < begin:
             _fill(out + written * item, (begin - written) * item, pattern, limit)
         first = starts[segment] + begin - target
-        while first >= parts[1, part + 1]:
+        while first >= parts[part + 1]:
             part += 1
-        while first < parts[1, part]:
+        while first < parts[part]:
             part -= 1
-        source = data_of(parts[0, part]) + (first - parts[1, part]) * item
+        source = data_of(ids[part]) + (first - parts[part]) * item
         to, size = out + begin * item, (end - begin) * item
-        if size <= LINE_BYTES <= min(limit - to, (parts[1, part + 1] - first) * item):
+        if size <= LINE_BYTES <= min(limit - to, (parts[part + 1] - first) * item):
             copy_bytes(to, source, LINE_BYTES)
         elif streams and size >= _STREAMED_RUN_BYTES:
             stream_bytes(to, source, size)

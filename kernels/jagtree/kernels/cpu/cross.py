@@ -16,6 +16,8 @@ from jagtree.kernels.sides import Distinct, Side
 _LANES = simd.REGISTER_BYTES // 4
 _ROOMY_TABLE_BITS = 12  # collisions are rare in it, but a small call would pay for clearing it
 _ONE = np.uint64(1)
+_NO_SLOTS = np.empty(0, np.int64)
+_NO_WEIGHTS = {dtype: read_only(np.empty(0, dtype)) for dtype in ("float32", "float64")}
 # Unknown to callers, so that no choice of ids can make them collide in the table.
 _SALT = secrets.randbits(63) | 1
 
@@ -30,9 +32,9 @@ def distinct(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) -> 
             buffers.empty(ids.shape, HOST_DTYPES[dtype]),
             offsets,
             np.empty(rows, np.int64),
-            np.empty(len(ids) if with_slots else 0, np.int64),
+            np.empty(len(ids), np.int64) if with_slots else _NO_SLOTS,
         )
-        given = read_only(np.empty(0, dtype) if weights is None else weights)
+        given = _NO_WEIGHTS[dtype] if weights is None else read_only(weights)
         spread(_distinct, rows, len(ids) * 1.5, read_only(ids), given, add, _SALT, *found)
         results.append(found)
     return results
@@ -100,12 +102,9 @@ def _distinct(
         counts[row] = end - first
 
 
-def cross(ids: Indices, weights: Host, x: Distinct, y: Distinct, offsets: Indices) -> None:
-    """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`.
-
-    `weights` is empty if they are not wanted.
-    """
-    out = ids.view(np.uint64)
+def cross(ids: Indices, weights: Host | None, x: Distinct, y: Distinct, offsets: Indices) -> None:
+    """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`."""
+    out, weights = ids.view(np.uint64), x.weights[:0] if weights is None else weights
     spread(_cross, len(ids), len(ids) * 0.4, out, weights, offsets, *x[:4], *y[:4])
 
 
@@ -114,7 +113,7 @@ def _cross(
     start: int,
     stop: int,
     ids: Host,
-    weights: Host,
+    weights: Host,  # empty if they are not wanted
     offsets: Indices,
     x_words: Host,
     x_weights: Host,

@@ -17,6 +17,8 @@ def kernel(function: F) -> F:
 
 def read_only(array: Host) -> Host:
     """For arrays from callers, whose flags vary: Numba would compile a kernel again for each."""
+    if not array.flags.writeable:
+        return array
     view = array.view()
     view.setflags(write=False)
     return view

@@ -111,11 +111,10 @@ def set_threads(count: int) -> None:
 
 def spread(kernel: Callable[..., Any], size: int, nanoseconds: float, *args: Any) -> None:
     """Calls `kernel(start, stop, *args)` over `range(size)`, given the whole job's rough cost."""
-    pool = _pool
-    most_shares = min(int(nanoseconds // _MIN_SHARE_NANOSECONDS), size)
-    if most_shares < 2:
+    if nanoseconds < 2 * _MIN_SHARE_NANOSECONDS or size < 2:
         kernel(0, size, *args)
         return
+    pool, most_shares = _pool, min(int(nanoseconds // _MIN_SHARE_NANOSECONDS), size)
     cores = pool.claim(most_shares)
     try:
         if cores == 1:

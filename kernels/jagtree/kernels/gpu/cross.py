@@ -16,11 +16,9 @@ _PAIR_START = tl.constexpr(hashes.MURMUR_PAIR_START)
 _SHIFT = tl.constexpr(hashes.MURMUR_SHIFT)
 
 
-def cross(ids: Tensor, weights: Tensor, x: Distinct, y: Distinct, offsets: Indices) -> None:
-    """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`.
-
-    `weights` is empty if they are not wanted.
-    """
+def cross(ids: Tensor, weights: Tensor | None, x: Distinct, y: Distinct, offsets: Indices) -> None:
+    """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`."""
+    weights = x.weights[:0] if weights is None else weights
     owners = tile_owners(offsets[:-1], len(ids), TILE)
     tables = upload_tables([offsets, x.starts, y.starts, y.counts, owners], ids.device)
     sides = x.ids, x.weights, y.ids, y.weights

@@ -30,14 +30,20 @@ def cross(context: Context, op: ops.Cross) -> Ragged:
 class Crossing:
     """A cross that has been counted, and whose rows can be hashed a run at a time."""
 
+    dtype = "float32"
+    working = "float32"
+    """The type in which weights are multiplied."""
+    _is_differentiable = False
+
     def __init__(self, context: Context, op: ops.Cross) -> None:
         self._context, self._op = context, op
         given = op.x.weights, op.y.weights
-        self.dtype = wider_float(*["float32" if w is None else dtype_name(w.dtype) for w in given])
-        self.working = wider_float(self.dtype, "float32")
-        """The type in which weights are multiplied."""
+        if given[0] is not None or given[1] is not None:
+            names = ["float32" if each is None else dtype_name(each.dtype) for each in given]
+            self.dtype = wider_float(*names)
+            self.working = wider_float(self.dtype, "float32")
+            self._is_differentiable = needs_gradient(*given)
         x_rows, y_rows = _paired_rows(op)
-        self._is_differentiable = needs_gradient(*given)
         sides = _side(context, op.x, self.working), _side(context, op.y, self.working)
         x, y = self._distinct = context.primitives.distinct(
             sides, self.working, op.duplicates == "sum", self._is_differentiable
@@ -68,10 +74,10 @@ class Crossing:
         weights = cast(context.give(weights), self.dtype)
         return Ragged.unchecked(context.give(ids), self.layout, weights)
 
-    def pieces(self, weights: Array, step: int) -> Iterator[Array]:
+    def pieces(self, weights: Array | None, step: int) -> Iterator[Array]:
         """The ids, in whole rows and about `step` at a time. The caller pays for them.
 
-        `weights` is filled along the way, unless it is empty.
+        `weights` is filled along the way, if given.
         """
         offsets, start, first = self.layout.levels[0], 0, 0
         while first < self.size:
@@ -79,11 +85,11 @@ class Crossing:
             stop = self.layout.rows if is_last else int(offsets.searchsorted(first + step))
             end = offsets.item(stop)
             ids = allocate((end - first,), "int64", self._context.triton)
-            self._fill(ids, weights[first:end], start, stop)
+            self._fill(ids, None if weights is None else weights[first:end], start, stop)
             yield ids
             start, first = stop, end
 
-    def _fill(self, ids: Array, weights: Array, start: int, stop: int) -> None:
+    def _fill(self, ids: Array, weights: Array | None, start: int, stop: int) -> None:
         if not len(ids):
             return
         offsets, (x, y) = self.layout.levels[0], self._sides
@@ -115,8 +121,9 @@ def _all_ones(weights: Array) -> bool:
 
 
 def _side(context: Context, x: Ragged, dtype: str) -> Side:
-    weights = None if x.weights is None else context.take(context.cast(x.weights, dtype))
-    return Side(context.take(context.cast(x.values, "int64")), weights, x.layout.levels[0])
+    ids, weights = x.columns
+    weights = None if weights is None else context.take(context.cast(weights, dtype))
+    return Side(context.take(context.cast(ids, "int64")), weights, x.layout.levels[0])
 
 
 def _paired_rows(op: ops.Cross) -> tuple[Indices | None, Indices | None]:

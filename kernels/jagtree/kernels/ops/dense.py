@@ -24,7 +24,7 @@ from jagtree.core.coerce import as_scalar
 from jagtree.core.errors import brief
 from jagtree.core.layout import Layout
 from jagtree.core.ops.dense import as_fill, as_widths
-from jagtree.core.ops.window import Window, batches_of, for_batch, sides
+from jagtree.core.ops.window import Window, batches_of, for_all_rows, for_batch, sides
 from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context, require_shape
 from jagtree.kernels.segments import Segments, cut_rows
@@ -88,7 +88,7 @@ def _row_widths(given: Sequence[Any], batch: RaggedBatch) -> list[int]:
 def padded(layout: Layout, widths: Sequence[int], drop_left: Host, pad_left: Host) -> Segments:
     """Where each innermost list goes in an array of `[rows, *widths]`, a possible shape."""
     offsets = layout.levels[0]
-    window = Window(np.array(widths[:1]), drop_left, pad_left)
+    window = Window(for_all_rows(widths[0]), drop_left, pad_left)
     segments = cut_rows(offsets[:-1], offsets[1:], window, padded=True)
     for offsets, width in zip(layout.levels[1:], widths[1:]):
         lists = expand_ranges(segments.starts, segments.counts)
@@ -96,7 +96,7 @@ def padded(layout: Layout, widths: Sequence[int], drop_left: Host, pad_left: Hos
         inherited = [
             side if len(side) == 1 else side.repeat(segments.counts) for side in window[1:]
         ]
-        window, size = Window(np.array([width]), *inherited), segments.size * width
+        window, size = Window(for_all_rows(width), *inherited), segments.size * width
         segments = cut_rows(offsets[lists], offsets[lists + 1], window, padded=True)
         segments.targets[:-1] += (slots - np.arange(len(slots))) * width
         segments.targets[-1] = size
@@ -105,7 +105,7 @@ def padded(layout: Layout, widths: Sequence[int], drop_left: Host, pad_left: Hos
 
 def padded_rows(batch: RaggedBatch, widths: list[int], drop_left: Host, pad_left: Host) -> Segments:
     """`padded` for one-level features, each with a width of its own."""
-    keep = np.array(widths[:1]) if len(set(widths)) == 1 else np.repeat(widths, batch.rows)
+    keep = for_all_rows(widths[0]) if len(set(widths)) == 1 else np.repeat(widths, batch.rows)
     offsets = batch.packed.layout.levels[0]
     return cut_rows(offsets[:-1], offsets[1:], Window(keep, drop_left, pad_left), padded=True)
 

@@ -1,12 +1,16 @@
 """Any pipeline gives the same with the passes, without them, and as direct calls."""
 
+import pytest
 from hypothesis import given
 
 from jagtree import kernels
 from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS
 from jagtree.kernels import Pipeline, Ragged
-from tests.kernels.cases import SIDES, contents, numbers, sources
+from jagtree.kernels.context import triton_device
+from jagtree.kernels.plan import Plan
+from tests.kernels.cases import SIDES, contents, host, numbers, sources
 from tests.kernels.effort import examples
+from tests.kernels.gpu.calls import as_served
 
 
 class Builder:
@@ -151,6 +155,10 @@ def without_kinds(data):
     return contents(Ragged(data, [0, len(data)]).numpy())
 
 
+def on_host(data):
+    return data.numpy() if isinstance(data, Ragged) else host(data)
+
+
 @examples(120, 6)
 @given(sources())
 def test_the_passes_change_no_result(backend, source):
@@ -164,6 +172,23 @@ def test_the_passes_change_no_result(backend, source):
         k: without_kinds(v) for k, v in builder.expected.items()
     }
     assert "Compiled" in kernels.explain(pipeline)
+
+
+@pytest.mark.parametrize("move", Builder.MOVES, ids=lambda move: move.__name__)
+@examples(20, 4)
+@given(sources())
+def test_holding_a_gpus_work_back_changes_no_result(backend, move, source):
+    if backend != "triton":
+        pytest.skip("only Triton's work is held back")
+    builder = Builder(source)
+    for each in (source.pick(Builder.MOVES), move):
+        each(builder)
+    inputs = {name: on_host(data) for name, data in builder.inputs.items()}
+    plan = Plan(builder.pipeline)
+    served = as_served(triton_device(), [], lambda context: plan.run(context, inputs))
+    assert {k: without_kinds(v) for k, v in served.items()} == {
+        k: without_kinds(v) for k, v in builder.expected.items()
+    }
 
 
 @examples(60, 6)

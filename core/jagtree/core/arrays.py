@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from itertools import accumulate, pairwise
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -40,6 +41,16 @@ NOT_AN_ARRAY = (ValueError, TypeError, LookupError, RuntimeError)
 """What `np.asarray` may raise, given an arbitrary object."""
 
 
+held_work: ContextVar[Any] = ContextVar("jagtree_held_work", default=None)
+"""A server's `kernels.gpu.outbox.Outbox`. Tensors may be unwritten until it is flushed."""
+
+
+def flush_held_work() -> None:
+    """Before anything but a primitive reads a tensor."""
+    if outbox := held_work.get():
+        outbox.flush()
+
+
 class _DtypeNames(dict[Any, str]):
     def __missing__(self, dtype: Any) -> str:
         name = str(dtype).removeprefix("torch.")
@@ -75,6 +86,8 @@ class Chunks:
 def _concatenate(parts: list[Array], shape: tuple[int, ...]) -> Array:
     if not is_tensor(parts[0]):
         return np.concatenate(parts, out=buffers.empty(shape, parts[0].dtype))
+    if outbox := held_work.get():
+        return outbox.concatenate(parts, shape)
     torch = sys.modules["torch"]
     # The result is kept for later readers, so the modes of the first must leave no mark on it.
     with torch.enable_grad(), torch.autocast(parts[0].device.type, enabled=False):
@@ -107,6 +120,7 @@ def to_host(array: Array) -> Host:
     """The array as NumPy, without a copy unless it is on a GPU."""
     if type(array) is np.ndarray or not is_tensor(array := joined(array)):
         return array  # type: ignore[no-any-return]
+    flush_held_work()
     if dtype_name(array.dtype) == "bfloat16":
         return to_host(array.detach().view(sys.modules["torch"].int16)).view(BFLOAT16)
     return array.numpy(force=True)  # type: ignore[no-any-return]
@@ -120,6 +134,8 @@ def to_device(array: Array, device: Device) -> Array:
 
     array = joined(array)
     if not is_tensor(array):
+        if outbox := held_work.get():
+            return outbox.send([array], array.shape)
         # torch has no read-only, unaligned or reversed tensors.
         if not array.flags.carray:
             array = np.array(array, order="C")
@@ -136,7 +152,8 @@ def cast(array: Array, dtype: str) -> Array:
     if dtype_name(array.dtype) == dtype:
         return array
     if is_tensor(array):
-        return array.to(getattr(sys.modules["torch"], dtype))
+        wanted, outbox = getattr(sys.modules["torch"], dtype), held_work.get()
+        return outbox.cast(array, wanted) if outbox else array.to(wanted)
     if array.dtype == BFLOAT16:
         return cast((array.view(np.uint16).astype(np.uint32) << 16).view(np.float32), dtype)
     if dtype == "bfloat16":

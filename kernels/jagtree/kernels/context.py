@@ -22,6 +22,7 @@ from jagtree.core.arrays import (
     Host,
     cast,
     dtype_name,
+    held_work,
     is_tensor,
     joined,
     to_device,
@@ -35,6 +36,8 @@ from jagtree.kernels.cpu import primitives as numba_primitives
 from jagtree.kernels.segments import Segments, Selection
 
 _MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+# Room for a call's plans: a copy's takes 24 bytes a run, and up to 8 for each KiB that it writes.
+_PLAN_BYTES, _PLAN_BYTES_PER_ROW = 16 << 20, 128
 _chosen_device: ContextVar[Device] = ContextVar("jagtree_device", default=None)
 
 
@@ -122,12 +125,22 @@ class Context:
         """For offsets and strings, which never leave the host."""
         return Context(None, self.budget)
 
-    def stage(self, arrays: Sequence[Host]) -> None:
-        """Sends a call's host arrays to Triton's device at once, and not as each op reads them."""
-        if self.triton is not None and any(array.size for array in arrays):
-            from jagtree.kernels.gpu.transfer import Staged
+    @contextmanager
+    def one_upload(self, arrays: Sequence[Host], rows: int) -> Iterator[None]:
+        """Inside, a call's arrays and plans go to Triton's device together, once a result is read.
 
-            self.staged = Staged([array for array in arrays if array.size], self.triton)
+        Work that no read has started by the end is dropped. There are no gradients.
+        """
+        from jagtree.kernels.gpu.outbox import Outbox
+        from jagtree.kernels.gpu.transfer import Staged
+
+        token = held_work.set(Outbox(self.triton, _PLAN_BYTES + _PLAN_BYTES_PER_ROW * rows))
+        try:
+            if filled := [array for array in arrays if array.size]:
+                self.staged = Staged(filled, self.triton)
+            yield
+        finally:
+            held_work.reset(token)
 
     def take(self, array: Array, dtype: str | None = None) -> Array:
         """The array as a primitive reads it: contiguous, aligned, and where the work is done."""

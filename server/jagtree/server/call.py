@@ -1,6 +1,7 @@
 """One call on its way through a handler."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from time import perf_counter
 from typing import Any, ParamSpec, TypeVar
 
@@ -21,6 +22,7 @@ class Call(Budget):
 
     rows = 0
     _spent = _computing = 0.0
+    _scope: AbstractContextManager[None] | None = None
 
     def __init__(self, ticket: Ticket, limits: Limits, payload: Incoming, frame_bytes: int) -> None:
         if payload.size > limits.request_bytes:
@@ -73,9 +75,17 @@ class Call(Budget):
     def checkpoint(self) -> None:
         self.ticket.require_caller()
 
+    def enter(self, scope: AbstractContextManager[None]) -> None:
+        """Until the call is closed."""
+        scope.__enter__()
+        self._scope = scope
+
     def close(self) -> None:
-        """Parts of the reply may refer to the call, and would then wait for the collector."""
-        del self.writer
+        del (
+            self.writer
+        )  # parts of the reply may refer to the call, and would wait for the collector
+        if self._scope is not None:
+            self._scope.__exit__(None, None, None)
 
 
 Handler = Callable[[Call, Any, Any], None]

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import Array, Device
+from jagtree.core.arrays import MAX_ITEMS, Array, Device
 from jagtree.core.errors import DeviceError, InvalidArgumentError, brief
-from jagtree.core.limits import MIB, PIECE_BYTES, format_bytes
+from jagtree.core.limits import PIECE_BYTES, format_bytes
 from jagtree.core.ragged import Ragged
 from jagtree.core.sampling import Draw, Sample, columns_for
 from jagtree.core.tree import Tree
@@ -49,7 +49,7 @@ class Placement:
         return str(self.gpu) if self.gpu.type == "cuda" else "triton-interpreter"
 
     def context(self, work: Work, size: float, call: Call, budget: Budget | None = None) -> Context:
-        """For a call that has been read. On a GPU, its arrays are then on their way there."""
+        """For a call that has been read. On a GPU, it makes one transfer each way."""
         budget = budget or call
         if self.gpu is None or size < self.thresholds[work]:
             return Context(None, budget)
@@ -57,7 +57,7 @@ class Placement:
 
         transfer.use_own_stream(self.gpu)
         context = Context(self.gpu, budget, self.gpu)
-        context.stage(call.reader.arrays)
+        call.enter(context.one_upload(call.reader.arrays, call.rows))
         call.writer.fetch = transfer.download_together
         return context
 
@@ -90,8 +90,8 @@ class Placement:
 
 
 def step_bytes(context: Context) -> int:
-    """How much of a reply to compute at a time: on the CPU, what stays in its cache."""
-    return PIECE_BYTES if context.triton is None else 16 * MIB
+    """How much of a reply to compute at a time: what stays in the CPU's cache; on a GPU, all."""
+    return PIECE_BYTES if context.triton is None else MAX_ITEMS
 
 
 def _find_gpu(device: str) -> Device:

@@ -8,12 +8,29 @@ from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS, cast, offsets_of, to_
 from jagtree.core.ragged import Ragged
 from jagtree.core.sampling import Draw, Sample, as_items, columns_for
 from jagtree.core.tree import Tree
+from jagtree.core.wire.incoming import receive
+from jagtree.core.wire.reader import Reader
+from jagtree.core.wire.writer import Writer
+from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
+from jagtree.kernels.gpu.transfer import download_together
 from jagtree.kernels.sampling import Sampler
+from jagtree.v1.service_pb2 import RunResponse
 
 # Triton would specialise on 1, on multiples of 16 and on whether a number fits 32 bits.
 LENGTHS = ([1], [16] * 16, [0, 3, 0, 700, 2])
 NUMBERS_OF_EVERY_WIDTH = (1, 16, 1000, 2**31, 2**32 + 5, 2**63)
+
+
+def as_served(device, arrays, work):
+    """What a caller gets of `work(context)`, run as a server with a GPU runs it."""
+    context, writer, response = Context(device, triton=device), Writer(), RunResponse()
+    writer.fetch = download_together
+    with context.one_upload(arrays, 0):
+        writer.value(response.result, work(context))
+        writer.finish()
+    header, payload = receive(RunResponse, writer.payload.whole(response))
+    return Reader(payload).value(header.result)
 
 
 def varied(context):

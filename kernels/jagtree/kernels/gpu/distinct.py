@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import triton.language as tl
 
-from jagtree.core.arrays import offsets_of
+from jagtree.core.arrays import flush_held_work, offsets_of
 from jagtree.kernels.gpu.launch import gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import tile_positions
 from jagtree.kernels.gpu.transfer import download, upload, upload_tables
@@ -88,14 +88,15 @@ def _distinct(
 
 def _by_sorting(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) -> list[Distinct]:
     """One stable sort of all sides' ids leaves a row's repeats next to each other."""
+    bases = offsets_of([len(side.ids) for side in sides])
+    offsets = np.concatenate([side.offsets + base for side, base in zip(sides, bases)])
+    bounds = upload(offsets, sides[0].ids.device)
+    flush_held_work()
     ids = torch.cat([side.ids for side in sides])
     ones = torch.ones(1, dtype=getattr(torch, dtype), device=ids.device)
     weights = torch.cat(
         [ones.expand(len(s.ids)) if s.weights is None else s.weights for s in sides]
     )
-    bases = offsets_of([len(side.ids) for side in sides])
-    offsets = np.concatenate([side.offsets + base for side, base in zip(sides, bases)])
-    bounds = upload(offsets, ids.device)
 
     ascending, order = torch.sort(ids, stable=True)
     row = torch.searchsorted(bounds, order, right=True)

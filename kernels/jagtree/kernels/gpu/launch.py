@@ -9,6 +9,8 @@ import torch
 import triton
 import triton.language as tl
 
+from jagtree.core.arrays import held_work
+
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 
@@ -32,5 +34,12 @@ def device_function(function: Callable[..., Any]) -> Any:
 
 def launch(kernel: Any, programs: int, out: torch.Tensor, *args: Any, **constants: Any) -> None:
     """On the current stream of `out`'s device. Only grid axis 0 goes beyond 65,535."""
-    with torch.cuda.device(out.device if out.is_cuda else -1):
-        kernel[(programs,)](out, *args, **constants)
+
+    def start() -> None:
+        with torch.cuda.device(out.device if out.is_cuda else -1):
+            kernel[(programs,)](out, *args, **constants)
+
+    if outbox := held_work.get():
+        outbox.later(start)
+    else:
+        start()

@@ -1,5 +1,6 @@
 """Paths up a tree, and uniform negatives as `kernels.draws` describes them."""
 
+import contextvars
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -41,7 +42,8 @@ def resident(tree: Tree, device: Device) -> Resident:
     if device not in copies:
         # A blocking copy: any stream may read it next, and no tree stays in pinned memory.
         columns = tree.node_ids, tree.parents, tree.layer_offsets
-        copies[device] = Resident(*(to_device(column, device) for column in columns))
+        apart_from_the_call = contextvars.Context().run
+        copies[device] = Resident(*(apart_from_the_call(to_device, c, device) for c in columns))
     if device.type == "cuda":  # should the tree go, its memory outlasts this stream's kernels
         stream = torch.cuda.current_stream(device)
         for column in copies[device]:

@@ -16,11 +16,14 @@ from jagtree.core.arrays import (
     Host,
     Indices,
     dtype_name,
+    flush_held_work,
+    held_work,
     is_tensor,
     offsets_of,
     reinterpret,
     to_host,
 )
+from jagtree.kernels.gpu.outbox import join_into
 
 
 def upload(array: Array, device: Device) -> Tensor:
@@ -28,7 +31,10 @@ def upload(array: Array, device: Device) -> Tensor:
     parts = array.parts if type(array) is Chunks else (array,)
     if is_tensor(parts[0]) and (parts[0].is_cuda or parts[0].device == device):
         tensor: Tensor = array.join() if type(array) is Chunks else array
-        return tensor.detach().to(device).resolve_neg().contiguous()
+        tensor = tensor.detach().to(device).resolve_neg().contiguous()
+        if outbox := held_work.get():
+            outbox.keep(tensor)
+        return tensor
     return _send([to_host(part) for part in parts], array.shape, device)
 
 
@@ -74,6 +80,7 @@ def download(tensor: Array) -> Host:
     """Waits for the current stream. The result is pinned memory, which a GPU fills fastest."""
     if not is_tensor(tensor):
         return to_host(tensor)
+    flush_held_work()
     staged = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=tensor.is_cuda)
     return to_host(staged.copy_(tensor.detach()))
 
@@ -82,6 +89,7 @@ def download_together(arrays: Sequence[Array]) -> list[Host]:
     """One transfer and one wait. Joining them on the device costs a small part of that."""
     if len(arrays) == 1:
         return [download(arrays[0])]
+    flush_held_work()
     # Widest elements first, so that each array starts on a multiple of its own.
     filled = sorted((each for each in arrays if each.numel()), key=lambda each: -each.itemsize)
     parts = [each.contiguous().view(-1).view(torch.uint8) for each in filled]
@@ -95,10 +103,9 @@ def download_together(arrays: Sequence[Array]) -> list[Host]:
 
 def _send(parts: Sequence[Host], shape: tuple[int, ...], device: Device) -> Tensor:
     """Through a pinned copy, which torch keeps until the transfer ends: the caller need not."""
+    if outbox := held_work.get():
+        return outbox.send(parts, shape)  # type: ignore[no-any-return]
     dtype = getattr(torch, dtype_name(parts[0].dtype))
     staged = torch.empty(shape, dtype=dtype, pin_memory=device.type == "cuda")
-    if len(parts) == 1:
-        to_host(staged)[...] = parts[0]
-    else:
-        np.concatenate(parts, out=to_host(staged))
+    join_into(to_host(staged), parts)
     return staged.to(device, non_blocking=True)

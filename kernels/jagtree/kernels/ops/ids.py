@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import FLOATS, INT64_MAX, Array, Host, dtype_name, wider_float
+from jagtree.core.arrays import (
+    FLOATS,
+    INT64_MAX,
+    Array,
+    Host,
+    dtype_name,
+    flush_held_work,
+    wider_float,
+)
 from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context
 from jagtree.kernels.cpu import string_hashes
@@ -35,11 +43,15 @@ def bucketize(context: Context, op: ops.Bucketize) -> Any:
         dtype = dtype_name(values.dtype)
         if dtype in FLOATS:
             working = wider_float(dtype, "float32")
-            flat, bounds = context.take(values, working), _float_bounds(op.bounds, working)
+            flat = context.take(values, working)
+            bounds = context.take(_float_bounds(op.bounds, working))
         else:
             flat, shift = context.take(values, "int64"), _INT64_MIN * (dtype == "uint64")
-            flat, bounds = flat ^ shift if shift else flat, _integer_bounds(op.bounds, shift)
-        context.primitives.bucketize(out, flat.reshape(-1), context.take(bounds))
+            bounds = context.take(_integer_bounds(op.bounds, shift))
+            if shift:
+                flush_held_work()
+                flat = flat ^ shift
+        context.primitives.bucketize(out, flat.reshape(-1), bounds)
 
     return _map(context, context, op.x, fill)
 

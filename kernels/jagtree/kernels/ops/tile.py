@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import INTEGERS, Array, Chunks, is_tensor, require_within, to_host
+from jagtree.core.arrays import (
+    INTEGERS,
+    Array,
+    Chunks,
+    cast,
+    flush_held_work,
+    is_tensor,
+    require_within,
+    to_host,
+)
 from jagtree.core.batch import DenseBatch
 from jagtree.core.bundle import merge
 from jagtree.core.errors import brief
@@ -49,9 +58,12 @@ def _indices(context: Context, x: Ragged, table: Array, features: Mapping[str, R
     ids = context.cast(x.values, "int64")
     if not len(ids):
         return ids
-    on_gpu = is_tensor(ids) and ids.is_cuda
-    host = to_host(Chunks([extreme[None] for extreme in ids.aminmax()]) if on_gpu else ids)
-    if host.view(np.uint64).max() >= len(table):
+    # A server's indices are on its GPU as well, where looking at them would mean a wait.
+    seen = cast(x.values, "int64") if context.staged and not is_tensor(x.values) else ids
+    if is_tensor(seen) and seen.is_cuda:
+        flush_held_work()
+        seen = Chunks([extreme[None] for extreme in seen.aminmax()])
+    if to_host(seen).view(np.uint64).max() >= len(table):
         for name, feature in features.items():
             label = f"x[{brief(name)}].values" if name else "x.values"
             expected = f"an index into the table's {len(table)} rows"

@@ -32,6 +32,10 @@ MAX_STEP_PARTS = 8
 MAX_ALPHA = 16
 DISTRIBUTIONS = ("uniform", "weight", "siblings")
 
+_EMPTY_DIGEST = hashlib.blake2b(digest_size=8)
+_PACK_NUMBERS = [struct.Struct(f"<{3 + parts}Q").pack for parts in range(MAX_STEP_PARTS + 1)]
+_UNPACK_KEY = struct.Struct("<q").unpack
+
 
 def as_items(items: Any, name: str = "items") -> Indices | Strings:
     """Item ids of shape `[n]` or `[n, 1]`, flat and on the host."""
@@ -93,9 +97,10 @@ class Draw(NamedTuple):
 
     @property
     def key(self) -> int:
-        numbers = (self.seed, self.rank, self.stream, *self.step)
-        digest = hashlib.blake2b(struct.pack(f"<{len(numbers)}Q", *numbers), digest_size=8)
-        return int.from_bytes(digest.digest(), "little", signed=True)
+        seed, rank, step, stream = self
+        digest = _EMPTY_DIGEST.copy()
+        digest.update(_PACK_NUMBERS[len(step)](seed, rank, stream, *step))
+        return _UNPACK_KEY(digest.digest())[0]  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,7 +226,7 @@ def _columns(
     return Columns(tuple(chosen), tuple(negatives[layer] for layer in chosen), output_positive)
 
 
-@dataclass
+@dataclass(slots=True)
 class Sample:
     """One sample call, checked as far as it can be without the tree's nodes."""
 

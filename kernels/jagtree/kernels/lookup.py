@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices
+from jagtree.core.arrays import HOST_DTYPES, Host, Indices
 from jagtree.core.errors import UnknownIdError, brief
 from jagtree.core.sampling import Sample, require_kind
 from jagtree.core.strings import Strings
@@ -19,7 +19,7 @@ def find_leaves(tree: Tree, call: Sample) -> tuple[Host, Host | None]:
     Also how many layers each one's path has, as uint8, or None if all reach the call's last.
     """
     items, known, count = call.items, tree.item_ids, len(call.items)
-    leaves = np.empty(count, np.int32)
+    leaves = np.empty(count, HOST_DTYPES["int32"])
     if not count:
         return leaves, None
     require_kind("items", items, isinstance(known, Strings))

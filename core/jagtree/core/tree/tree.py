@@ -148,6 +148,20 @@ class Tree:
         return int(ids[-1]) - self.root == len(ids) - 1 and bool((ids[1:] > ids[:-1]).all())
 
     @cached_property
+    def fan_out_bits(self) -> Indices:
+        """[layers] `b` if every node above the layer has `2**b` children, else -1.
+
+        A parent then follows from its child's position, and needs no looking up.
+        """
+        bits = np.full(len(self.layer_sizes), -1)
+        above = pairwise([0, *self.layer_offsets.tolist()])
+        for layer, (size, (start, end)) in enumerate(zip(self.layer_sizes, above)):
+            fewest = int(self.child_ranges[start:end, 1].min())
+            if fewest.bit_count() == 1 and fewest * (end - start) == size:
+                bits[layer] = fewest.bit_length() - 1
+        return bits
+
+    @cached_property
     def first_leaf(self) -> int:
         """The lowest position that holds an item."""
         return int(self.item_leaves.min())

@@ -20,26 +20,41 @@ _FIRST, _SECOND = np.uint64(hashes.SPLITMIX_FIRST), np.uint64(hashes.SPLITMIX_SE
 
 def paths(out: Host, tree: Tree, leaves: Host) -> None:
     """`out[layer, i]` is the position of `leaves[i]`'s ancestor there, or -1 below the leaf."""
-    spread(_paths, len(leaves), out.size * 2, out, tree.parents, tree.layer_offsets, leaves)
+    links = tree.parents, tree.layer_offsets, tree.fan_out_bits
+    spread(_paths, len(leaves), out.size * 2, out, leaves, *links)
 
 
 @kernel
 def _paths(
-    start: int, stop: int, out: Host, parents: Host, layer_offsets: Indices, leaves: Host
+    start: int,
+    stop: int,
+    out: Host,
+    leaves: Host,
+    parents: Host,
+    layer_offsets: Indices,
+    fan_out_bits: Indices,
 ) -> None:
-    _climb(out, start, leaves[start:stop].copy(), parents, layer_offsets)
+    _climb(out, start, leaves[start:stop].copy(), parents, layer_offsets, fan_out_bits)
 
 
 @inlined
-def _climb(out: Host, column: int, here: Host, parents: Host, layer_offsets: Indices) -> None:
+def _climb(
+    out: Host, column: int, here: Host, parents: Host, layer_offsets: Indices, fan_out_bits: Indices
+) -> None:
     """All rows climb one layer at a time, so that their cache misses overlap."""
     for layer in range(len(out) - 1, -1, -1):
-        found, first = out[layer, column:], layer_offsets[layer]
+        found, first, bits = out[layer, column:], layer_offsets[layer], fan_out_bits[layer]
         for i in range(len(here)):
-            found[i] = -1
-            if here[i] >= first:
-                found[i] = here[i]
-                here[i] = parents[np.uint32(here[i])]
+            found[i] = here[i] if here[i] >= first else -1
+        if bits >= 0:
+            above = layer_offsets[layer - 1] if layer else 0
+            for i in range(len(here)):
+                parent = above + (np.uint32(here[i] - first) >> bits)
+                here[i] = parent if here[i] >= first else here[i]
+        else:
+            for i in range(len(here)):
+                if here[i] >= first:
+                    here[i] = parents[np.uint32(here[i])]
 
 
 def sample(
@@ -48,7 +63,7 @@ def sample(
     """Fills `out`, [rows, width], from the rows' leaves."""
     rows = len(leaves)
     cost = out.size + 8 * rows * len(tree.layer_sizes)
-    nodes = tree.parents, tree.layer_offsets, tree.node_ids, tree.ids_in_order
+    nodes = tree.parents, tree.layer_offsets, tree.fan_out_bits, tree.node_ids, tree.ids_in_order
     spread(_sample, -(-rows // _LANES), cost, out, *nodes, leaves, blocks, positive, key, first_row)
 
 
@@ -73,7 +88,7 @@ def _permute(x: Any, key: Any, key_step: Any, low_bits: int, high_range: int, pa
     low, high = x & low_mask, x >> low_bits
     for _ in range(pairs):
         high = high + simd.scale(_round(low, key, key_step), high_range)
-        high = simd.where_at_least(high, high_range, high - high_range)
+        high = simd.minimum(high, high - high_range)  # which wraps if it is in range
         key = key + key_step
         low = (low + (_round(high, key, key_step) >> (32 - low_bits))) & low_mask
         key = key + key_step
@@ -87,6 +102,7 @@ def _sample(
     out: Host,
     parents: Host,
     layer_offsets: Indices,
+    fan_out_bits: Indices,
     node_ids: Host,
     in_order: bool,
     leaves: Host,
@@ -102,7 +118,8 @@ def _sample(
     for top in range(start * _LANES, stop * _LANES, _LANES):
         rows, climbed = out[top : top + _LANES], (top - start * _LANES) % _CLIMBERS
         if not climbed:
-            _climb(path, 0, leaves[top : top + _CLIMBERS].copy(), parents, layer_offsets)
+            climbers = leaves[top : top + _CLIMBERS].copy()
+            _climb(path, 0, climbers, parents, layer_offsets, fan_out_bits)
         for block in range(len(blocks)):
             layer, column, count, first, others, is_range, lowest, bits, high, pairs = blocks[block]
             positions = path[layer, climbed:]

@@ -153,6 +153,14 @@ def multiply_add(typing: Any, a: Any, b: Any, total: Any) -> Any:
 
 
 @intrinsic
+def minimum(typing: Any, a: Any, b: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.icmp_unsigned("<", *args), *args)
+
+    return a(a, a), build
+
+
+@intrinsic
 def any_at_least(typing: Any, vector: Any, bound: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bounds = _as_vector(context, builder, args[1], bound, vector)

@@ -11,17 +11,16 @@ from jagtree.core.arrays import INT32_MAX, cast
 from jagtree.core.batch import RaggedBatch
 from jagtree.core.bundle import Bundle, Member, slots_of
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.limits import Limits
+from jagtree.core.limits import PIECE_BYTES, Limits
 from jagtree.core.ragged import Ragged
 from jagtree.core.wire import graphs, op_calls
-from jagtree.core.wire.writer import WORTH_NARROWING
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
 from jagtree.kernels.ops.cross import Crossing
 from jagtree.kernels.ops.moves import cut
 from jagtree.server import outputs
 from jagtree.server.call import Call, Handler
-from jagtree.server.placement import Placement, Work, step_bytes
+from jagtree.server.placement import Placement, Work, is_one_step
 from jagtree.server.plans import Compiled, PlanCache
 from jagtree.v1 import service_pb2 as pb
 
@@ -48,16 +47,19 @@ class OpHandlers:
         call.decoded(max(op.x.rows, op.y.rows))
         context = self._placement.context(Work.CROSS, op_calls.crossed_bytes(op), call)
         crossing = call.compute(Crossing, context, op)
-        is_weighted = not crossing.has_unit_weights()
-        if is_weighted and context.triton is not None:  # so that both columns are one transfer
-            call.writer.ragged(response.crossed, call.compute(crossing.whole))
+        is_weighted, size, crossed = (
+            not crossing.has_unit_weights(),
+            crossing.size,
+            response.crossed,
+        )
+        if is_one_step(context, 8 * size):
+            call.writer.ragged(crossed, call.compute(crossing.whole, is_weighted))
             return
-        size, crossed = crossing.size, response.crossed
         call.spend(8 * size)
         weights = context.empty((size,), crossing.working) if is_weighted else None
         call.writer.offsets(crossed.offsets, crossing.layout)
-        ids, stored = crossing.pieces(weights, step_bytes(context) // 8), "int64"
-        if size >= WORTH_NARROWING and (op.buckets or math.inf) <= INT32_MAX + 1:
+        ids, stored = crossing.pieces(weights, PIECE_BYTES // 8), "int64"
+        if (op.buckets or math.inf) <= INT32_MAX + 1:
             ids, stored = (cast(piece, "int32") for piece in ids), "int32"
         call.writer.computed(crossed.values, (size,), "int64", stored, call.in_steps(ids))
         if (

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import MAX_ITEMS, Array, Device
+from jagtree.core.arrays import Array, Device
 from jagtree.core.errors import DeviceError, InvalidArgumentError, brief
 from jagtree.core.limits import PIECE_BYTES, format_bytes
 from jagtree.core.ragged import Ragged
@@ -89,9 +89,9 @@ class Placement:
         return crossover
 
 
-def step_bytes(context: Context) -> int:
-    """How much of a reply to compute at a time: what stays in the CPU's cache; on a GPU, all."""
-    return PIECE_BYTES if context.triton is None else MAX_ITEMS
+def is_one_step(context: Context, reply_bytes: int) -> bool:
+    """Else the CPU makes the reply as it is sent, each piece while it is still in the cache."""
+    return reply_bytes <= PIECE_BYTES or context.triton is not None
 
 
 def _find_gpu(device: str) -> Device:

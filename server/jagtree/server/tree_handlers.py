@@ -2,7 +2,7 @@
 
 from jagtree.core import RELEASE
 from jagtree.core.arrays import HOST_DTYPES
-from jagtree.core.limits import Limits
+from jagtree.core.limits import PIECE_BYTES, Limits
 from jagtree.core.lookups import attribute_names
 from jagtree.core.sampling import Sample
 from jagtree.core.tree import Tree
@@ -12,7 +12,7 @@ from jagtree.kernels.nodes import attribute_columns, families
 from jagtree.kernels.sampling import Sampler, fits_int32
 from jagtree.server.call import Call, Handler
 from jagtree.server.catalog import Catalog
-from jagtree.server.placement import Placement, Work, step_bytes
+from jagtree.server.placement import Placement, Work, is_one_step
 from jagtree.v1 import service_pb2 as pb
 
 
@@ -112,6 +112,11 @@ class TreeHandlers:
         if sampler.fills is not None and isinstance(response, pb.SampleResponse):
             call.writer.tensor(response.fills, sampler.fills)
         stored = "int32" if fits_int32(tree) else "int64"
-        pieces = call.in_steps(sampler.pieces(stored, step_bytes(context)))
-        call.writer.computed(response.nodes, (rows, width), sample.dtype, stored, pieces)
+        if is_one_step(context, rows * width * HOST_DTYPES[stored].itemsize):
+            call.writer.tensor(response.nodes, call.compute(sampler.nodes, 0, rows, stored))
+            if stored != sample.dtype:
+                call.writer.widen(response.nodes)
+        else:
+            pieces = call.in_steps(sampler.pieces(stored, PIECE_BYTES))
+            call.writer.computed(response.nodes, (rows, width), sample.dtype, stored, pieces)
         return sampler

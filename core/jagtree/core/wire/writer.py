@@ -38,7 +38,7 @@ WIRE_DTYPES: dict[str, Any] = {
 }
 
 # Below this many ids, looking at them costs more than sending the wider form.
-WORTH_NARROWING = 4096
+_WORTH_NARROWING = 4096
 _LONG_LIST = 64
 
 
@@ -73,6 +73,10 @@ class Writer:
             array = to_host(array)
         self._place(message, array)
 
+    def widen(self, message: pb.Tensor) -> None:
+        """Has the reader take a tensor that was written as int32 for int64."""
+        message.dtype, message.narrowed = WIRE_DTYPES["int64"], True
+
     def finish(self) -> None:
         if self.fetch and self._waiting:
             messages, arrays = zip(*self._waiting)
@@ -86,14 +90,12 @@ class Writer:
         shape: tuple[int, ...],
         dtype: str,
         stored: str,
-        parts: Iterable[Array],
+        parts: Iterable[Host],
     ) -> None:
         """A tensor whose `parts`, of the type `stored`, are made as they are sent."""
         message.dtype, message.narrowed = WIRE_DTYPES[dtype], stored != dtype
         message.shape.extend(shape)
         size = HOST_DTYPES[stored].itemsize * math.prod(shape)
-        if fetch := self.fetch:  # the payload must not hold the writer, which holds it
-            parts = (fetch([part])[0] for part in parts)
         message.offset = self.payload.add(size, lambda: parts)
 
     def offsets(self, messages: Any, layout: Layout) -> None:
@@ -171,7 +173,7 @@ class Writer:
     def _place(self, message: pb.Tensor, host: Host) -> None:
         if self._inline:
             message.data = host.tobytes()
-        elif host.size >= WORTH_NARROWING and host.dtype == np.int64 and _fits_int32(host):
+        elif host.size >= _WORTH_NARROWING and host.dtype == np.int64 and _fits_int32(host):
             message.narrowed = True
             message.offset = self.payload.add(4 * host.size, partial(_narrowed, host))
         else:

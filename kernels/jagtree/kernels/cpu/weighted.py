@@ -21,7 +21,10 @@ from jagtree.kernels.cpu.threads import spread
 from jagtree.kernels.cpu.weight_tables import BAND_WIDTH, WeightTable
 
 _AHEAD = 512
-"""Proposals that are made, and fetched, before the first is looked at."""
+"""Proposals that are made before the first is looked at."""
+_LEAD = np.uint64(32)
+"""Half of them are fetched as they are made, and half this far ahead of the look, so that memory
+is busy during both."""
 _ROWS = 64
 """Rows that go down the layers together."""
 _PATIENCE = 8
@@ -71,7 +74,8 @@ def _propose(
         # A band is chosen by a run of values, which the golden ratio spreads evenly again.
         pick, bars[place] = _pick(band, bits * STEP)
         picks[place] = pick
-        prefetch(entries, pick)
+        if place < _LEAD or place & np.uint64(1):
+            prefetch(entries, pick)
     return state
 
 
@@ -132,7 +136,7 @@ def _sample(
     # One function, since Numba counts references to every array that crosses a call.
     labels_are_ids = node_ids.itemsize == 4
     # The second half is for one row's further proposals.
-    picks, bars = np.empty(2 * _AHEAD, np.uint32), np.empty(2 * _AHEAD)
+    picks, bars = np.zeros(2 * _AHEAD + np.int64(_LEAD), np.uint32), np.empty(2 * _AHEAD)
     states = np.empty(_ROWS, np.uint64)
     taken = np.empty(slots_for(blocks[:, 2].max()), np.uint32)
     for top in range(start, stop, _ROWS):
@@ -169,6 +173,7 @@ def _sample(
                     patience = _PATIENCE * wanted
                     while to < end:
                         for place in range(np.uint64(at), np.uint64(at + ready)):
+                            prefetch(entries, np.uint64(picks[place + _LEAD]))
                             entry = entries[picks[place]]
                             label, share = entry["label"], entry["log_q"]
                             if share >= bars[place] and _offer(label ^ own, taken, slots):

@@ -65,10 +65,13 @@ class Crossing:
                 return False
         return True
 
-    def whole(self) -> Ragged:
+    def whole(self, with_weights: bool = True) -> Ragged:
         context, shape = self._context, (self.size,)
-        ids, weights = context.empty(shape, "int64"), context.empty(shape, self.working)
+        ids = context.empty(shape, "int64")
+        weights = context.empty(shape, self.working) if with_weights else None
         self._fill(ids, weights, 0, self.layout.rows)
+        if weights is None:
+            return Ragged.unchecked(context.give(ids), self.layout)
         if self._is_differentiable:
             weights = _weights_with_gradient(context, self._op, *self._sides, self.working)
         weights = cast(context.give(weights), self.dtype)

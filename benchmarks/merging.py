@@ -4,6 +4,7 @@ It is the best case: it assumes that the calls are alike and valid, and skips th
 server that deal with others. `install(apart)` skips them too, so it shows what that alone gains.
 """
 
+import sys
 from functools import partial
 
 from jagtree.core.batch import RaggedBatch
@@ -16,6 +17,7 @@ from jagtree.server import router
 from jagtree.server.call import Call
 from jagtree.v1 import service_pb2 as pb
 
+INSTALLED = "the prototype answers every call"
 LIMITS = Limits()
 waiting = []
 
@@ -39,7 +41,9 @@ def install(launch):
             self.threads.soon(partial(_answer_all, launch, self.threads, route))
         waiting.append((ticket, frame))
 
+    assert hasattr(router.Router, "_received")
     router.Router._received = received
+    print(INSTALLED, file=sys.stderr, flush=True)
 
 
 def _answer_all(launch, threads, route):

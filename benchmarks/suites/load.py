@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import inputs
+from benchmarks import inputs, merging
 from benchmarks.inputs import NEGATIVES, random
 from benchmarks.measure import Row, require_same, summary, times
 from benchmarks.run import ROOT
@@ -127,6 +127,7 @@ def _prototype(launch):
         patch = f"from benchmarks import merging; merging.install(merging.{launch})"
         Path(folder, "sitecustomize.py").write_text(patch)
         with LocalServer("--device", "cpu", env={"PYTHONPATH": f"{folder}:{ROOT}"}) as server:
+            assert merging.INSTALLED in server.log  # Python carries on if sitecustomize fails
             yield server
 
 

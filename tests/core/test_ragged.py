@@ -135,6 +135,8 @@ def test_a_batch_is_a_mapping_of_views():
         assert {name: x.to_lists() for name, x in each.items()} == expected
     assert np.shares_memory(batch["c"].values, values)
     assert "d" not in batch
+    assert [x.to_lists() for x in batch.values()] == list(expected.values())
+    assert len(batch.values()) == len(batch.items()) == 3
 
 
 def test_strings_index_like_a_list():

@@ -122,6 +122,14 @@ def test_many_features_travel_as_one_buffer_and_shared_offsets_once():
     assert got["f0"].layout is got["f99"].layout is got["floats"].layout
 
 
+def test_offsets_are_shared_only_if_every_level_is():
+    deep = Ragged(np.arange(4), [[0, 1, 3], [0, 1, 1, 4]])
+    payload, message = written((deep, deep))
+    del message.result.list.values[1].ragged.offsets[0]
+    both, inner = read([payload.whole(message)])
+    assert (both.to_lists(), inner.to_lists()) == (deep.to_lists(), [[0], [], [1, 2, 3]])
+
+
 def feature_pipeline():
     p = Pipeline()
     clicks, words = p.input("clicks", dtype="int64", max_len=9), p.input("words")

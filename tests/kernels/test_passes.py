@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from jagtree import kernels
-from jagtree.core import layout
+from jagtree.core import bundle, layout
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.kernels import Pipeline, Ragged, RaggedBatch, plan
 from jagtree.kernels.context import Context
 from tests import oracles
+from tests.kernels.cases import contents
 
 NAMES = [f"f{index}" for index in range(100)]
 OFFSETS = np.array([0, 3, 3, 4])
@@ -98,6 +99,36 @@ def test_part_of_a_batch_is_worked_on_without_unpacking_it(monkeypatch, items):
         outputs = kernels.run(p, batch)
     levels = batch.packed.levels
     assert lists(outputs) == {name: oracles.cutoff(rows[name], levels, 2)[0] for name in chosen}
+
+
+@pytest.mark.parametrize("order", [NAMES, NAMES[::-1]], ids=["in order", "reversed"])
+def test_a_whole_batch_goes_from_step_to_step_as_it_is(monkeypatch, order):
+    batch = RaggedBatch.from_features({name: X.with_values(COLUMNS[name]) for name in order})
+    p = Pipeline()
+    for name in NAMES:
+        p.output(f"{name} out", p.cutoff(p.modulo(p.input(name), 10**6), 2, "left").kept)
+    with monkeypatch.context() as patch:
+        if order is NAMES:
+            patch.setattr(bundle, "_member", None)
+        outputs = kernels.run(p, batch)
+    assert list(lists(outputs).items()) == [(f"{name} out", KEPT[name]) for name in NAMES]
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        X.with_values(np.arange(4.0)),
+        X.with_values(np.arange(8).reshape(4, 2)),
+        X.with_values(X.values, np.ones(4)),
+        X.with_values(list("abcd")),
+        Ragged(X.values, OFFSETS.astype(np.int32)),
+        Ragged(X.values, [[0, 3], OFFSETS]),
+    ],
+)
+def test_one_feature_of_another_type_keeps_it(odd):
+    for features in ({"a": X, "b": X, "odd": odd}, {"odd": odd, "a": X}):
+        alone = {name: kernels.cutoff(x, 2).kept for name, x in features.items()}
+        assert contents(kernels.cutoff(features, 2).kept) == contents(alone)
 
 
 def test_large_operands_are_not_stacked(events, monkeypatch):

@@ -4,6 +4,7 @@ import multiprocessing
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -75,6 +76,23 @@ def test_no_columns(backend):
 
 def test_one_number_takes_all_that_a_small_layer_has(backend):
     assert_layout(sample(SMALL.tree(), [0, 1, 2], 2, seed=0), SMALL, [0, 1, 2], [1, 2, 2])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_many_rows_through_even_and_uneven_layers(everywhere, dtype):
+    """Parents are worked out in some of these layers, and looked up in the others."""
+    fan_outs = [[4], [1], [2], [3], [1, 3], [2], [0, 4], [4]]  # for each node above, in turn
+    ids, layers, paths, growing = iter(range(1, 2000)), [], [], [[]]
+    for turns in fan_outs:
+        paths += [path for path, children in zip(growing, cycle(turns)) if not children]
+        growing = [[*path, next(ids)] for path, n in zip(growing, cycle(turns)) for _ in range(n)]
+        layers.append([path[-1] for path in growing])
+    tables = Tables(layers, dict(enumerate(paths + growing)))
+    tree, counts = tables.tree(), [3, 0, 7, 8, 9, 15, 16, 27]
+    assert tree.fan_out_bits.tolist() == [2, 0, 1, -1, -1, 1, -1, 2]
+    items = random.Random(1).choices([*tables.paths, -1], k=scaled(600, 33))
+    batch = sample(tree, items, counts, True, dtype, seed=1, unknown="mask")
+    assert_layout(batch, tables, items, counts)
 
 
 def test_a_one_node_layer(backend):

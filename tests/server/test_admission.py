@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -24,6 +25,8 @@ from jagtree.core.limits import MIB
 from jagtree.core.ops import Cross, Modulo
 from jagtree.core.wire.rpcs import RPCS
 from jagtree.core.wire.writer import Writer
+from jagtree.server.admission import Admission, Ticket
+from jagtree.server.settings import Settings
 from jagtree.server.turns import Turns
 from jagtree.v1 import service_pb2 as pb
 from tests.served import scrape
@@ -262,6 +265,31 @@ def test_the_limit_on_levels_holds_for_offsets_sent_as_plain_arrays(channel):
     writer.entries(request.node.arguments, arguments)
     call = channel.unary_unary(RPCS["Run"].path()).future(writer.payload.whole(request), 30)
     assert call.details() == "offsets has 3 levels; the limit is 2"
+
+
+@pytest.mark.parametrize(
+    ("size", "others", "is_slow", "steps"),
+    [
+        (MIB, 1, True, 0),
+        (3 * MIB, 0, False, 0),
+        (3 * MIB, 1, False, 1),
+        (3 * MIB, 0, True, 1),
+        (5 * MIB, 0, False, 1),
+    ],
+)
+def test_a_large_call_leaves_the_polling_thread_unless_brief_and_alone(
+    size, others, is_slow, steps
+):
+    admission, stepped = Admission(Settings(), TURNS), []
+    caller = SimpleNamespace(active=True)
+    *_, ticket = [
+        Ticket(admission, caller, "Run", lambda: stepped.append(1)) for _ in range(others + 1)
+    ]
+    ticket.hold(size - 1)
+    if is_slow:
+        ticket.expect_slow_work()
+    ticket.hold(1)
+    assert len(stepped) == steps
 
 
 def test_turns_go_by_rank():

@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 
 _IDLE_TURN_SECONDS = 0.01  # a call that waits so long for its caller passes its turn on
 _QUIET_WATCH_SECONDS = 0.25
-# Up to this size a call takes about a millisecond. If it is alone, a second thread only slows it.
-_BRIEF_BYTES = 8 * MIB
+# Up to this size a copy takes about a millisecond. If it is alone, a second thread only slows it.
+_BRIEF_BYTES = 4 * MIB
 _WINDOW_BYTES = 1 << 16  # HTTP/2 sends this much without waiting for the reader
 _SLOWEST_BYTES_PER_SECOND = MIB / 4
 # A call queues as if it had come later by its size over this: short ones first, and none starves.
@@ -102,6 +102,7 @@ class Ticket:
     waiting_since: float | None = None
     """Set while the call waits for its caller to send or to read."""
     _is_large = False
+    _brief_bytes = _BRIEF_BYTES
 
     def __init__(
         self, admission: Admission, caller: Caller, method: str, step_aside: Callable[[], None]
@@ -118,12 +119,17 @@ class Ticket:
         size = self.size + more
         if size > self._admission.small_bytes:
             self._admission.reserve(self, size)
-            if self._step_aside and (size > _BRIEF_BYTES or len(self._admission.tickets) > 1):
+            if self._step_aside and (size > self._brief_bytes or len(self._admission.tickets) > 1):
                 self._step_aside()
                 self._step_aside = None
             self.size, self._is_large = size, True
             self._await_turn()
         self.size = size
+
+    def expect_slow_work(self) -> None:
+        """For work that takes much longer than copying its bytes."""
+        self._brief_bytes = 0
+        self.hold(0)
 
     def hold_request(self, size: int) -> None:
         """Takes the request's size so far, which grows as its arrays are widened and repeated."""

@@ -51,6 +51,8 @@ class Placement:
     def context(self, work: Work, size: float, call: Call, budget: Budget | None = None) -> Context:
         """For a call that has been read. On a GPU, it makes one transfer each way."""
         budget = budget or call
+        if work is Work.PRODUCT:
+            call.ticket.expect_slow_work()
         if self.gpu is None or size < self.thresholds[work]:
             return Context(None, budget)
         from jagtree.kernels.gpu import transfer

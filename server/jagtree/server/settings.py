@@ -27,7 +27,7 @@ class Settings:
     """Memory for versions that are no longer current, but that clients are still bound to."""
     limits: Limits = field(default_factory=Limits)
     small_call_bytes: int = MIB
-    """Calls whose request and result are no larger never wait for others."""
+    """Calls whose request and result are no larger never queue behind larger ones."""
     stall_seconds: float = 10.0
     drain_seconds: float = 20.0
     reconnect_seconds: float = 120.0

@@ -105,6 +105,7 @@ class TreeHandlers:
             context = self._placement.context(Work.SAMPLE, 4 * rows * width, call, UNLIMITED)
         else:
             context = Context(None, call)
+            call.ticket.expect_slow_work()
         sampler = call.compute(Sampler, context, tree, sample)
         response.version = tree.version
         if sampler.depths is not None:

@@ -47,11 +47,7 @@ class OpExchanges:
         request = pb.RunRequest()
         graphs.write_node(writer, request.node, op)
         features = getattr(op, "x", None)
-        names = (
-            tuple(features)
-            if type(features) is not Ragged and isinstance(features, Mapping)
-            else None
-        )
+        names = tuple(features) if isinstance(features, Mapping) else None
         return self._run(op.op_name, request, writer, names, device)
 
     def for_pipeline(

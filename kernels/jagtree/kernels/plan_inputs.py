@@ -20,9 +20,8 @@ class Inputs:
 
     def accept(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """Each input's value. Those that came packed stay so."""
-        if not (
-            type(given) is RaggedBatch and given.names == self._names and self._fits(given.packed)
-        ):
+        packed = given.packed if type(given) is RaggedBatch and given.names == self._names else None
+        if packed is None or not self._fits(packed):
             slots = slots_of(given)
             values = list(map(slots.get, self._names))
             if not (examples := _one_of_each_type(values)) or not all(map(self._fits, examples)):

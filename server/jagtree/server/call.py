@@ -81,9 +81,8 @@ class Call(Budget):
         self._scope = scope
 
     def close(self) -> None:
-        del (
-            self.writer
-        )  # parts of the reply may refer to the call, and would wait for the collector
+        # Parts of the reply may refer to the call, and would then wait for the collector.
+        del self.writer
         if self._scope is not None:
             self._scope.__exit__(None, None, None)
 

@@ -47,11 +47,8 @@ class OpHandlers:
         call.decoded(max(op.x.rows, op.y.rows))
         context = self._placement.context(Work.CROSS, op_calls.crossed_bytes(op), call)
         crossing = call.compute(Crossing, context, op)
-        is_weighted, size, crossed = (
-            not crossing.has_unit_weights(),
-            crossing.size,
-            response.crossed,
-        )
+        size, crossed = crossing.size, response.crossed
+        is_weighted = not crossing.has_unit_weights()
         if is_one_step(context, 8 * size):
             call.writer.ragged(crossed, call.compute(crossing.whole, is_weighted))
             return
@@ -62,9 +59,8 @@ class OpHandlers:
         if (op.buckets or math.inf) <= INT32_MAX + 1:
             ids, stored = (cast(piece, "int32") for piece in ids), "int32"
         call.writer.computed(crossed.values, (size,), "int64", stored, call.in_steps(ids))
-        if (
-            weights is not None
-        ):  # they follow the ids in the payload: hashing those is what fills them
+        if weights is not None:
+            # They follow the ids in the payload: hashing those is what fills them.
             once_filled = (cast(each, crossing.dtype) for each in [weights])
             dtypes = crossing.dtype, crossing.dtype
             call.writer.computed(crossed.weights, (size,), *dtypes, once_filled)

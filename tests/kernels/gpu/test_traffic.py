@@ -180,7 +180,7 @@ def test_a_served_pipeline_makes_one_transfer_each_way(traffic):
 
 def test_what_outgrows_its_room_goes_up_next_and_in_order(traffic):
     outbox, order = Outbox(CPU, room=32), []
-    arrays, sent = [np.arange(size, dtype=np.int16) + size for size in (3, 9, 40, 0, 1)], []
+    arrays, sent = [np.arange(size, dtype=np.int16) + size for size in (3, 9, 40, 1, 0)], []
 
     def send():
         for array in arrays:
@@ -190,7 +190,7 @@ def test_what_outgrows_its_room_goes_up_next_and_in_order(traffic):
 
     assert traffic(send) == Traffic(0, 2, 0)
     assert [each.tolist() for each in sent] == [each.tolist() for each in arrays]
-    assert order == [3, 9, 40, 0, 1]
+    assert order == [3, 9, 40, 1, 0]
 
 
 def test_runs_of_a_requests_arrays_are_found_on_the_device():

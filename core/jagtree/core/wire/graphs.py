@@ -22,10 +22,8 @@ FORMAT = 1
 def write_node(writer: Writer, message: pipeline_pb2.Node, op: Op[Any]) -> None:
     message.op = op.op_name
     for name, field in op.__dataclass_fields__.items():
-        if (
-            type(argument := getattr(op, name)) is not type(field.default)
-            or argument != field.default
-        ):
+        argument = getattr(op, name)
+        if type(argument) is not type(field.default) or argument != field.default:
             writer.value(message.arguments.add(name=name).value, argument, name)
 
 

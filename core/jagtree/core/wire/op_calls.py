@@ -98,7 +98,5 @@ def read_crossed(reader: Reader, response: pb.CrossResponse) -> Ragged:
     ones = buffers.filled((layout.size,), _ONE)  # first, while the server hashes the ids
     ids = reader.tensor(crossed.values, "crossed.values")
     if ids.shape != ones.shape:
-        raise InvalidArgumentError(f"crossed has {ids.shape} values; expected {layout.size}")
-    return Ragged.unchecked(
-        ids, layout, ones if reader.device is None else to_device(ones, reader.device)
-    )
+        raise InvalidArgumentError(f"crossed.values has shape {ids.shape}; expected {ones.shape}")
+    return Ragged.unchecked(ids, layout, to_device(ones, reader.device))

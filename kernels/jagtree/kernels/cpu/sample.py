@@ -14,6 +14,7 @@ from jagtree.kernels.cpu.threads import spread
 _LANES = simd.REGISTER_BYTES
 """Rows drawn at once: four registers, so that some work while others wait."""
 _CLIMBERS = 256
+"""Rows whose paths are found at once: a multiple of `_LANES`."""
 _STEP = np.uint64(hashes.SPLITMIX_STEP)
 _FIRST, _SECOND = np.uint64(hashes.SPLITMIX_FIRST), np.uint64(hashes.SPLITMIX_SECOND)
 

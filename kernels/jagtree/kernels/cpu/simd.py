@@ -130,9 +130,8 @@ def store_turned(typing: Any, target: Any, row: Any, column: Any, source: Any, a
                 pair = lines[i], lines[i + bit]
                 for side in (0, bit):
                     lanes = [(k & ~bit) + side + SQUARE * bool(k & bit) for k in range(SQUARE)]
-                    lines[i + side] = builder.shuffle_vector(
-                        *pair, ir.VectorType(_I32, SQUARE)(lanes)
-                    )
+                    picks = ir.VectorType(_I32, SQUARE)(lanes)
+                    lines[i + side] = builder.shuffle_vector(*pair, picks)
         added = _as_vector(context, builder, args[4], types.int64, Vector(target.dtype, SQUARE))
         for line, pointer in zip(lines, square_at(target, *args[:3])):
             wide = line if line.type == added.type else builder.zext(line, added.type)

@@ -56,7 +56,7 @@ class Plan:
             homes |= {index: (number, op.name) for index, op in each.items()}
         work = [nodes for nodes in graph.steps if nodes[0].kind is not ops.Input]
         for number, nodes in enumerate(work, len(alike)):
-            homes |= {node.index: (number, f"%{node.index}") for node in nodes}
+            homes |= {node.index: (number, _name_of(node)) for node in nodes}
 
         def place_of(value: Value) -> Place:
             step, name = homes[value.node]
@@ -146,11 +146,7 @@ class _Step:
             results[group] = _part(result, group)
 
     def _bind(self, arguments: dict[str, Any], results: Results) -> dict[str, Any]:
-        bound = dict(arguments)
-        for name, argument in arguments.items():
-            if type(argument) in (Value, tuple):
-                bound[name] = self._data_for(argument, results)
-        return bound
+        return {name: self._data_for(each, results) for name, each in arguments.items()}
 
     def _data_for(self, argument: Any, results: Results) -> Any:
         if type(argument) is Value:
@@ -166,7 +162,7 @@ class _Step:
         names = PER_FEATURE.get(self._kind) or ROW_WISE[self._kind]
         varying = {}
         for name in names:
-            each = {f"%{node.index}": node.arguments[name] for node in self._nodes}
+            each = {_name_of(node): node.arguments[name] for node in self._nodes}
             is_operand = name == names[0] or self._kind in ROW_WISE
             values = list(each.values())
             is_plain = isinstance(values[0], int | str | None) or name == "widths"
@@ -178,6 +174,10 @@ class _Step:
     @cached_property
     def _shared(self) -> dict[str, Any]:
         return {k: v for k, v in self._nodes[0].arguments.items() if k not in self._varying}
+
+
+def _name_of(node: Node) -> str:
+    return f"%{node.index}"
 
 
 def _part(result: Any, group: Group) -> Any:

@@ -4,7 +4,6 @@ import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-import numpy as np
 import torch
 import triton
 from numba.core.dispatcher import Dispatcher
@@ -41,7 +40,7 @@ def forms_before_and_after_varied_calls():
     ids = Ragged.from_lists([[1, 2], [3]])
     crossing = Crossing(contexts[0], ops.Cross(ids, ids, buckets=5))  # as a server sends it
     assert crossing.has_unit_weights()
-    list(crossing.pieces(np.empty(0, np.float32), step=1))
+    list(crossing.pieces(None, step=1))
     return warm, numba_forms()
 
 

@@ -4,16 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jagtree.core.arrays import (
-    INT64_MAX,
-    INTEGERS,
-    MAX_AXES,
-    NUMBERS,
-    Array,
-    Host,
-    is_tensor,
-    to_device,
-)
+from jagtree.core.arrays import INTEGERS, MAX_AXES, NUMBERS, Array, Host, is_tensor, to_device
 from jagtree.core.coerce import as_choice, as_int, as_scalar
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.layout import Layout
@@ -82,7 +73,7 @@ def as_widths(name: str, widths: Any, levels: int | None) -> Any:
         )
     checked = list(widths)
     for level, width in enumerate(widths):
-        if width is not None and not (type(width) is int and 0 <= width <= INT64_MAX):
+        if width is not None:
             checked[level] = _width(f"{name}[{level}]", width)
     return tuple(checked)
 

@@ -97,6 +97,4 @@ def read_crossed(reader: Reader, response: pb.CrossResponse) -> Ragged:
     layout = reader.offsets(crossed.offsets, "crossed.offsets")
     ones = buffers.filled((layout.size,), _ONE)  # first, while the server hashes the ids
     ids = reader.tensor(crossed.values, "crossed.values")
-    if ids.shape != ones.shape:
-        raise InvalidArgumentError(f"crossed.values has shape {ids.shape}; expected {ones.shape}")
-    return Ragged.unchecked(ids, layout, to_device(ones, reader.device))
+    return Ragged(ids, layout, to_device(ones, reader.device))

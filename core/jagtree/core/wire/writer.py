@@ -141,9 +141,12 @@ class Writer:
         kind = type(value)
         if kind is Ragged:
             self.ragged(message.ragged, value)
-        elif kind is np.ndarray and dtype_name(value.dtype) in HOST_DTYPES:
-            self.tensor(message.tensor, value)
-        elif kind is tuple:
+        elif isinstance(value, np.ndarray):
+            if dtype_name(value.dtype) in HOST_DTYPES:
+                self.tensor(message.tensor, value)
+            else:
+                self.value(message, value.tolist(), name)
+        elif isinstance(value, (list, tuple, range)):
             self._list(message, value, name)
         elif kind is bool:
             message.flag = value
@@ -161,11 +164,7 @@ class Writer:
             self.offsets(message.offsets.levels, value)
         elif isinstance(value, Mapping):
             self.bundle(message.bundle, value)
-        elif isinstance(value, list | tuple | range):
-            self._list(message, value, name)
-        elif isinstance(value, np.ndarray) and dtype_name(value.dtype) not in HOST_DTYPES:
-            self.value(message, value.tolist(), name)
-        elif kind is Strings or isinstance(value, np.ndarray) or is_tensor(value):
+        elif kind is Strings or is_tensor(value):
             self.tensor(message.tensor, value)
         elif value is not None:
             raise InvalidArgumentError(f"{name} is {brief(value)}, which cannot be sent or saved")

@@ -45,6 +45,13 @@ def filled(shape: tuple[int, ...], value: npt.NDArray[Any] | np.generic) -> npt.
     return array
 
 
+def repeated(row: npt.NDArray[Any], rows: int) -> npt.NDArray[Any]:
+    """As `row.repeat(rows, 0)`, for a row of shape `[1, n]`."""
+    if row.nbytes * rows < smallest_bytes:
+        return row.repeat(rows, 0)
+    return filled((rows, row.size), row)
+
+
 def converted(array: npt.NDArray[Any], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
     """As `astype`."""
     if array.size * dtype.itemsize < smallest_bytes:

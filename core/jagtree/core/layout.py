@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jagtree.core.arrays import (
+    HOST_DTYPES,
     INT32_MAX,
     MAX_ITEMS,
     NOT_AN_ARRAY,
@@ -113,7 +114,7 @@ def check_level(name: str, offsets: Any, size: int | None, unit: str) -> Indices
     if given.dtype.kind != "i" or given.itemsize < 4:
         raise InvalidArgumentError(f"{name} has dtype {given.dtype}; expected int32 or int64")
     # Copy first: what is checked must be what is kept, whatever the caller does meanwhile.
-    level = given.astype(np.int64)
+    level = given.astype(HOST_DTYPES["int64"])
     if level.item(0):
         raise InvalidArgumentError(f"{name}[0] is {level[0]}; expected 0")
     is_plainly_sorted = len(level) <= _FEW_OFFSETS and (few := level.tolist()) == sorted(few)

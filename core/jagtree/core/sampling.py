@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +27,6 @@ from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.records import Record
 from jagtree.core.strings import Strings
 
-_TRUE = np.array(True)
 UINT64_MAX = 2**64 - 1
 MAX_STEP_PARTS = 8
 MAX_ALPHA = 16
@@ -35,6 +35,10 @@ DISTRIBUTIONS = ("uniform", "weight", "siblings")
 _EMPTY_DIGEST = hashlib.blake2b(digest_size=8)
 _PACK_NUMBERS = [struct.Struct(f"<{3 + parts}Q").pack for parts in range(MAX_STEP_PARTS + 1)]
 _UNPACK_KEY = struct.Struct("<q").unpack
+
+_entropy = random.Random()  # seeded by the system, which is too slow to ask on each call
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_entropy.seed)
 
 
 def as_items(items: Any, name: str = "items") -> Indices | Strings:
@@ -74,7 +78,7 @@ def as_real(name: str, value: Any, low: float, high: float) -> float:
 def as_seed(seed: Any) -> int:
     """Any 64-bit integer, signed or not. None takes fresh entropy."""
     if seed is None:
-        return int.from_bytes(os.urandom(8), "little")
+        return _entropy.getrandbits(64)
     return as_int("seed", seed, -(2**63), UINT64_MAX) & UINT64_MAX
 
 
@@ -122,10 +126,14 @@ class Columns:
 
     @cached_property
     def _label_rows(self) -> dict[str, Host]:
-        row = np.zeros(self.width, np.int32)
+        row = np.zeros((1, self.width), np.int32)
         if self.output_positive:
-            row[self.bounds[:-1]] = 1
+            row[0, self.bounds[:-1]] = 1
         return {"int32": row, "int64": row.astype(np.int64)}
+
+    @cached_property
+    def _full_row(self) -> Host:
+        return np.ones((1, self.width), bool)
 
     def column_layers(self) -> Indices:
         return np.repeat(np.array(self.layers, np.int64), np.diff(self.bounds))
@@ -160,10 +168,9 @@ class Columns:
             labels = mask * place(label_row)
         elif on_gpu:
             labels = place(label_row).repeat(rows, 1)
-            mask = place(np.ones(self.width, bool)).repeat(rows, 1)
+            mask = place(self._full_row).repeat(rows, 1)
         else:
-            labels = buffers.filled((rows, self.width), label_row)
-            mask = buffers.filled((rows, self.width), _TRUE)
+            labels, mask = buffers.repeated(label_row, rows), buffers.repeated(self._full_row, rows)
         if device is None:
             return labels, mask
         return to_device(labels, device), to_device(mask, device)

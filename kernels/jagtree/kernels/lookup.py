@@ -25,14 +25,14 @@ def find_leaves(tree: Tree, call: Sample) -> tuple[Host, Host | None]:
     require_kind("items", items, isinstance(known, Strings))
     if isinstance(items, Strings) and isinstance(known, Strings):
         columns = read_only(items.data), items.offsets, read_only(known.data), known.offsets
-        spread(_find_strings, count, count * 400, leaves, tree.item_leaves, *columns)
+        highest = spread(_find_strings, count, count * 400, leaves, tree.item_leaves, *columns)
     else:
-        spread(_find_integers, count, count * 30, leaves, tree.item_leaves, items, known)
-    highest_leaf = leaves.item(at := leaves.argmin())
-    if highest_leaf >= tree.layer_offsets.item(call.columns.layers[-1]):
+        highest = spread(_find_integers, count, count * 30, leaves, tree.item_leaves, items, known)
+    if (highest_leaf := min(highest)) >= tree.layer_offsets.item(call.columns.layers[-1]):
         return leaves, None
     if not highest_leaf and call.unknown == "error":
-        item = brief(items[int(at)]) if isinstance(items, Strings) else items[at]
+        at = int(leaves.argmin())
+        item = brief(items[at]) if isinstance(items, Strings) else items[at]
         raise UnknownIdError(
             f'items[{at}] is {item}, which is not in the tree; unknown="mask" would mask it'
         )
@@ -42,13 +42,14 @@ def find_leaves(tree: Tree, call: Sample) -> tuple[Host, Host | None]:
 @kernel
 def _find_integers(
     start: int, stop: int, leaves: Host, item_leaves: Host, items: Indices, known: Indices
-) -> None:
+) -> int:
+    """Gives the leaf that is nearest the root, as `_find_strings` does."""
     count = np.uint64(len(known))
     if np.uint64(known[-1] - known[0]) == count - np.uint64(1):  # consecutive ids need no search
         for i in range(start, stop):
             rank = np.uint64(items[i] - known[0])
             leaves[i] = item_leaves[rank] if rank < count else 0
-        return
+        return int(leaves[start:stop].min())
     ranks = np.empty(_BLOCK, np.uint64)
     for first in range(start, stop, _BLOCK):
         # A block of items takes each step of the search together, so that cache misses overlap.
@@ -62,6 +63,7 @@ def _find_integers(
             span -= half
         for i in range(len(block)):
             leaves[first + i] = item_leaves[ranks[i]] if known[ranks[i]] == block[i] else 0
+    return int(leaves[start:stop].min())
 
 
 @kernel
@@ -74,7 +76,7 @@ def _find_strings(
     offsets: Indices,
     known_data: Host,
     known_offsets: Indices,
-) -> None:
+) -> int:
     for i in range(start, stop):
         item = data[offsets[i] : offsets[i + 1]]
         low, high, leaves[i] = 0, len(item_leaves), 0
@@ -85,6 +87,7 @@ def _find_strings(
                 leaves[i] = item_leaves[middle]
                 break
             low, high = (low, middle) if order < 0 else (middle + 1, high)
+    return int(leaves[start:stop].min())
 
 
 @inlined

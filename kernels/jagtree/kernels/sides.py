@@ -22,3 +22,5 @@ class Distinct(NamedTuple):
     counts: Indices
     slots: Array
     """If asked for: where each of the side's ids went."""
+    repeats: int
+    """How many ids were dropped."""

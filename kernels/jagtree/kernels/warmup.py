@@ -11,7 +11,6 @@ from jagtree.core.sampling import Draw, Sample, as_items, columns_for
 from jagtree.core.tree import Tree
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
-from jagtree.kernels.ops.cross import Crossing
 from jagtree.kernels.sampling import Sampler
 
 _OFFSETS = np.array([0, 1, 3])
@@ -21,7 +20,6 @@ _CROSSED_LENGTHS = (1, 5000)  # a GPU sorts long rows, with kernels that torch l
 def warm_up(context: Context) -> None:
     for op in _example_ops():
         execute(op, context)
-    Crossing(context, ops.Cross(_ragged("int64"), _ragged("int64"))).has_unit_weights()
     for tree in _example_trees():
         warm_tree(context, tree)
 

@@ -25,7 +25,7 @@ OPS: "dict[str, type[Op[Any]]]" = {}
 
 
 class Op(Generic[R]):
-    """One call. Making it checks it, as far as its arguments are known.
+    """One call. Making it checks its arguments as far as they are known, and keeps them as checked.
 
     Arguments are data in a direct call and may be a pipeline's Values in a graph. When the graph
     runs, the op is made again with the data, so one set of checks serves both.
@@ -50,10 +50,6 @@ class Op(Generic[R]):
     def device(self) -> Device:
         """Where the result belongs. For a call on data, so no argument may be a Value."""
         return device_among(self.__dict__.values())
-
-    def _keep(self, **fields: Any) -> None:
-        """Stores arguments in their checked form."""
-        self.__dict__.update(fields)
 
 
 def device_among(arguments: Iterable[Any]) -> Device:

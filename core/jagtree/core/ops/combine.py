@@ -16,7 +16,7 @@ from jagtree.core.ops.window import is_per_row
 from jagtree.core.ragged import Ragged
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cross(Op[Ragged]):
     """Per row, hashes every distinct id of `x` with every distinct id of `y`, x-major.
 
@@ -37,11 +37,11 @@ class Cross(Op[Ragged]):
         y = specs.ragged("y", self.y, INTEGERS, levels=1, item_ndim=0)
         as_choice("duplicates", self.duplicates, "sum", "first")
         if self.buckets is not None:
-            self._keep(buckets=as_modulus("buckets", self.buckets))
+            self.buckets = as_modulus("buckets", self.buckets)
         if not isinstance(self.rows, str):
             rows, spec = specs.dense("rows", self.rows, INTEGERS, "rows of y")
             specs.agree("the length of rows and the rows of y", spec.rows, y.rows)
-            self._keep(rows=rows)
+            self.rows = rows
             return
         mode = as_choice("rows", self.rows, "equal", "shortest", "broadcast")
         if x.rows == y.rows or None in (x.rows, y.rows) or mode == "shortest":
@@ -56,7 +56,7 @@ class Cross(Op[Ragged]):
         return Spec(True, "int64", (), 1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Concat(Op[Ragged]):
     """Per row: the first `prefix` items of `right`, all of `left`, then the rest of `right`.
 
@@ -69,7 +69,9 @@ class Concat(Op[Ragged]):
 
     def __post_init__(self) -> None:
         left, right = (_side(name, getattr(self, name)) for name in ("left", "right"))
-        self._keep(left=left[0], right=right[0], prefix=as_int("prefix", self.prefix))
+        self.left = left[0]
+        self.right = right[0]
+        self.prefix = as_int("prefix", self.prefix)
         self.result_spec()
 
     def result_spec(self) -> Spec:
@@ -99,7 +101,7 @@ class Halves(NamedTuple):
     right: Ragged
 
 
-@dataclass(frozen=True)
+@dataclass
 class Split(Op[Halves]):
     """The inverse of `concat`. Give either side as a fixed length, as offsets, or as a Ragged.
 
@@ -123,8 +125,8 @@ class Split(Op[Halves]):
                 specs.agree(f"the rows of x and {name}", rows, known)
             elif side is not None:
                 side = as_int(name, side)
-            self._keep(**{name: side})
-        self._keep(prefix=as_int("prefix", self.prefix))
+            setattr(self, name, side)
+        self.prefix = as_int("prefix", self.prefix)
 
     def result_spec(self) -> Mapping[str, Spec]:
         x = specs.spec_of("x", self.x)
@@ -134,7 +136,7 @@ class Split(Op[Halves]):
         }
 
 
-@dataclass(frozen=True)
+@dataclass
 class BmmAdd(Op[Ragged]):
     """Row `b` of `x`, `[n, K]`, times `dense[b]`, `[K, N]`, plus `bias[b]`, with no padding.
 
@@ -150,12 +152,12 @@ class BmmAdd(Op[Ragged]):
         dense, matrices = specs.dense("dense", self.dense, FLOATS, "rows, K, N")
         specs.agree("the rows of x and dense", x.rows, matrices.rows)
         specs.agree("K in x and dense", specs.axis(x, 0), specs.axis(matrices, 1))
-        self._keep(dense=dense)
+        self.dense = dense
         if self.bias is not None:
             bias, vectors = specs.dense("bias", self.bias, FLOATS, "rows, N")
             specs.agree("the rows of dense and bias", matrices.rows, vectors.rows)
             specs.agree("N in dense and bias", specs.axis(matrices, 2), specs.axis(vectors, 1))
-            self._keep(bias=bias)
+            self.bias = bias
 
     def result_spec(self) -> Spec:
         columns = specs.axis(specs.spec_of("dense", self.dense), 2)

@@ -130,7 +130,7 @@ class Stack(NamedTuple):
     batch: RaggedBatch | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cutoff(Op[Any]):
     """Keeps at most `keep` items of each row, and gives a Cut.
 
@@ -155,14 +155,9 @@ class Cutoff(Op[Any]):
                 for_rows("drop", self.drop, sides, rows),
                 for_rows("pad", self.pad, sides, rows),
             )
-            stacks = [Stack(self.x, window)]
+            self.stacks = [Stack(self.x, window)]
         else:
-            stacks = [Stack(b.packed, self._window(b), b) for b in batches_of(self.x)]
-        self._keep(_stacks=stacks)
-
-    @property
-    def stacks(self) -> list[Stack]:
-        return self.__dict__["_stacks"]  # type: ignore[no-any-return]
+            self.stacks = [Stack(b.packed, self._window(b), b) for b in batches_of(self.x)]
 
     def result_spec(self) -> Mapping[str, Spec]:
         x = specs.spec_of("x", self.x)
@@ -201,7 +196,7 @@ def _most(keep: Any) -> int:
     return int(keep[0] if len(keep) == 1 else keep.max(initial=0))
 
 
-@dataclass(frozen=True)
+@dataclass
 class TopkIndex(Op[Ragged]):
     """Maps columns of cut and padded rows back to positions in the uncut values.
 
@@ -224,19 +219,20 @@ class TopkIndex(Op[Ragged]):
         for name in ("dropped", "padded"):
             array, spec = specs.dense(name, getattr(self, name), INTEGERS, "rows")
             specs.agree(f"the rows of offsets and {name}", source_rows, spec.rows)
-            self._keep(**{name: array})
+            setattr(self, name, array)
         topk, spec = specs.dense("topk", self.topk, INTEGERS, "rows, k")
         if self.rows is not None:
             rows, chosen = specs.dense("rows", self.rows, INTEGERS, "rows")
             specs.agree("the lengths of rows and topk", chosen.rows, spec.rows)
-            self._keep(rows=rows)
+            self.rows = rows
         elif None not in (source_rows, spec.rows) and source_rows != spec.rows:
             raise InvalidArgumentError(
                 f"topk has {spec.rows} rows and offsets {source_rows}; pass rows= to pair them"
             )
         as_choice("drop", self.drop, "left", "right")
         as_choice("pad", self.pad, "left", "right")
-        self._keep(offsets=offsets, topk=topk)
+        self.offsets = offsets
+        self.topk = topk
 
     def result_spec(self) -> Spec:
         return Spec(True, "int64", (), 1, rows=specs.spec_of("topk", self.topk).rows)

@@ -17,7 +17,7 @@ from jagtree.core.ragged import Ragged
 LONGEST = "longest"
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToDense(Op[Any]):
     """Pads rows with `fill` to `[rows, a width per level..., item shape...]`.
 
@@ -39,7 +39,7 @@ class ToDense(Op[Any]):
                 by_name("widths", self.widths, self.x)
             return  # each batch is checked as it is packed
         x = specs.ragged("x", self.x, NUMBERS)
-        self._keep(widths=as_widths("widths", self.widths, x.levels))
+        self.widths = as_widths("widths", self.widths, x.levels)
         as_fill(self.fill, x.dtype or "float64")
         for_rows("drop", self.drop, sides, x.rows)
         for_rows("pad", self.pad, sides, x.rows)
@@ -82,7 +82,7 @@ def _width(name: str, width: Any) -> int | str:
     return as_choice(name, width, LONGEST) if isinstance(width, str) else as_int(name, width)
 
 
-@dataclass(frozen=True)
+@dataclass
 class FromDense(Op[Ragged]):
     """Rows of `dense` without their trailing `fill`. Fill before the last other item stays."""
 
@@ -92,14 +92,14 @@ class FromDense(Op[Ragged]):
     def __post_init__(self) -> None:
         dense, spec = specs.dense("dense", self.dense, NUMBERS, "rows, width, ...")
         as_fill(self.fill, spec.dtype or "float64")
-        self._keep(dense=dense)
+        self.dense = dense
 
     def result_spec(self) -> Spec:
         dense = specs.spec_of("dense", self.dense)
         return Spec(True, dense.dtype, specs.axes_from(dense, 2), 1, rows=dense.rows)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Unpad(Op[Ragged]):
     """The inverse of `to_dense` for known `offsets`: arrays, or a Ragged that has them."""
 
@@ -120,7 +120,8 @@ class Unpad(Op[Ragged]):
                         f"row {offsets.lengths(level).argmax()} of offsets has {longest} items, "
                         f"but axis {level + 1} of dense is only {width} wide"
                     )
-        self._keep(dense=dense, offsets=offsets)
+        self.dense = dense
+        self.offsets = offsets
 
     def result_spec(self) -> Spec:
         dense, (_, levels) = specs.spec_of("dense", self.dense), specs.offsets("", self.offsets)
@@ -147,7 +148,7 @@ class Sparse(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToSparse(Op[Sparse]):
     """A Sparse of shape `[rows, the longest per level..., item shape...]`. Zeros are stored."""
 
@@ -164,7 +165,7 @@ class ToSparse(Op[Sparse]):
         }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tile(Op[Any]):
     """`[rows, width, ...]`: the rows of `table` at the first `width` indices of each row of `x`.
 
@@ -178,17 +179,17 @@ class Tile(Op[Any]):
     pad: Any = "right"
 
     def __post_init__(self) -> None:
-        self._keep(table=specs.dense("table", self.table, NUMBERS, "entries, ...")[0])
+        self.table = specs.dense("table", self.table, NUMBERS, "entries, ...")[0]
         if type(self.x) is Ragged or not isinstance(self.x, Mapping):
             rows = specs.ragged("x", self.x, INTEGERS, levels=1, item_ndim=0).rows
-            self._keep(width=as_int("width", self.width))
+            self.width = as_int("width", self.width)
             for_rows("pad", self.pad, sides, rows)
         elif isinstance(self.width, Mapping):
             by_name("width", self.width, self.x)
             widths = {name: as_int(f"width[{brief(name)}]", self.width[name]) for name in self.x}
-            self._keep(width=widths)
+            self.width = widths
         else:
-            self._keep(width=as_int("width", self.width))
+            self.width = as_int("width", self.width)
 
     def result_spec(self) -> Spec:
         rows, table = specs.spec_of("x", self.x).rows, specs.spec_of("table", self.table)

@@ -20,7 +20,7 @@ def as_modulus(name: str, value: Any) -> int:
     return as_int(name, value, 1, 2**63)
 
 
-@dataclass(frozen=True)
+@dataclass
 class IdOp(Op[Any], public=False):
     x: Any
 
@@ -28,7 +28,7 @@ class IdOp(Op[Any], public=False):
         return specs.spec_of("x", self.x)._replace(dtype="int64")
 
 
-@dataclass(frozen=True)
+@dataclass
 class HashStrings(IdOp):
     """The "murmur" (MurmurHash64A, seed 0) or "farm" (FarmHash Fingerprint64) hash of the UTF-8."""
 
@@ -36,21 +36,22 @@ class HashStrings(IdOp):
 
     def __post_init__(self) -> None:
         x = Strings.from_list(self.x, "x") if isinstance(self.x, list | tuple) else self.x
-        self._keep(x=specs.either("x", x, ("string",))[0])
+        self.x = specs.either("x", x, ("string",))[0]
         as_choice("kind", self.kind, "murmur", "farm")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Modulo(IdOp):
     """Each id, read as unsigned 64 bits, modulo `n`: -1 modulo 1000 is 615."""
 
     n: int
 
     def __post_init__(self) -> None:
-        self._keep(x=specs.either("x", self.x, INTEGERS)[0], n=as_modulus("n", self.n))
+        self.x = specs.either("x", self.x, INTEGERS)[0]
+        self.n = as_modulus("n", self.n)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Bucketize(IdOp):
     """How many of the ascending `bounds` are at most each value, exactly. NaN goes last."""
 
@@ -69,4 +70,5 @@ class Bucketize(IdOp):
                 raise InvalidArgumentError(
                     f"bounds[{at + 1}] is {bounds[at + 1]}, after {bounds[at]}; expected ascending"
                 )
-        self._keep(x=x, bounds=bounds)
+        self.x = x
+        self.bounds = bounds

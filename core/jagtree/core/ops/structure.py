@@ -13,7 +13,7 @@ from jagtree.core.ops.specs import Spec
 from jagtree.core.ragged import Ragged
 
 
-@dataclass(frozen=True)
+@dataclass
 class Input(Op[Any]):
     """A Ragged that the caller supplies, or an array if `dense`.
 
@@ -39,14 +39,12 @@ class Input(Op[Any]):
         if not isinstance(self.shape, list | tuple | None):
             raise InvalidArgumentError(f"shape is {brief(self.shape)}; expected a list of sizes")
         if self.shape is not None:
-            self._keep(shape=tuple(None if n is None else as_int("shape", n) for n in self.shape))
+            self.shape = tuple(None if n is None else as_int("shape", n) for n in self.shape)
         min_len, max_len = as_bounds(self.min_len, self.max_len)
-        self._keep(
-            dtype=None if self.dtype is None else as_dtype("dtype", self.dtype),
-            levels=None if self.levels is None else as_int("levels", self.levels, 1, 64),
-            min_len=min_len,
-            max_len=max_len,
-        )
+        self.dtype = None if self.dtype is None else as_dtype("dtype", self.dtype)
+        self.levels = None if self.levels is None else as_int("levels", self.levels, 1, 64)
+        self.min_len = min_len
+        self.max_len = max_len
 
     def result_spec(self) -> Spec:
         rows = self.shape[0] if self.dense and self.shape else None
@@ -63,7 +61,7 @@ class Input(Op[Any]):
         return value
 
 
-@dataclass(frozen=True)
+@dataclass
 class MakeRagged(Op[Ragged]):
     """A Ragged of dense `values` and `offsets`: an array, one per level, or a Ragged that has them.
 
@@ -78,19 +76,20 @@ class MakeRagged(Op[Ragged]):
 
     def __post_init__(self) -> None:
         if not isinstance(self.values, Mapping):  # the compiler merges nodes into a mapping
-            self._keep(values=specs.dense("values", self.values, axes="total, ...")[0])
+            self.values = specs.dense("values", self.values, axes="total, ...")[0]
         if self.weights is not None:
-            self._keep(weights=specs.dense("weights", self.weights, FLOATS, "total")[0])
+            self.weights = specs.dense("weights", self.weights, FLOATS, "total")[0]
         min_len, max_len = as_bounds(self.min_len, self.max_len)
-        self._keep(offsets=specs.offsets("offsets", self.offsets)[0])
-        self._keep(min_len=min_len, max_len=max_len)
+        self.offsets = specs.offsets("offsets", self.offsets)[0]
+        self.min_len = min_len
+        self.max_len = max_len
 
     def result_spec(self) -> Spec:
         values, (_, levels) = specs.spec_of("values", self.values), specs.offsets("", self.offsets)
         return Spec(True, values.dtype, specs.axes_from(values, 1), levels, self.max_len)
 
 
-@dataclass(frozen=True)
+@dataclass
 class WeightsOf(Op[Ragged]):
     """The weights of `x` as the values of a Ragged, for ops whose results are dense.
 

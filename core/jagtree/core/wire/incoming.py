@@ -70,21 +70,15 @@ class Incoming:
     def read(
         self, offset: int, count: int, stored: np.dtype[Any], dtype: np.dtype[Any], own: bool
     ) -> Host:
-        """`count` elements that travelled as `stored`.
+        """`count` elements that travelled as `stored`, and that lie within `size`.
 
         Unless they are to be the caller's `own`, they may be a read-only and unaligned view.
         """
-        self._end(offset, count, stored)
         view = np.frombuffer(self._data, stored, count, offset)
         return buffers.converted(view, dtype) if own or stored is not dtype else view
 
     def finish(self) -> None:
         """Reads to the end of the payload, so that one cut short is never taken for whole."""
-
-    def _end(self, offset: int, count: int, stored: np.dtype[Any]) -> int:
-        if (end := offset + count * stored.itemsize) > self.size:
-            raise InvalidArgumentError(f"it ends at byte {end} of a payload of {self.size}")
-        return end
 
 
 class _Gathered(Incoming):
@@ -104,7 +98,7 @@ class _Gathered(Incoming):
     def read(
         self, offset: int, count: int, stored: np.dtype[Any], dtype: np.dtype[Any], own: bool
     ) -> Host:
-        array = self._buffer[offset : self._end(offset, count, stored)].view(stored)
+        array = self._buffer[offset : offset + count * stored.itemsize].view(stored)
         return array if stored is dtype else buffers.converted(array, dtype)
 
 
@@ -121,9 +115,8 @@ class _InPieces(Incoming):
     def read(
         self, offset: int, count: int, stored: np.dtype[Any], dtype: np.dtype[Any], own: bool
     ) -> Host:
-        end = self._end(offset, count, stored)
         out, filled, spare = buffers.empty((count,), dtype), 0, b""
-        for view in self._views(offset, end):
+        for view in self._views(offset, offset + count * stored.itemsize):
             data = spare + view if spare else view  # an element may straddle two pieces
             whole = len(data) // stored.itemsize
             out[filled : filled + whole] = np.frombuffer(data, stored, whole)

@@ -79,7 +79,7 @@ def read_cross(reader: Reader, request: pb.CrossRequest) -> ops.Cross:
     if request.HasField("x_rows"):
         rows = reader.host(request.x_rows, "x_rows")
     else:
-        rows = _PAIRING_NAMES.get(request.pairing, f"number {request.pairing}")
+        rows = _PAIRING_NAMES.get(request.pairing) or f"number {request.pairing}"
     duplicates = "first" if request.first_duplicate else "sum"
     return ops.Cross(x, y, duplicates, rows, request.buckets or None)
 
@@ -97,4 +97,6 @@ def read_crossed(reader: Reader, response: pb.CrossResponse) -> Ragged:
     layout = reader.offsets(crossed.offsets, "crossed.offsets")
     ones = buffers.filled((layout.size,), _ONE)  # first, while the server hashes the ids
     ids = reader.tensor(crossed.values, "crossed.values")
-    return Ragged(ids, layout, to_device(ones, reader.device))
+    if ids.shape != ones.shape:
+        raise InvalidArgumentError(f"crossed has {layout.size} pairs, but ids of shape {ids.shape}")
+    return Ragged.unchecked(ids, layout, to_device(ones, reader.device))

@@ -165,8 +165,12 @@ class Reader:
             if message.dtype != _INT64:
                 raise InvalidArgumentError("only int64 can be narrowed")
             stored = HOST_DTYPES["int32"]
-        if message.HasField("offset"):
-            flat = self.payload.read(message.offset, count, stored, dtype, own)
+        if (offset := message.offset) or message.HasField("offset"):
+            if (end := offset + count * stored.itemsize) > self.payload.size:
+                raise InvalidArgumentError(
+                    f"it ends at byte {end} of a payload of {self.payload.size}"
+                )
+            flat = self.payload.read(offset, count, stored, dtype, own)
         elif len(data := message.data) == count * stored.itemsize:
             flat = np.frombuffer(data, stored).astype(dtype)
         else:

@@ -40,6 +40,7 @@ WIRE_DTYPES: dict[str, Any] = {
 # Below this many ids, looking at them costs more than sending the wider form.
 _WORTH_NARROWING = 4096
 _LONG_LIST = 64
+_INT64 = HOST_DTYPES["int64"]
 
 
 class Writer:
@@ -172,7 +173,7 @@ class Writer:
     def _place(self, message: pb.Tensor, host: Host) -> None:
         if self._inline:
             message.data = host.tobytes()
-        elif host.size >= _WORTH_NARROWING and host.dtype == np.int64 and _fits_int32(host):
+        elif host.size >= _WORTH_NARROWING and host.dtype == _INT64 and _fits_int32(host):
             message.narrowed = True
             message.offset = self.payload.add(4 * host.size, partial(_narrowed, host))
         else:

@@ -26,17 +26,17 @@ def distinct(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) -> 
     """Each row's distinct ids stay at the start of that row, so rows are independent."""
     results = []
     for ids, weights, offsets in sides:
-        rows = len(offsets) - 1
-        found = Distinct(
-            buffers.empty(ids.shape, HOST_DTYPES["uint64"]),
-            buffers.empty(ids.shape, HOST_DTYPES[dtype]),
+        rows, shape = len(offsets) - 1, ids.shape
+        found = (
+            buffers.empty(shape, HOST_DTYPES["uint64"]),
+            buffers.empty(shape, HOST_DTYPES[dtype]),
             offsets,
-            np.empty(rows, np.int64),
-            np.empty(len(ids), np.int64) if with_slots else _NO_SLOTS,
+            np.empty(rows, HOST_DTYPES["int64"]),
+            np.empty(shape, HOST_DTYPES["int64"]) if with_slots else _NO_SLOTS,
         )
         given = _NO_WEIGHTS[dtype] if weights is None else read_only(weights)
-        spread(_distinct, rows, len(ids) * 1.5, read_only(ids), given, add, _SALT, *found)
-        results.append(found)
+        repeats = spread(_distinct, rows, len(ids) * 1.5, read_only(ids), given, add, _SALT, *found)
+        results.append(Distinct(*found, sum(repeats)))
     return results
 
 
@@ -70,8 +70,8 @@ def _distinct(
     offsets: Indices,
     counts: Indices,
     slots: Indices,
-) -> None:
-    longest = 0
+) -> int:
+    longest, repeats = 0, 0
     for row in range(start, stop):
         longest = max(longest, offsets[row + 1] - offsets[row])
     least = min(_table_bits(offsets[stop] - offsets[start], 1), _ROOMY_TABLE_BITS)
@@ -100,19 +100,21 @@ def _distinct(
             if len(slots):
                 slots[i] = table[bucket] - _ONE
         counts[row] = end - first
+        repeats += offsets[row + 1] - offsets[row] - counts[row]
+    return repeats
 
 
 def cross(ids: Indices, weights: Host | None, x: Distinct, y: Distinct, offsets: Indices) -> None:
     """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`."""
-    out, weights = ids.view(np.uint64), x.weights[:0] if weights is None else weights
-    spread(_cross, len(ids), len(ids) * 0.4, out, weights, offsets, *x[:4], *y[:4])
+    weights = x.weights[:0] if weights is None else weights
+    spread(_cross, len(ids), len(ids) * 0.4, ids, weights, offsets, *x[:4], *y[:4])
 
 
 @kernel
 def _cross(
     start: int,
     stop: int,
-    ids: Host,
+    ids: Indices,
     weights: Host,  # empty if they are not wanted
     offsets: Indices,
     x_words: Host,

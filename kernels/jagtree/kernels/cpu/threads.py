@@ -8,10 +8,12 @@ import os
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 from jagtree.core.coerce import as_int
 from jagtree.kernels.cpu.simd import REGISTER_BYTES
+
+R = TypeVar("R")
 
 # Waking a thread takes tens of microseconds, so a share must be worth several times that. Costs are
 # quoted for AVX-512; the same work takes two or three times as long without it.
@@ -27,6 +29,7 @@ class _Job:
         self._todo = [(size * i // shares, size * (i + 1) // shares) for i in range(shares)]
         self._outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
         self._shares = shares
+        self.results: list[Any] = []
 
     def work(self) -> None:
         while True:
@@ -35,7 +38,7 @@ class _Job:
             except IndexError:
                 return
             try:
-                self._kernel(start, stop, *self._args)
+                self.results.append(self._kernel(start, stop, *self._args))
             except BaseException as error:
                 self._outcomes.put(error)
             else:
@@ -109,21 +112,23 @@ def set_threads(count: int) -> None:
     _pool.threads = as_int("count", count, 1)
 
 
-def spread(kernel: Callable[..., Any], size: int, nanoseconds: float, *args: Any) -> None:
-    """Calls `kernel(start, stop, *args)` over `range(size)`, given the whole job's rough cost."""
+def spread(kernel: Callable[..., R], size: int, nanoseconds: float, *args: Any) -> list[R]:
+    """Calls `kernel(start, stop, *args)` over `range(size)`, given the whole job's rough cost.
+
+    Gives what those calls return, in no order.
+    """
     if nanoseconds < 2 * _MIN_SHARE_NANOSECONDS or size < 2:
-        kernel(0, size, *args)
-        return
+        return [kernel(0, size, *args)]
     pool, most_shares = _pool, min(int(nanoseconds // _MIN_SHARE_NANOSECONDS), size)
     cores = pool.claim(most_shares)
     try:
         if cores == 1:
-            kernel(0, size, *args)
-            return
+            return [kernel(0, size, *args)]
         job = _Job(kernel, args, size, cores * (2 if most_shares > cores * _LONG_JOB_SHARES else 1))
         for _ in range(cores - 1):
             pool.jobs.put(job)
         job.work()
         job.wait()
+        return job.results
     finally:
         pool.release(cores)

@@ -40,10 +40,10 @@ def _by_comparing(sides: Sequence[Side], dtype: str, add: bool) -> list[Distinct
             programs = -(-len(own) // ROWS)
             launch(_distinct, programs, own, *arguments, ROWS=ROWS, LANES=LANES, num_warps=8)
         kept.append(out)
-    found = download(counts)
+    found = np.split(download(counts), offsets_of(rows)[1:-1])
     return [
-        Distinct(*out, side.offsets, found[start:stop], None)
-        for out, side, (start, stop) in zip(kept, sides, pairwise(offsets_of(rows)))
+        Distinct(*out, side.offsets, own, None, len(side.ids) - int(own.sum()))
+        for out, side, own in zip(kept, sides, found)
     ]
 
 
@@ -118,7 +118,8 @@ def _by_sorting(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) 
     for (begin, end), items in zip(spans, pairwise(bases)):
         own, base = starts[begin:end], int(starts[begin])
         own_slots = slots[slice(*items)] - base if with_slots else None
+        repeats = int(items[1] - items[0] - (own[-1] - base))
         results.append(
-            Distinct(kept[base:], kept_weights[base:], own - base, np.diff(own), own_slots)
+            Distinct(kept[base:], kept_weights[base:], own - base, np.diff(own), own_slots, repeats)
         )
     return results

@@ -6,6 +6,7 @@ import numpy as np
 
 from jagtree.core import ops
 from jagtree.core.arrays import (
+    HOST_DTYPES,
     MAX_ITEMS,
     Array,
     Indices,
@@ -37,7 +38,7 @@ class Crossing:
 
     def __init__(self, context: Context, op: ops.Cross) -> None:
         self._context, self._op = context, op
-        given = op.x.weights, op.y.weights
+        given = self._given = op.x.weights, op.y.weights
         if given[0] is not None or given[1] is not None:
             names = ["float32" if each is None else dtype_name(each.dtype) for each in given]
             self.dtype = wider_float(*names)
@@ -45,12 +46,12 @@ class Crossing:
             self._is_differentiable = needs_gradient(*given)
         x_rows, y_rows = _paired_rows(op)
         sides = _side(context, op.x, self.working), _side(context, op.y, self.working)
-        x, y = self._distinct = context.primitives.distinct(
+        x, y = context.primitives.distinct(
             sides, self.working, op.duplicates == "sum", self._is_differentiable
         )
         x, y = self._sides = _rows_of(x, x_rows), _rows_of(y, y_rows)
         context.budget.spend(8 * len(x.counts))
-        offsets = np.empty(len(x.counts) + 1, np.int64)
+        offsets = np.empty(len(x.counts) + 1, HOST_DTYPES["int64"])
         roughly = _count_pairs(x.counts, y.counts, offsets)
         self.layout = Layout((offsets,), op.x.layout.narrow and op.y.layout.narrow)
         self.size = self.layout.size if roughly < MAX_ITEMS else int(roughly)
@@ -58,12 +59,11 @@ class Crossing:
 
     def has_unit_weights(self) -> bool:
         """Whether every weight is plainly a float32 1. For sides on the host."""
-        for x, found in zip((self._op.x, self._op.y), self._distinct):
-            if x.weights is not None and (self.dtype != "float32" or not _all_ones(x.weights)):
-                return False
-            if self._op.duplicates == "sum" and _total(found.counts) < x.layout.size:
-                return False
-        return True
+        x, y = self._sides
+        if self.dtype != "float32" or (x.repeats + y.repeats and self._op.duplicates == "sum"):
+            return False
+        of_x, of_y = self._given
+        return (of_x is None or _all_ones(of_x)) and (of_y is None or _all_ones(of_y))
 
     def whole(self, with_weights: bool = True) -> Ragged:
         context, shape = self._context, (self.size,)
@@ -112,11 +112,6 @@ def _count_pairs(x_counts: Indices, y_counts: Indices, offsets: Indices) -> floa
         offsets[row + 1] = offsets[row] + x_counts[row] * y_counts[row]
         total += float(x_counts[row]) * y_counts[row]
     return total
-
-
-@kernel
-def _total(counts: Indices) -> int:
-    return int(counts.sum())
 
 
 def _all_ones(weights: Array) -> bool:

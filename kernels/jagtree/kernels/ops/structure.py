@@ -13,7 +13,7 @@ from jagtree.kernels.ops.dense import to_dense
 from jagtree.kernels.ops.moves import cut_in_place
 
 
-@dataclass(frozen=True)
+@dataclass
 class CheckOffsets(ops.Op[Layout], public=False):
     """The one check of offsets that several `make_ragged` nodes share."""
 
@@ -22,7 +22,7 @@ class CheckOffsets(ops.Op[Layout], public=False):
     max_len: int | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class CutToDense(ops.Op[Any], public=False):
     """`to_dense` of what a cutoff keeps, as one copy."""
 

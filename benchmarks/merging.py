@@ -62,7 +62,7 @@ def _answer_all(launch, threads, route):
         call.writer.ragged(response.kept.add(), kept)
         call.expect_result(call.writer.payload.size)
         reply = call.writer.payload.whole(response)
-        route.metrics.succeeded(*call.figures())
+        route.metrics.succeeded(call.figures())
         router._release(route.places, call.ticket, len(reply))
         replies.append(reply)
     for call, reply in zip(calls, replies):

@@ -55,8 +55,8 @@ class Call(Budget):
         """For the metrics. Pieces travel while the call decodes and encodes."""
         decoding = self._decoded - self.ticket.opened
         encoding = perf_counter() - self._decoded - self._computing
-        sizes = self.reader.payload.size, self.writer.payload.size
-        return decoding, self._computing, encoding, self.rows, *sizes
+        received, sent = self.reader.payload.size, self.writer.payload.size
+        return decoding, self._computing, encoding, self.rows, received, sent
 
     def spend(self, count: float) -> None:
         self._spent += count

@@ -58,7 +58,7 @@ class Endpoint:
             if call.writer.payload.size > _MAX_MESSAGE_BYTES:
                 raise TooLargeError(f"the reply is too large for one message; call {IN_PIECES}")
             reply = call.writer.payload.whole(response)
-            self.metrics.succeeded(*call.figures())
+            self.metrics.succeeded(call.figures())
             return reply
         finally:
             call.close()
@@ -72,7 +72,7 @@ class Endpoint:
             response = self._handle(call, request)
             reply = call.writer.payload
             yield from ticket.send(reply.pieces(response), reply.size)
-            self.metrics.succeeded(*call.figures())
+            self.metrics.succeeded(call.figures())
         finally:
             call.close()
 

@@ -1,7 +1,6 @@
 """Prometheus metrics. Every label value comes from the server or its store, never from a caller."""
 
 import threading
-from array import array
 from collections import Counter
 from collections.abc import Iterator
 
@@ -25,13 +24,13 @@ class MethodMetrics:
     """One method's counts. A call only notes its figures; they are added up in bulk."""
 
     def __init__(self) -> None:
-        self._noted = array("d")
+        self._noted: list[float] = []
         self._lock = threading.Lock()
         self._statuses = Counter(OK=0)
         self._buckets = np.zeros((len(PHASES) + 1, len(_BOUNDS)), np.int64)
         self._sums = np.zeros(_FIGURES)
 
-    def succeeded(self, *figures: float) -> None:
+    def succeeded(self, figures: tuple[float, ...]) -> None:
         """Takes the seconds in each phase, the rows, the bytes in and the bytes out."""
         self._noted.extend(figures)  # one step under the GIL, so it needs no lock
         if len(self._noted) >= _BACKLOG:
@@ -46,7 +45,7 @@ class MethodMetrics:
         with self._lock:
             noted = self._noted[:]
             del self._noted[: len(noted)]
-            calls = np.array(noted).reshape(-1, _FIGURES)
+            calls = np.array(noted, float).reshape(-1, _FIGURES)
             phases = calls.T[: len(PHASES)]
             for buckets, seconds in zip(self._buckets, (*phases, phases.sum(0))):
                 buckets += np.bincount(np.searchsorted(_SECONDS, seconds), minlength=len(_BOUNDS))

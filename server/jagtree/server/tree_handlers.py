@@ -114,9 +114,8 @@ class TreeHandlers:
             call.writer.tensor(response.fills, sampler.fills)
         stored = "int32" if fits_int32(tree) else "int64"
         if is_one_step(context, rows * width * HOST_DTYPES[stored].itemsize):
-            call.writer.tensor(response.nodes, call.compute(sampler.nodes, 0, rows, stored))
-            if stored != sample.dtype:
-                call.writer.widen(response.nodes)
+            nodes = call.compute(sampler.nodes, 0, rows, stored)
+            call.writer.tensor(response.nodes, nodes, widened=stored != sample.dtype)
         else:
             pieces = call.in_steps(sampler.pieces(stored, PIECE_BYTES))
             call.writer.computed(response.nodes, (rows, width), sample.dtype, stored, pieces)

@@ -181,12 +181,14 @@ class Reader:
 
     def _count(self, size: int) -> None:
         self.decoded_bytes += size
+        if self.decoded_bytes <= self.payload.size:  # which was admitted
+            return
         if self.decoded_bytes > self.limits.request_bytes:
             raise TooLargeError(
                 f"the request holds at least {format_bytes(self.decoded_bytes)}; the limit is "
                 f"{format_bytes(self.limits.request_bytes)}"
             )
-        if self.decoded_bytes > self.payload.size and self.afford:
+        if self.afford:
             self.afford(self.decoded_bytes)
 
     def _ragged_batch(self, message: pb.RaggedBatch) -> RaggedBatch:

@@ -40,7 +40,6 @@ WIRE_DTYPES: dict[str, Any] = {
 # Below this many ids, looking at them costs more than sending the wider form.
 _WORTH_NARROWING = 4096
 _LONG_LIST = 64
-_INT64 = HOST_DTYPES["int64"]
 
 
 class Writer:
@@ -50,40 +49,34 @@ class Writer:
         self.payload = Payload()
         self.fetch: Callable[[Sequence[Array]], Sequence[Host]] | None = None
         """How a server's results leave its GPU. They then wait for `finish`, to come together."""
-        self._waiting: list[tuple[pb.Tensor, Array]] = []
+        self._waiting: list[tuple[pb.Tensor, Array, bool]] = []
         self._inline = inline
         self._layouts: dict[Layout, Any] = {}
 
-    def tensor(self, message: pb.Tensor, array: Array) -> None:
-        if type(array) is Strings:
-            self.tensor(message, array.data)
-            self.tensor(message.string_offsets, array.offsets)
-            message.dtype = WIRE_DTYPES["string"]
-            return
-        message.dtype = WIRE_DTYPES[dtype_name(array.dtype)]
-        message.shape.extend(array.shape)
-        if type(array) is Chunks and not self._inline and _travels_as_it_is(array):
-            size = math.prod(array.shape) * array.dtype.itemsize
-            message.offset = self.payload.add(size, partial(map, np.ndarray.ravel, array.parts))
-            return
+    def tensor(self, message: pb.Tensor, array: Array, widened: bool = False) -> None:
+        """`widened` has the reader take an int32 array for int64."""
         if type(array) is not np.ndarray:
-            array = _detached(array)
-            if self.fetch and is_tensor(array):
-                self._waiting.append((message, array))
-                return
-            array = to_host(array)
-        self._place(message, array)
-
-    def widen(self, message: pb.Tensor) -> None:
-        """Has the reader take a tensor that was written as int32 for int64."""
-        message.dtype, message.narrowed = WIRE_DTYPES["int64"], True
+            self._other_kind(message, array, widened)
+            return
+        message.shape.extend(array.shape)
+        dtype = dtype_name(array.dtype)
+        if self._inline:
+            message.data = array.tobytes()
+        elif dtype == "int64" and array.size >= _WORTH_NARROWING and _fits_int32(array):
+            message.offset = self.payload.add(4 * array.size, partial(_narrowed, array))
+            widened = True
+        else:
+            message.offset = self.payload.add(array.nbytes, array if array.flags.c_contiguous else array.ravel())
+        if widened:
+            dtype, message.narrowed = "int64", True
+        message.dtype = WIRE_DTYPES[dtype]
 
     def finish(self) -> None:
         if self.fetch and self._waiting:
-            messages, arrays = zip(*self._waiting)
+            messages, arrays, widened = zip(*self._waiting)
             self._waiting.clear()
-            for message, host in zip(messages, self.fetch(arrays)):
-                self._place(message, host)
+            for fetched in zip(messages, self.fetch(arrays), widened):
+                self.tensor(*fetched)
 
     def computed(
         self,
@@ -170,15 +163,18 @@ class Writer:
         elif value is not None:
             raise InvalidArgumentError(f"{name} is {brief(value)}, which cannot be sent or saved")
 
-    def _place(self, message: pb.Tensor, host: Host) -> None:
-        if self._inline:
-            message.data = host.tobytes()
-        elif host.size >= _WORTH_NARROWING and host.dtype == _INT64 and _fits_int32(host):
-            message.narrowed = True
-            message.offset = self.payload.add(4 * host.size, partial(_narrowed, host))
+    def _other_kind(self, message: pb.Tensor, array: Array, widened: bool) -> None:
+        if type(array) is Strings:
+            self.tensor(message, array.data)
+            self.tensor(message.string_offsets, array.offsets)
+            message.dtype = WIRE_DTYPES["string"]
+        elif type(array) is Chunks and not self._inline and _travels_as_it_is(array):
+            dtype, parts = dtype_name(array.dtype), list(map(np.ndarray.ravel, array.parts))
+            self.computed(message, array.shape, dtype, dtype, parts)  # a list: a retry rereads it
+        elif is_tensor(array := _detached(array)) and self.fetch:
+            self._waiting.append((message, array, widened))
         else:
-            flat = host if host.flags.c_contiguous else host.ravel()
-            message.offset = self.payload.add(host.nbytes, flat)
+            self.tensor(message, np.asarray(to_host(array)), widened)
 
     def _list(self, message: pb.Value, items: Any, name: str) -> None:
         if len(items) > _LONG_LIST and set(map(type, items)) in ({int}, {float}, {str}):

@@ -17,7 +17,8 @@ _LANES = simd.REGISTER_BYTES // 4
 _ROOMY_TABLE_BITS = 12  # collisions are rare in it, but a small call would pay for clearing it
 _ONE = np.uint64(1)
 _NO_SLOTS = np.empty(0, np.int64)
-_NO_WEIGHTS = {dtype: read_only(np.empty(0, dtype)) for dtype in ("float32", "float64")}
+_UNWANTED = {np.dtype(dtype): np.empty(0, dtype) for dtype in ("float32", "float64")}
+_NO_WEIGHTS = {dtype.name: read_only(empty) for dtype, empty in _UNWANTED.items()}
 # Unknown to callers, so that no choice of ids can make them collide in the table.
 _SALT = secrets.randbits(63) | 1
 
@@ -106,7 +107,7 @@ def _distinct(
 
 def cross(ids: Indices, weights: Host | None, x: Distinct, y: Distinct, offsets: Indices) -> None:
     """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`."""
-    weights = x.weights[:0] if weights is None else weights
+    weights = _UNWANTED[x.weights.dtype] if weights is None else weights
     spread(_cross, len(ids), len(ids) * 0.4, ids, weights, offsets, *x[:4], *y[:4])
 
 

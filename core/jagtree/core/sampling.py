@@ -188,7 +188,7 @@ def columns_for(
     if not isinstance(output_positive, (bool, np.bool_)):
         raise InvalidArgumentError(f"output_positive is {brief(output_positive)}; expected a bool")
     chosen = None if layers is None else _numbers("layers", layers)
-    return _columns(layer_sizes, _numbers("negatives", negatives), bool(output_positive), chosen)
+    return columns_of(layer_sizes, _numbers("negatives", negatives), bool(output_positive), chosen)
 
 
 def _numbers(name: str, given: Any) -> int | tuple[int, ...]:
@@ -203,12 +203,13 @@ def _numbers(name: str, given: Any) -> int | tuple[int, ...]:
 
 
 @lru_cache(maxsize=256)
-def _columns(
+def columns_of(
     sizes: tuple[int, ...],
     negatives: int | tuple[int, ...],
     output_positive: bool,
     layers: int | tuple[int, ...] | None,
 ) -> Columns:
+    """As `columns_for`, for arguments that are known to be of these types."""
     if isinstance(negatives, int):
         negatives = tuple(min(as_int("negatives", negatives), size - 1) for size in sizes)
     if len(negatives) != len(sizes):

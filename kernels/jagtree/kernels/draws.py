@@ -11,8 +11,10 @@ with one multiplier, the hashes of neighbours differ alike in every round, and t
 """
 
 import math
+import weakref
+from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -23,7 +25,6 @@ from jagtree.core.tree import Tree
 # Bias takes about 4**_BIAS_BITS draws to reach one standard error.
 _BIAS_BITS = 14
 _MIN_LOW_BITS = 3
-_TABLES_PER_TREE = 64
 
 
 class Block(NamedTuple):
@@ -45,18 +46,15 @@ class Block(NamedTuple):
     round_pairs: int
 
 
-_tables: WeakKeyDictionary[Tree, dict[Columns, Indices]] = WeakKeyDictionary()
-
-
 def block_table(tree: Tree, columns: Columns) -> Indices:
     """[sampled layers, the fields of Block]"""
-    known = _tables.get(tree) or _tables.setdefault(tree, {})
-    if (table := known.get(columns)) is None:
-        if len(known) >= _TABLES_PER_TREE:
-            known.clear()
-        blocks = [_block(tree, columns, index) for index in range(len(columns.layers))]
-        table = known[columns] = np.array(blocks, np.int64)
-    return table
+    return _block_table(weakref.ref(tree), columns)  # so that the cache keeps no tree alive
+
+
+@lru_cache(maxsize=256)
+def _block_table(tree: Callable[[], Tree], columns: Columns) -> Indices:
+    blocks = [_block(tree(), columns, index) for index in range(len(columns.layers))]
+    return np.array(blocks, np.int64)
 
 
 def network_for(count: int, drawn: int | None = None) -> tuple[int, int, int]:

@@ -123,7 +123,7 @@ class Tree:
             digest.update(array.reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
-    @property
+    @cached_property
     def version(self) -> str:
         return self.checksum[:16]
 

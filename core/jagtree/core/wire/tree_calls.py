@@ -11,7 +11,7 @@ from jagtree.core.sampling import (
     SampleBatch,
     as_items,
     as_step,
-    columns_for,
+    columns_of,
 )
 from jagtree.core.tree import TreeInfo
 from jagtree.core.wire.reader import DTYPE_NAMES, Reader
@@ -79,10 +79,9 @@ def write_sample(writer: Writer, request: pb.SampleRequest, call: Sample, layers
 
 
 def read_sample(reader: Reader, request: pb.SampleRequest, layer_sizes: tuple[int, ...]) -> Sample:
-    negatives = request.negatives[:] or request.negatives_per_layer
-    columns = columns_for(
-        layer_sizes, negatives, not request.omit_positive, request.layers[:] or None
-    )
+    negatives = tuple(request.negatives[:]) or request.negatives_per_layer
+    layers = tuple(request.layers[:]) or None
+    columns = columns_of(layer_sizes, negatives, not request.omit_positive, layers)
     return Sample(
         as_items(reader.host(request.items, "items")),
         columns,
@@ -106,7 +105,7 @@ def read_sampled(reader: Reader, response: pb.SampleResponse, call: Sample) -> S
 
 
 def read_dtype(request: Any) -> str:
-    return DTYPE_NAMES.get(request.dtype, f"number {request.dtype}") if request.dtype else "int64"
+    return DTYPE_NAMES.get(number := request.dtype or WIRE_DTYPES["int64"]) or f"number {number}"
 
 
 def read_unknown(request: Any) -> str:

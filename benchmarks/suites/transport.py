@@ -31,6 +31,8 @@ def rows():
                 yield from _small_rows(
                     f"{name}, {shape}", partial(remote[name], *arguments, **options), bare
                 )
+            lone = [inputs.ids(n, high=2**62) for n in (np.ones(32, int), inputs.even(32, 50))]
+            yield from _small_rows("cross, 32 rows of 1 x 50", partial(ops.cross, *lone), bare)
             for name, shape, arguments, options in _calls(8192):
                 calls = [partial(each[name], *arguments, **options) for each in (remote, local)]
                 yield _large_row(f"{name}, {shape}", *calls, server, bare)

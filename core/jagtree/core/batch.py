@@ -1,11 +1,11 @@
 """Many named features in one buffer."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,16 +20,12 @@ from jagtree.core.arrays import (
     split,
     untraced,
 )
-from jagtree.core.bundle import Bundle, Member, Packed, resolve
+from jagtree.core.bundle import Packed
 from jagtree.core.coerce import as_indices
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.layout import Layout
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
-
-T = TypeVar("T")
-
-_WORTH_SELECTING = 4
 
 
 class RaggedBatch(Packed[Ragged]):
@@ -85,6 +81,8 @@ class RaggedBatch(Packed[Ragged]):
     @untraced
     def from_features(cls, features: Mapping[str, Ragged]) -> "RaggedBatch":
         """Copies features of one type into one buffer."""
+        from jagtree.core.packing import pack
+
         batches, others = pack(features if isinstance(features, Mapping) else {})
         if others or len(batches) != 1 or not isinstance(batch := batches[0], RaggedBatch):
             raise InvalidArgumentError(
@@ -186,58 +184,12 @@ class DenseBatch(Packed[Array]):
         return split(self.packed, list(accumulate(map(math.prod, self.shapes), initial=0)))
 
 
-def pack(
-    named: Mapping[str, Any], by_layout: bool = False
-) -> tuple[list[Packed[Any]], dict[str, Any]]:
-    """The entries in as few batches as their types allow, and the entries that are not Ragged.
-
-    Entries that are packed already stay with their batch. With `by_layout`, features that share
-    offsets go in batches of their own.
-    """
-    if isinstance(named, Packed):
-        return [named], {}
-    batches, loose = _still_packed(named.slots) if isinstance(named, Bundle) else ([], named)
-    groups: defaultdict[Any, dict[str, Ragged]] = defaultdict(dict)
-    others = {}
-    if are_plainly_alike(loose.values()):
-        groups[None] = dict(loose)
-    else:
-        for name, x in loose.items():
-            if type(x) is Ragged:
-                groups[x.stacking_key()][name] = x
-            else:
-                others[name] = x
-    for group in _by_layout(groups.values()) if by_layout else groups.values():
-        batches.append(RaggedBatch.stack(list(group), list(group.values())))
-    return batches, others
-
-
-def are_plainly_alike(features: Iterable[Any]) -> bool:
-    """Whether they are the usual features, of one type: lists of NumPy numbers without weights.
-
-    This takes a quarter of the time that comparing stacking keys does.
-    """
-    dtype = narrow = None
-    for x in features:
-        if type(x) is not Ragged:
-            return False
-        (values, weights), layout = x.columns, x.layout
-        if weights is not None or type(values) is not np.ndarray:
-            return False
-        if dtype is None:
-            dtype, narrow = values.dtype, layout.narrow
-        if values.dtype is not dtype or layout.narrow != narrow:
-            return False
-        if values.ndim > 1 or len(layout.levels) > 1:
-            return False
-    return dtype is not None
-
-
 def check_names(names: Sequence[str]) -> tuple[str, ...]:
     if isinstance(names, str) or not isinstance(names, Collection) or not _all_text(names):
         raise InvalidArgumentError(f"names is {brief(names)}; expected one or more strings")
     if len(set(names)) < len(names):
-        raise InvalidArgumentError(f"names has {brief(min(_repeated(names)))} twice")
+        twice = min(name for name, uses in Counter(names).items() if uses > 1)
+        raise InvalidArgumentError(f"names has {brief(twice)} twice")
     return tuple(names)
 
 
@@ -259,44 +211,6 @@ def check_rows(rows: Any, features: int, total: int) -> Indices:
 
 def _all_text(names: Any) -> bool:
     return not hasattr(names, "shape") and set(map(type, names)) == {str}
-
-
-def _repeated(things: Sequence[T]) -> set[T]:
-    seen: set[T] = set()
-    return {thing for thing in things if thing in seen or seen.add(thing)}  # type: ignore[func-returns-value]
-
-
-def _still_packed(slots: Mapping[str, Any]) -> tuple[list[Packed[Any]], Mapping[str, Any]]:
-    """A batch for each that has several of its members here, and the other entries, unpacked."""
-    claims: dict[int, tuple[Packed[Any], dict[int, str]]] = {}
-    for name, slot in slots.items():
-        if type(slot) is Member:
-            if id(slot.batch) not in claims:
-                claims[id(slot.batch)] = slot.batch, {}
-            claims[id(slot.batch)][1].setdefault(slot.position, name)
-    batches: list[Packed[Any]] = []
-    loose = dict(slots)
-    for batch, names in claims.values():
-        if len(names) == len(batch):
-            batches.append(batch.renamed(map(names.__getitem__, range(len(batch)))))
-        elif len(names) >= _WORTH_SELECTING and isinstance(batch, RaggedBatch):
-            batches.append(batch.select(list(names.values()), list(names)))
-        else:
-            continue
-        for name in names.values():
-            del loose[name]
-    return batches, {name: resolve(slot) for name, slot in loose.items()}
-
-
-def _by_layout(groups: Collection[dict[str, Ragged]]) -> Iterable[dict[str, Ragged]]:
-    if len({x.layout for group in groups for x in group.values()}) == sum(map(len, groups)):
-        return groups
-    shared = _repeated([x.layout for group in groups for x in group.values()])
-    parted: defaultdict[Any, dict[str, Ragged]] = defaultdict(dict)
-    for number, group in enumerate(groups):
-        for name, x in group.items():
-            parted[number, x.layout in shared and x.layout][name] = x
-    return parted.values()
 
 
 def _chunks(parts: Sequence[Array]) -> Array:

@@ -39,14 +39,14 @@ class Layout:
     @classmethod
     def checked(cls, offsets: Any, size: int | None = None, name: str = "offsets") -> "Layout":
         """From one array of offsets or a sequence of them, over `size` values if that is known."""
-        inner: tuple[Indices, ...] = ()
+        inner: list[Indices] = []
         outermost, unit = offsets, "values"
-        if type(offsets) is not np.ndarray and _has_levels(offsets):
+        if isinstance(offsets, (list, tuple)) and offsets and _is_sequence(offsets[0]):
             for depth in range(len(offsets) - 1, 0, -1):
-                inner = check_level(f"{name}[{depth}]", offsets[depth], size, unit), *inner
+                inner.insert(0, check_level(f"{name}[{depth}]", offsets[depth], size, unit))
                 size, unit = len(inner[0]) - 1, f"lists in {name}[{depth}]"
             outermost, name = offsets[0], f"{name}[0]" if inner else name
-        levels = (check_level(name, outermost, size, unit),) + inner
+        levels = check_level(name, outermost, size, unit), *inner
         return cls(levels, getattr(outermost, "itemsize", 8) == 4)
 
     @classmethod
@@ -131,12 +131,10 @@ def check_level(name: str, offsets: Any, size: int | None, unit: str) -> Indices
     return level
 
 
-def _has_levels(offsets: Any) -> bool:
-    if not isinstance(offsets, (list, tuple)) or not offsets:
-        return False
-    if isinstance(first := offsets[0], np.ndarray) or is_tensor(first):
-        return bool(first.ndim)
-    return isinstance(first, list | tuple | range)
+def _is_sequence(value: object) -> bool:
+    if isinstance(value, np.ndarray) or is_tensor(value):
+        return bool(value.ndim)  # type: ignore[attr-defined]
+    return isinstance(value, list | tuple | range)
 
 
 def _stack_level(parts: Sequence[Indices]) -> Indices:

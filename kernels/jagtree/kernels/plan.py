@@ -10,11 +10,12 @@ import numpy as np
 
 from jagtree.core import ops
 from jagtree.core.arrays import itemsize, untraced
-from jagtree.core.batch import RaggedBatch, pack
+from jagtree.core.batch import RaggedBatch
 from jagtree.core.bundle import Bundle, Member, Packed, gathered, merge, resolve, slots_of
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.base import device_among
 from jagtree.core.ops.specs import Value
+from jagtree.core.packing import pack
 from jagtree.core.pipeline import Pipeline, naming
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings

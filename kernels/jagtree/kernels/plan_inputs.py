@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from jagtree.core import ops
-from jagtree.core.batch import RaggedBatch, are_plainly_alike
+from jagtree.core.batch import RaggedBatch
 from jagtree.core.bundle import Bundle, Member, resolve, slots_of
 from jagtree.core.errors import InvalidArgumentError, JagtreeError, brief
+from jagtree.core.packing import are_plainly_alike
 from jagtree.core.pipeline import naming
 from jagtree.core.ragged import Ragged
 

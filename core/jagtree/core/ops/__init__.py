@@ -1,4 +1,4 @@
-"""Each ragged op as one frozen dataclass: its arguments, their checks, and its result's type."""
+"""Each ragged op as one dataclass: its arguments, their checks, and its result's type."""
 
 from jagtree.core.ops.base import OPS, Op
 from jagtree.core.ops.combine import BmmAdd, Concat, Cross, Halves, Split

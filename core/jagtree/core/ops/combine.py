@@ -68,9 +68,7 @@ class Concat(Op[Ragged]):
     prefix: int = 0
 
     def __post_init__(self) -> None:
-        left, right = (_side(name, getattr(self, name)) for name in ("left", "right"))
-        self.left = left[0]
-        self.right = right[0]
+        self.left, self.right = _side("left", self.left)[0], _side("right", self.right)[0]
         self.prefix = as_int("prefix", self.prefix)
         self.result_spec()
 

@@ -231,8 +231,7 @@ class TopkIndex(Op[Ragged]):
             )
         as_choice("drop", self.drop, "left", "right")
         as_choice("pad", self.pad, "left", "right")
-        self.offsets = offsets
-        self.topk = topk
+        self.offsets, self.topk = offsets, topk
 
     def result_spec(self) -> Spec:
         return Spec(True, "int64", (), 1, rows=specs.spec_of("topk", self.topk).rows)

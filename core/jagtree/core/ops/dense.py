@@ -120,8 +120,7 @@ class Unpad(Op[Ragged]):
                         f"row {offsets.lengths(level).argmax()} of offsets has {longest} items, "
                         f"but axis {level + 1} of dense is only {width} wide"
                     )
-        self.dense = dense
-        self.offsets = offsets
+        self.dense, self.offsets = dense, offsets
 
     def result_spec(self) -> Spec:
         dense, (_, levels) = specs.spec_of("dense", self.dense), specs.offsets("", self.offsets)
@@ -186,8 +185,7 @@ class Tile(Op[Any]):
             for_rows("pad", self.pad, sides, rows)
         elif isinstance(self.width, Mapping):
             by_name("width", self.width, self.x)
-            widths = {name: as_int(f"width[{brief(name)}]", self.width[name]) for name in self.x}
-            self.width = widths
+            self.width = {n: as_int(f"width[{brief(n)}]", self.width[n]) for n in self.x}
         else:
             self.width = as_int("width", self.width)
 

@@ -70,5 +70,4 @@ class Bucketize(IdOp):
                 raise InvalidArgumentError(
                     f"bounds[{at + 1}] is {bounds[at + 1]}, after {bounds[at]}; expected ascending"
                 )
-        self.x = x
-        self.bounds = bounds
+        self.x, self.bounds = x, bounds

@@ -40,11 +40,9 @@ class Input(Op[Any]):
             raise InvalidArgumentError(f"shape is {brief(self.shape)}; expected a list of sizes")
         if self.shape is not None:
             self.shape = tuple(None if n is None else as_int("shape", n) for n in self.shape)
-        min_len, max_len = as_bounds(self.min_len, self.max_len)
+        self.min_len, self.max_len = as_bounds(self.min_len, self.max_len)
         self.dtype = None if self.dtype is None else as_dtype("dtype", self.dtype)
         self.levels = None if self.levels is None else as_int("levels", self.levels, 1, 64)
-        self.min_len = min_len
-        self.max_len = max_len
 
     def result_spec(self) -> Spec:
         rows = self.shape[0] if self.dense and self.shape else None
@@ -79,10 +77,8 @@ class MakeRagged(Op[Ragged]):
             self.values = specs.dense("values", self.values, axes="total, ...")[0]
         if self.weights is not None:
             self.weights = specs.dense("weights", self.weights, FLOATS, "total")[0]
-        min_len, max_len = as_bounds(self.min_len, self.max_len)
+        self.min_len, self.max_len = as_bounds(self.min_len, self.max_len)
         self.offsets = specs.offsets("offsets", self.offsets)[0]
-        self.min_len = min_len
-        self.max_len = max_len
 
     def result_spec(self) -> Spec:
         values, (_, levels) = specs.spec_of("values", self.values), specs.offsets("", self.offsets)

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jagtree.core.arrays import INT64_MAX, INTEGERS, Host, Indices, require_within
-from jagtree.core.batch import RaggedBatch, check_names, pack
+from jagtree.core.batch import RaggedBatch, check_names
 from jagtree.core.coerce import as_choice, as_indices, as_int
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.ops import specs
+from jagtree.core.packing import pack
 from jagtree.core.strings import Strings
 
 Parser = Callable[[str, Any], Host]

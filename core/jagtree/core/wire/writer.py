@@ -22,12 +22,13 @@ from jagtree.core.arrays import (
     joined,
     to_host,
 )
-from jagtree.core.batch import DenseBatch, RaggedBatch, check_names, pack
+from jagtree.core.batch import DenseBatch, RaggedBatch, check_names
 from jagtree.core.coerce import as_values
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.layout import Layout
 from jagtree.core.limits import PIECE_BYTES
 from jagtree.core.ops.specs import Value
+from jagtree.core.packing import pack
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
 from jagtree.core.wire.payload import Payload
@@ -66,7 +67,8 @@ class Writer:
             message.offset = self.payload.add(4 * array.size, partial(_narrowed, array))
             widened = True
         else:
-            message.offset = self.payload.add(array.nbytes, array if array.flags.c_contiguous else array.ravel())
+            flat = array if array.flags.c_contiguous else array.ravel()
+            message.offset = self.payload.add(array.nbytes, flat)
         if widened:
             dtype, message.narrowed = "int64", True
         message.dtype = WIRE_DTYPES[dtype]

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import inputs
 from benchmarks.bare_grpc import bare_client
 from benchmarks.inputs import random
-from benchmarks.measure import Row, require_same, summary, times
+from benchmarks.measure import Row, compare, require_same, summary, times
 from jagtree import kernels
 from jagtree.client import RaggedClient, TDMClient
 from jagtree.server.local import LocalServer
@@ -33,6 +33,8 @@ def rows():
                 )
             lone = [inputs.ids(n, high=2**62) for n in (np.ones(32, int), inputs.even(32, 50))]
             yield from _small_rows("cross, 32 rows of 1 x 50", partial(ops.cross, *lone), bare)
+            usual = [inputs.ids(inputs.even(32, n), high=2**62) for n in (8, 30)]
+            yield _bytes_row("cross of 8 x 30", partial(ops.cross, *usual), server, bare)
             for name, shape, arguments, options in _calls(8192):
                 calls = [partial(each[name], *arguments, **options) for each in (remote, local)]
                 yield _large_row(f"{name}, {shape}", *calls, server, bare)
@@ -81,6 +83,15 @@ def payload_bytes(server, call):
     call()
     after, name = scrape(server), "jagtree_payload_bytes_total"
     return [int(after(name, direction=d) - before(name, direction=d)) for d in ("in", "out")]
+
+
+def _bytes_row(work, ours, server, bare):
+    sent, received = payload_bytes(server, ours)
+    return compare(
+        f"for scale, bare grpcio moving the {(sent + received) / 1e3:.0f} kB of a small {work}",
+        bare.movers(sent, received)["one message"],
+        {"an empty grpcio call": bare.empty},
+    )
 
 
 def _large_row(work, ours, kernel, server, bare):

@@ -15,6 +15,7 @@ from jagtree.core.limits import MESSAGE_BYTES, PIECE_BYTES
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Ragged
 from jagtree.core.wire.incoming import receive, unframe
+from jagtree.core.wire.op_calls import read_crossed
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.v1 import service_pb2 as pb
@@ -120,6 +121,20 @@ def test_many_features_travel_as_one_buffer_and_shared_offsets_once():
     got = read([payload.whole(message)])
     assert plain(got) == plain(features)
     assert got["f0"].layout is got["f99"].layout is got["floats"].layout
+
+
+def test_a_retry_sends_the_same_bytes():
+    payload, message = written({name: Ragged(np.ones(3), [0, 3]) for name in "ab"})
+    assert payload.whole(message) == payload.whole(message)
+
+
+def test_a_crossed_reply_with_too_few_ids_is_refused():
+    writer, message = Writer(), pb.CrossResponse()
+    writer.ragged(message.crossed, Ragged(np.arange(4), [0, 4]))
+    message.crossed.values.shape[0] = 3
+    message, payload = receive(pb.CrossResponse, writer.payload.whole(message))
+    with pytest.raises(InvalidArgumentError, match="4 pairs"):
+        read_crossed(Reader(payload), message)
 
 
 def test_offsets_are_shared_only_if_every_level_is():

@@ -7,8 +7,11 @@ import pytest
 from hypothesis import given
 
 from jagtree import kernels
+from jagtree.core import ops
 from jagtree.core.arrays import FLOATS, INTEGERS, dtype_name
 from jagtree.kernels import Ragged
+from jagtree.kernels.context import Context
+from jagtree.kernels.ops.cross import Crossing
 from tests import oracles
 from tests.kernels.cases import blocks, host, nest, numbers, sources, typed
 from tests.kernels.effort import examples
@@ -57,6 +60,17 @@ def test_cross(source):
     assert out.to_lists() == [[id_ for id_, _ in row] for row in expected]
     assert numbers(out.weights) == numbers(typed([w for row in expected for _, w in row], dtype))
     source.require_kind(out.values, out.weights)
+
+
+@pytest.mark.parametrize("length", [3, 130], ids=["compared on a GPU", "sorted on a GPU"])
+@pytest.mark.parametrize("repeat", [None, (0, 0), (0, 2), (1, 0), (1, 2)])
+def test_weights_stay_off_the_wire_only_if_no_id_repeats(length, repeat):
+    sides = [[[1, 2] for _ in range(3)], [list(range(length)) for _ in range(3)]]
+    if repeat:
+        side, row = repeat
+        sides[side][row].append(1)
+    op = ops.Cross(*map(Ragged.from_lists, sides))
+    assert Crossing(Context.for_caller(None), op).has_unit_weights() == (repeat is None)
 
 
 def test_cross_gives_the_documented_ids():

@@ -3,6 +3,7 @@
 import multiprocessing
 import random
 import re
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 
@@ -185,6 +186,23 @@ def test_an_unknown_item_is_named(known, item):
         sample(tree, [known[0], item], 1)
 
 
+@pytest.mark.parametrize("at", [0, 4, 8])
+@pytest.mark.parametrize(("known", "item"), [([0, 1], 2), ([5, 9], 7), (["a", "abc"], "ab")])
+def test_an_unknown_item_is_noticed_by_whichever_thread_meets_it(everywhere, known, item, at):
+    tree, items = Tables([[1, 2]], dict(zip(known, [[1], [2]]))).tree(), [known[0]] * 9
+    items[at] = item
+    with pytest.raises(UnknownIdError, match=rf"items\[{at}\]"):
+        sample(tree, items, 1)
+
+
+def test_sampling_keeps_no_tree_alive():
+    tree = layered_tree(4, 50)
+    sample(tree, [0], 1)
+    watched = weakref.ref(tree)
+    del tree
+    assert watched() is None
+
+
 def test_a_result_larger_than_the_machine_is_refused():
     with pytest.raises(TooLargeError):
         sample(layered_tree(2**20), np.zeros(2**22, np.int64), 2**20 - 1)
@@ -264,3 +282,16 @@ def test_a_forked_child_draws_the_same(threads):
     in_parent = _enough_for_threads()
     with multiprocessing.get_context("fork").Pool(1) as child:
         np.testing.assert_array_equal(child.apply_async(_enough_for_threads).get(60), in_parent)
+
+
+def _unseeded():
+    return tuple(sample(layered_tree(10_000), [0], 8).nodes[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_without_a_seed_forked_children_draw_differently():
+    draws = set()
+    for _ in range(2):
+        with multiprocessing.get_context("fork").Pool(1) as child:
+            draws.add(child.apply_async(_unseeded).get(60))
+    assert len(draws | {_unseeded()}) == 3

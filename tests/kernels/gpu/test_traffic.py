@@ -221,6 +221,16 @@ def test_every_array_of_a_reply_comes_down_in_one_transfer(traffic):
     assert plain(Reader(payload, device=CPU).value(header.result)) == plain(results)
 
 
+def test_nodes_that_come_down_narrow_are_read_wide():
+    writer, response = Writer(), RunResponse()
+    writer.fetch = download_together
+    writer.tensor(response.result.tensor, torch.arange(3, dtype=torch.int32), widened=True)
+    writer.finish()
+    header, payload = receive(RunResponse, writer.payload.whole(response))
+    nodes = Reader(payload).value(header.result)
+    assert (payload.size, nodes.dtype, nodes.tolist()) == (12, np.int64, [0, 1, 2])
+
+
 def test_gradients_never_wait(traffic):
     x, dense = rows(8, requires_grad=True), torch.ones(4, 8, 2, requires_grad=True)
 

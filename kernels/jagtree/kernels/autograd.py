@@ -102,7 +102,7 @@ class OuterSums(torch.autograd.Function):
 
 
 def merged_weights(context: Context, weights: Tensor, slots: Array, add: bool) -> Array:
-    """The weights of a side's distinct ids, as `distinct` gives them, but with a gradient."""
+    """The weights of the distinct ids, as `distinct` gives them, but with a gradient."""
     slots = context.host.take(slots)
     if not add:  # slots are handed out in ascending order, so a new highest is a first appearance
         is_first = np.diff(np.maximum.accumulate(slots), prepend=-1) > 0

@@ -1,4 +1,4 @@
-"""One side of a cross, as the back ends take it and give it back."""
+"""The sides of a cross, as the back ends take them and give them back."""
 
 from typing import NamedTuple
 
@@ -13,14 +13,14 @@ class Side(NamedTuple):
 
 
 class Distinct(NamedTuple):
-    """Row `r` has `counts[r]` distinct ids from `starts[r]`, in order of first appearance."""
+    """The rows of x and then of y, each with its distinct ids in order of first appearance."""
 
     ids: Array
     """In the form that the back end's `cross` wants."""
     weights: Array
-    starts: Indices
-    counts: Indices
+    spans: Indices
+    """[rows, 2] Each row's start and count."""
     slots: Array
-    """If asked for: where each of the side's ids went."""
+    """If asked for: where each of the sides' ids went."""
     repeats: int
     """How many ids were dropped."""

@@ -1,7 +1,6 @@
 """Dropping each row's repeated ids, and hashing every pair that remains."""
 
 import secrets
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,27 +17,25 @@ _ROOMY_TABLE_BITS = 12  # collisions are rare in it, but a small call would pay 
 _ONE = np.uint64(1)
 _NO_SLOTS = np.empty(0, np.int64)
 _UNWANTED = {np.dtype(dtype): np.empty(0, dtype) for dtype in ("float32", "float64")}
-_NO_WEIGHTS = {dtype.name: read_only(empty) for dtype, empty in _UNWANTED.items()}
+_ONES = {dtype.name: read_only(empty) for dtype, empty in _UNWANTED.items()}
 # Unknown to callers, so that no choice of ids can make them collide in the table.
 _SALT = secrets.randbits(63) | 1
 
 
-def distinct(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) -> list[Distinct]:
+def distinct(x: Side, y: Side, dtype: str, add: bool, with_slots: bool) -> Distinct:
     """Each row's distinct ids stay at the start of that row, so rows are independent."""
-    results = []
-    for ids, weights, offsets in sides:
-        rows, shape = len(offsets) - 1, ids.shape
-        found = (
-            buffers.empty(shape, HOST_DTYPES["uint64"]),
-            buffers.empty(shape, HOST_DTYPES[dtype]),
-            offsets,
-            np.empty(rows, HOST_DTYPES["int64"]),
-            np.empty(shape, HOST_DTYPES["int64"]) if with_slots else _NO_SLOTS,
-        )
-        given = _NO_WEIGHTS[dtype] if weights is None else read_only(weights)
-        repeats = spread(_distinct, rows, len(ids) * 1.5, read_only(ids), given, add, _SALT, *found)
-        results.append(Distinct(*found, sum(repeats)))
-    return results
+    given: list[Host] = []
+    for ids, weights, offsets in (x, y):
+        given += read_only(ids), _ONES[dtype] if weights is None else read_only(weights), offsets
+    size, rows = len(x.ids) + len(y.ids), len(x.offsets) + len(y.offsets) - 2
+    found = (
+        buffers.empty((size,), HOST_DTYPES["uint64"]),
+        buffers.empty((size,), HOST_DTYPES[dtype]),
+        np.empty((rows, 2), HOST_DTYPES["int64"]),
+        np.empty(size, HOST_DTYPES["int64"]) if with_slots else _NO_SLOTS,
+    )
+    repeats = spread(_distinct, rows, size * 1.5, *given, add, _SALT, *found)
+    return Distinct(*found, sum(repeats))
 
 
 @inlined
@@ -62,53 +59,80 @@ def _bucket_of(word: Any, salt: int, table: Host, bits: int, kept: Host, first: 
 def _distinct(
     start: int,
     stop: int,
-    ids: Indices,
-    weights: Host,  # empty for ones
+    x_ids: Indices,
+    x_weights: Host,  # empty for ones
+    x_offsets: Indices,
+    y_ids: Indices,
+    y_weights: Host,
+    y_offsets: Indices,
     add: bool,
     salt: int,
     kept: Host,
     kept_weights: Host,
-    offsets: Indices,
-    counts: Indices,
+    spans: Indices,
     slots: Indices,
 ) -> int:
+    # A share owns the same fraction of either side's rows, since one side's may be far longer.
+    repeats, base, rows_before, whole = 0, 0, 0, max(len(spans), 1)
+    for ids, weights, offsets in ((x_ids, x_weights, x_offsets), (y_ids, y_weights, y_offsets)):
+        rows = len(offsets) - 1
+        low, high = int(start / whole * rows), int(stop / whole * rows)
+        begin, size = offsets[low], offsets[high] - offsets[low]
+        for i in range(np.uint64(begin), np.uint64(begin + size)):  # this vectorises
+            to = i + np.uint64(base)
+            kept[to] = murmur.scramble(np.uint64(ids[i]))
+            kept_weights[to] = weights[i] if len(weights) else np.float32(1)
+            if len(slots):
+                slots[to] = to
+        own = spans[rows_before + low : rows_before + high]
+        for row in range(low, high):
+            own[row - low, 0] = base + offsets[row]
+            own[row - low, 1] = offsets[row + 1] - offsets[row]
+        repeats += _drop_repeats(own, size, kept, kept_weights, slots, add, salt)
+        base, rows_before = len(ids), rows
+    return repeats
+
+
+@inlined
+def _drop_repeats(
+    spans: Indices, size: int, kept: Host, weights: Host, slots: Indices, add: bool, salt: int
+) -> int:
+    """Shortens the spans, which hold `size` ids, and gives the number dropped."""
     longest, repeats = 0, 0
-    for row in range(start, stop):
-        longest = max(longest, offsets[row + 1] - offsets[row])
-    least = min(_table_bits(offsets[stop] - offsets[start], 1), _ROOMY_TABLE_BITS)
+    for row in range(len(spans)):
+        longest = max(longest, spans[row, 1])
+    least = min(_table_bits(size, 1), _ROOMY_TABLE_BITS)
     # An entry is a position in `kept`, plus 1. Earlier rows' are lower, and so read as free.
     table = np.zeros(1 << _table_bits(longest, least), np.uint64)
-    for i in range(np.uint64(offsets[start]), np.uint64(offsets[stop])):  # this vectorises
-        kept[i] = murmur.scramble(np.uint64(ids[i]))
-        kept_weights[i] = weights[i] if len(weights) else np.float32(1)
-        if len(slots):
-            slots[i] = i
-    for row in range(start, stop):
-        bits = _table_bits(offsets[row + 1] - offsets[row], least)
-        first = end = np.uint64(offsets[row])
-        while end < np.uint64(offsets[row + 1]):  # up to the first repeat, nothing moves
+    for row in range(len(spans)):
+        bits = _table_bits(spans[row, 1], least)
+        first = end = np.uint64(spans[row, 0])
+        limit = first + np.uint64(spans[row, 1])
+        while end < limit:  # up to the first repeat, nothing moves
             bucket = _bucket_of(kept[end], salt, table, bits, kept, first)
             if table[bucket] > first:
                 break
             end = table[bucket] = end + _ONE
-        for i in range(end, np.uint64(offsets[row + 1])):
+        for i in range(end, limit):
             bucket = _bucket_of(kept[i], salt, table, bits, kept, first)
             if table[bucket] <= first:
-                kept[end], kept_weights[end] = kept[i], kept_weights[i]
+                kept[end], weights[end] = kept[i], weights[i]
                 end = table[bucket] = end + _ONE
             elif add:
-                kept_weights[table[bucket] - _ONE] += kept_weights[i]
+                weights[table[bucket] - _ONE] += weights[i]
             if len(slots):
                 slots[i] = table[bucket] - _ONE
-        counts[row] = end - first
-        repeats += offsets[row + 1] - offsets[row] - counts[row]
+        spans[row, 1] = end - first
+        repeats += int(np.int64(limit - end))
     return repeats
 
 
-def cross(ids: Indices, weights: Host | None, x: Distinct, y: Distinct, offsets: Indices) -> None:
-    """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`."""
-    weights = _UNWANTED[x.weights.dtype] if weights is None else weights
-    spread(_cross, len(ids), len(ids) * 0.4, ids, weights, offsets, *x[:4], *y[:4])
+def cross(
+    ids: Indices, weights: Host | None, found: Distinct, pairs: Indices, offsets: Indices
+) -> None:
+    """Output row `r`, at `offsets[r]`, pairs the two spans of `found` that `pairs[r]` holds."""
+    weights = _UNWANTED[found.weights.dtype] if weights is None else weights
+    spread(_cross, len(ids), len(ids) * 0.4, ids, weights, offsets, pairs, found.ids, found.weights)
 
 
 @kernel
@@ -118,34 +142,28 @@ def _cross(
     ids: Indices,
     weights: Host,  # empty if they are not wanted
     offsets: Indices,
-    x_words: Host,
-    x_weights: Host,
-    x_starts: Indices,
-    x_counts: Indices,
-    y_words: Host,
-    y_weights: Host,
-    y_starts: Indices,
-    y_counts: Indices,
+    pairs: Indices,
+    words: Host,
+    factors: Host,
 ) -> None:
     # A share owns the runs, of one x against all of y, that begin in its range.
     for row in range(np.searchsorted(offsets, start, side="right") - 1, len(offsets) - 1):
-        at, width = offsets[row], y_counts[row]
+        at, first_x, first_y, width = offsets[row], pairs[row, 0], pairs[row, 2], pairs[row, 3]
         if at >= stop:
             break
         if not width:  # else one long x, broadcast over many empty rows, is walked for each
             continue
-        first_y = y_starts[row]
-        for x in range(x_starts[row], x_starts[row] + x_counts[row]):
+        for x in range(first_x, first_x + pairs[row, 1]):
             if start <= at < stop:
-                state = murmur.absorb(x_words[np.uint64(x)], murmur.PAIR_START)
-                weight = x_weights[np.uint64(x)]
+                state = murmur.absorb(words[np.uint64(x)], murmur.PAIR_START)
+                weight = factors[np.uint64(x)]
                 # Whole vectors where there is room: the next runs overwrite the excess.
-                room = min(max(width, stop - at), len(y_words) - first_y)
+                room = min(max(width, stop - at), len(words) - first_y)
                 for j in range(0, width, _LANES):
                     y, left = first_y + j, room - j
-                    words = simd.load(y_words, y, left, _LANES)
-                    simd.store(ids, at + j, left, murmur.finish(murmur.absorb(words, state)))
+                    paired = murmur.absorb(simd.load(words, y, left, _LANES), state)
+                    simd.store(ids, at + j, left, murmur.finish(paired))
                     if len(weights):
-                        products = simd.load(y_weights, y, left, _LANES) * weight
+                        products = simd.load(factors, y, left, _LANES) * weight
                         simd.store(weights, at + j, left, products)
             at += width

@@ -16,14 +16,15 @@ _PAIR_START = tl.constexpr(hashes.MURMUR_PAIR_START)
 _SHIFT = tl.constexpr(hashes.MURMUR_SHIFT)
 
 
-def cross(ids: Tensor, weights: Tensor | None, x: Distinct, y: Distinct, offsets: Indices) -> None:
-    """Output row `r`, at `offsets[r]`, pairs row `r` of `x` with row `r` of `y`."""
-    weights = x.weights[:0] if weights is None else weights
+def cross(
+    ids: Tensor, weights: Tensor | None, found: Distinct, pairs: Indices, offsets: Indices
+) -> None:
+    """Output row `r`, at `offsets[r]`, pairs the two spans of `found` that `pairs[r]` holds."""
+    weights = found.weights[:0] if weights is None else weights
     owners = tile_owners(offsets[:-1], len(ids), TILE)
-    tables = upload_tables([offsets, x.starts, y.starts, y.counts, owners], ids.device)
-    sides = x.ids, x.weights, y.ids, y.weights
-    sizes = len(ids), len(weights)
-    launch(_cross, len(owners) - 1, ids, weights, *sides, *tables, *sizes, TILE=TILE)
+    tables = upload_tables([offsets, pairs.reshape(-1), owners], ids.device)
+    arguments = weights, found.ids, found.weights, *tables, len(ids), len(weights)
+    launch(_cross, len(owners) - 1, ids, *arguments, TILE=TILE)
 
 
 @device_function
@@ -36,14 +37,10 @@ def _absorb(word: tl.tensor, state: tl.tensor) -> tl.tensor:
 def _cross(
     ids_ptr: tl.tensor,  # [size]
     weights_ptr: tl.tensor,
-    x_ids_ptr: tl.tensor,
-    x_weights_ptr: tl.tensor,
-    y_ids_ptr: tl.tensor,
-    y_weights_ptr: tl.tensor,
+    distinct_ptr: tl.tensor,
+    factors_ptr: tl.tensor,
     offsets_ptr: tl.tensor,  # [rows + 1]
-    x_starts_ptr: tl.tensor,  # [rows]
-    y_starts_ptr: tl.tensor,
-    y_counts_ptr: tl.tensor,
+    pairs_ptr: tl.tensor,  # [rows, 4]: x's start and count, then y's
     owners_ptr: tl.tensor,
     size: tl.int64,
     weighted: tl.int64,  # `size`, or 0
@@ -54,15 +51,15 @@ def _cross(
     inside = position < size
     row = find_runs(position, offsets_ptr, owners_ptr)
     pair = position - tl.load(offsets_ptr + row)
-    width = tl.maximum(tl.load(y_counts_ptr + row), 1)
+    width = tl.maximum(tl.load(pairs_ptr + 4 * row + 3), 1)
     # One row can have 2**32 pairs. Below that, the compiled division takes a 32-bit shortcut.
     x = pair // width
-    y = tl.load(y_starts_ptr + row) + pair - x * width
-    x += tl.load(x_starts_ptr + row)
-    state = _absorb(tl.load(x_ids_ptr + x, inside, 0), _PAIR_START)
-    state = _absorb(tl.load(y_ids_ptr + y, inside, 0), state)
+    y = tl.load(pairs_ptr + 4 * row + 2) + pair - x * width
+    x += tl.load(pairs_ptr + 4 * row)
+    state = _absorb(tl.load(distinct_ptr + x, inside, 0), _PAIR_START)
+    state = _absorb(tl.load(distinct_ptr + y, inside, 0), state)
     state = (state ^ (state >> _SHIFT)) * _MULTIPLIER
     tl.store(ids_ptr + position, (state ^ (state >> _SHIFT)).to(tl.int64, bitcast=True), inside)
     wanted = position < weighted
-    product = tl.load(x_weights_ptr + x, wanted, 0) * tl.load(y_weights_ptr + y, wanted, 0)
+    product = tl.load(factors_ptr + x, wanted, 0) * tl.load(factors_ptr + y, wanted, 0)
     tl.store(weights_ptr + position, product, wanted)

@@ -1,13 +1,10 @@
 """Dropping each row's repeated ids: by comparing all pairs in short rows, else by sorting."""
 
-from collections.abc import Sequence
-from itertools import pairwise
-
 import numpy as np
 import torch
 import triton.language as tl
 
-from jagtree.core.arrays import flush_held_work, offsets_of
+from jagtree.core.arrays import Indices, flush_held_work
 from jagtree.kernels.gpu.launch import gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import tile_positions
 from jagtree.kernels.gpu.transfer import download, upload, upload_tables
@@ -18,33 +15,34 @@ SHORT_ROW = 128
 ROWS, LANES = 32, 32
 
 
-def distinct(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) -> list[Distinct]:
+def distinct(x: Side, y: Side, dtype: str, add: bool, with_slots: bool) -> Distinct:
     """The host waits once, for the counts."""
-    if with_slots or any(np.diff(side.offsets).max(initial=0) > SHORT_ROW for side in sides):
-        return _by_sorting(sides, dtype, add, with_slots)
-    return _by_comparing(sides, dtype, add)
+    if with_slots or any(np.diff(side.offsets).max(initial=0) > SHORT_ROW for side in (x, y)):
+        return _by_sorting(x, y, dtype, add)
+    return _by_comparing(x, y, dtype, add)
 
 
-def _by_comparing(sides: Sequence[Side], dtype: str, add: bool) -> list[Distinct]:
+def _bounds(x: Side, y: Side) -> Indices:
+    """The offsets of both sides, end to end."""
+    return np.concatenate([x.offsets[:-1], y.offsets + len(x.ids)])
+
+
+def _by_comparing(x: Side, y: Side, dtype: str, add: bool) -> Distinct:
     """Each row's distinct ids stay at the start of that row."""
-    device = sides[0].ids.device
-    rows = [len(side.offsets) - 1 for side in sides]
-    counts = torch.empty(sum(rows), dtype=torch.int64, device=device)
-    tables = upload_tables([side.offsets for side in sides], device)
-    kept = []
-    for (ids, weights, _), offsets, own in zip(sides, tables, counts.split(rows)):
-        out = torch.empty_like(ids), torch.empty_like(ids, dtype=getattr(torch, dtype))
+    sizes, rows = [len(x.ids), len(y.ids)], [len(x.offsets) - 1, len(y.offsets) - 1]
+    counts, kept = x.ids.new_empty(sum(rows)), x.ids.new_empty(sum(sizes))
+    kept_weights = torch.empty_like(kept, dtype=getattr(torch, dtype))
+    tables = upload_tables([x.offsets, y.offsets], kept.device)
+    outputs = counts.split(rows), kept.split(sizes), kept_weights.split(sizes)
+    for (ids, weights, _), offsets, own, *out in zip((x, y), tables, *outputs):
         given = ids, out[1] if weights is None else weights, offsets
         if len(own):
             arguments = *out, *given, len(own), int(weights is not None), int(add)
             programs = -(-len(own) // ROWS)
             launch(_distinct, programs, own, *arguments, ROWS=ROWS, LANES=LANES, num_warps=8)
-        kept.append(out)
-    found = np.split(download(counts), offsets_of(rows)[1:-1])
-    return [
-        Distinct(*out, side.offsets, own, None, len(side.ids) - int(own.sum()))
-        for out, side, own in zip(kept, sides, found)
-    ]
+    found = download(counts)
+    spans = np.stack([_bounds(x, y)[:-1], found], 1)
+    return Distinct(kept, kept_weights, spans, None, len(kept) - int(found.sum()))
 
 
 @gpu_kernel
@@ -86,16 +84,14 @@ def _distinct(
     tl.store(counts_ptr + row, count, row < rows)
 
 
-def _by_sorting(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) -> list[Distinct]:
-    """One stable sort of all sides' ids leaves a row's repeats next to each other."""
-    bases = offsets_of([len(side.ids) for side in sides])
-    offsets = np.concatenate([side.offsets + base for side, base in zip(sides, bases)])
-    bounds = upload(offsets, sides[0].ids.device)
+def _by_sorting(x: Side, y: Side, dtype: str, add: bool) -> Distinct:
+    """One stable sort of both sides' ids leaves a row's repeats next to each other."""
+    bounds = upload(_bounds(x, y), x.ids.device)
     flush_held_work()
-    ids = torch.cat([side.ids for side in sides])
+    ids = torch.cat([x.ids, y.ids])
     ones = torch.ones(1, dtype=getattr(torch, dtype), device=ids.device)
     weights = torch.cat(
-        [ones.expand(len(s.ids)) if s.weights is None else s.weights for s in sides]
+        [ones.expand(len(s.ids)) if s.weights is None else s.weights for s in (x, y)]
     )
 
     ascending, order = torch.sort(ids, stable=True)
@@ -112,14 +108,5 @@ def _by_sorting(sides: Sequence[Side], dtype: str, add: bool, with_slots: bool) 
     counted = weights if add else torch.where(is_first, weights, 0)
     kept_weights = torch.zeros_like(weights).index_add_(0, slots, counted)
     starts = download(firsts_before[bounds])
-
-    results = []
-    spans = pairwise(offsets_of([len(side.offsets) for side in sides]))
-    for (begin, end), items in zip(spans, pairwise(bases)):
-        own, base = starts[begin:end], int(starts[begin])
-        own_slots = slots[slice(*items)] - base if with_slots else None
-        repeats = int(items[1] - items[0] - (own[-1] - base))
-        results.append(
-            Distinct(kept[base:], kept_weights[base:], own - base, np.diff(own), own_slots, repeats)
-        )
-    return results
+    spans = np.stack([starts[:-1], np.diff(starts)], 1)
+    return Distinct(kept, kept_weights, spans, slots, len(ids) - int(starts[-1]))

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jagtree.core import ops
+from jagtree.core import buffers, ops
 from jagtree.core.arrays import (
     HOST_DTYPES,
     MAX_ITEMS,
     Array,
+    Chunks,
     Indices,
     cast,
     dtype_name,
@@ -22,6 +23,9 @@ from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context, allocate, needs_gradient
 from jagtree.kernels.cpu.jit import kernel
 from jagtree.kernels.sides import Distinct, Side
+
+_INT64 = HOST_DTYPES["int64"]
+_IN_ORDER = np.empty(0, _INT64)
 
 
 def cross(context: Context, op: ops.Cross) -> Ragged:
@@ -44,23 +48,20 @@ class Crossing:
             self.dtype = wider_float(*names)
             self.working = wider_float(self.dtype, "float32")
             self._is_differentiable = needs_gradient(*given)
-        x_rows, y_rows = _paired_rows(op)
-        sides = _side(context, op.x, self.working), _side(context, op.y, self.working)
-        x, y = context.primitives.distinct(
-            sides, self.working, op.duplicates == "sum", self._is_differentiable
-        )
-        x, y = self._sides = _rows_of(x, x_rows), _rows_of(y, y_rows)
-        context.budget.spend(8 * len(x.counts))
-        offsets = np.empty(len(x.counts) + 1, HOST_DTYPES["int64"])
-        roughly = _count_pairs(x.counts, y.counts, offsets)
+        rows, picks = _paired_rows(op)
+        x, y = _side(context, op.x, self.working), _side(context, op.y, self.working)
+        add = op.duplicates == "sum"
+        self._found = context.primitives.distinct(x, y, self.working, add, self._is_differentiable)
+        context.budget.spend(8 * rows)
+        self._pairs, offsets = buffers.empty((rows, 4), _INT64), np.empty(rows + 1, _INT64)
+        roughly = _pair_rows(self._found.spans, op.x.layout.rows, picks, self._pairs, offsets)
         self.layout = Layout((offsets,), op.x.layout.narrow and op.y.layout.narrow)
         self.size = self.layout.size if roughly < MAX_ITEMS else int(roughly)
         """Pay for this before reading `layout`, which may have overflowed."""
 
     def has_unit_weights(self) -> bool:
         """Whether every weight is plainly a float32 1. For sides on the host."""
-        x, y = self._sides
-        if self.dtype != "float32" or (x.repeats + y.repeats and self._op.duplicates == "sum"):
+        if self.dtype != "float32" or (self._found.repeats and self._op.duplicates == "sum"):
             return False
         of_x, of_y = self._given
         return (of_x is None or _all_ones(of_x)) and (of_y is None or _all_ones(of_y))
@@ -73,7 +74,9 @@ class Crossing:
         if weights is None:
             return Ragged.unchecked(context.give(ids), self.layout)
         if self._is_differentiable:
-            weights = _weights_with_gradient(context, self._op, *self._sides, self.working)
+            weights = _weights_with_gradient(
+                context, self._op, self._found, self._pairs, self.working
+            )
         weights = cast(context.give(weights), self.dtype)
         return Ragged.unchecked(context.give(ids), self.layout, weights)
 
@@ -95,22 +98,30 @@ class Crossing:
     def _fill(self, ids: Array, weights: Array | None, start: int, stop: int) -> None:
         if not len(ids):
             return
-        offsets, (x, y) = self.layout.levels[0], self._sides
+        pairs, offsets = self._pairs, self.layout.levels[0]
         if stop - start < self.layout.rows:
-            offsets = offsets[start : stop + 1] - offsets[start]
-            x, y = _rows_of(x, slice(start, stop)), _rows_of(y, slice(start, stop))
-        self._context.primitives.cross(ids, weights, x, y, offsets)
+            pairs, offsets = pairs[start:stop], offsets[start : stop + 1] - offsets[start]
+        self._context.primitives.cross(ids, weights, self._found, pairs, offsets)
         if self._op.buckets is not None:
             self._context.primitives.modulo(ids, ids, self._op.buckets)
 
 
 @kernel
-def _count_pairs(x_counts: Indices, y_counts: Indices, offsets: Indices) -> float:
-    """Also gives the total in a type that cannot overflow."""
+def _pair_rows(
+    spans: Indices, x_rows: int, picks: Indices, pairs: Indices, offsets: Indices
+) -> float:
+    """Gives each output row its span of x, its span of y and its offset. One row is broadcast.
+
+    Also gives the total, in a type that cannot overflow.
+    """
     offsets[0], total = 0, 0.0
-    for row in range(len(x_counts)):
-        offsets[row + 1] = offsets[row] + x_counts[row] * y_counts[row]
-        total += float(x_counts[row]) * y_counts[row]
+    for row in range(len(pairs)):
+        x = picks[row] if len(picks) else min(row, x_rows - 1)
+        y = min(x_rows + row, len(spans) - 1)
+        pairs[row, 0], pairs[row, 1] = spans[x, 0], spans[x, 1]
+        pairs[row, 2], pairs[row, 3] = spans[y, 0], spans[y, 1]
+        offsets[row + 1] = offsets[row] + spans[x, 1] * spans[y, 1]
+        total += float(spans[x, 1]) * spans[y, 1]
     return total
 
 
@@ -124,39 +135,25 @@ def _side(context: Context, x: Ragged, dtype: str) -> Side:
     return Side(context.take(context.cast(ids, "int64")), weights, x.layout.levels[0])
 
 
-def _paired_rows(op: ops.Cross) -> tuple[Indices | None, Indices | None]:
-    """For each output row, its row of x and of y. None stands for all rows in order."""
-    x, y = op.x.rows, op.y.rows
+def _paired_rows(op: ops.Cross) -> tuple[int, Indices]:
+    """The number of output rows, and each one's row of x if the caller chose them."""
+    x, y = op.x.layout.rows, op.y.layout.rows
     if not isinstance(op.rows, str):
-        rows = as_indices("rows", op.rows).copy()
-        require_within("rows", rows, 0, x - 1, f"one of the {x} rows of x")
-        return rows, None
-    if x == y:
-        return None, None
-    if op.rows == "shortest":
-        return np.arange(min(x, y)), np.arange(min(x, y))
-    return (np.zeros(y, np.int64), None) if x == 1 else (None, np.zeros(x, np.int64))
-
-
-def _rows_of(side: Distinct, rows: Indices | slice | None) -> Distinct:
-    return (
-        side if rows is None else side._replace(starts=side.starts[rows], counts=side.counts[rows])
-    )
+        picks = as_indices("rows", op.rows).copy()
+        require_within("rows", picks, 0, x - 1, f"one of the {x} rows of x")
+        return y, picks
+    return min(x, y) if op.rows == "shortest" else y if x == 1 else x, _IN_ORDER
 
 
 def _weights_with_gradient(
-    context: Context, op: ops.Cross, x: Distinct, y: Distinct, dtype: str
+    context: Context, op: ops.Cross, found: Distinct, pairs: Indices, dtype: str
 ) -> Array:
     from jagtree.kernels.autograd import merged_weights
 
-    rows = len(x.counts)
-    widths = y.counts.repeat(x.counts)
-    x_picks = expand_ranges(x.starts[:rows], x.counts).repeat(widths)
-    y_picks = expand_ranges(y.starts[:rows].repeat(x.counts), widths)
-    factors = []
-    for given, side, picks in ((op.x.weights, x, x_picks), (op.y.weights, y, y_picks)):
-        merged = side.weights
-        if needs_gradient(given):
-            merged = merged_weights(context, cast(given, dtype), side.slots, op.duplicates == "sum")
-        factors.append(context.gather(merged, picks))
-    return factors[0] * factors[1]
+    given = [cast(context.give(context.weights_of(side)), dtype) for side in (op.x, op.y)]
+    merged = merged_weights(context, Chunks(given).join(), found.slots, op.duplicates == "sum")
+    x_starts, x_counts, y_starts, y_counts = pairs.T
+    widths = y_counts.repeat(x_counts)
+    x_picks = expand_ranges(x_starts, x_counts).repeat(widths)
+    y_picks = expand_ranges(y_starts.repeat(x_counts), widths)
+    return context.gather(merged, x_picks) * context.gather(merged, y_picks)

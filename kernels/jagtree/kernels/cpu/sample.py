@@ -153,11 +153,12 @@ def _sample(
                 x = simd.where_at_least(x, positives, x + 1)
                 line, base = j % simd.SQUARE, lowest if is_range else first
                 simd.store(drawn, line * _LANES, _LANES, x)
-                # A vector holds a column. Whole squares of them become rows in registers.
-                if len(rows) < _LANES or j - line + simd.SQUARE > count:
+                # A vector holds a column. Squares of them become rows in registers, and the next
+                # blocks overwrite what a short one has in excess.
+                if len(rows) < _LANES or column + j - line + simd.SQUARE > out.shape[1]:
                     for lane in range(len(rows)):
                         rows[lane, np.uint64(column + j)] = base + drawn[np.uint64(line), lane]
-                elif line == simd.SQUARE - 1:
+                elif line == simd.SQUARE - 1 or j == count - 1:
                     for lane in range(0, _LANES, simd.SQUARE):
                         simd.store_turned(rows, lane, column + j - line, drawn, base)
             if not is_range:  # in a pass of their own, so that the cache misses overlap

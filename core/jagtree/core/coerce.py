@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,7 @@ def as_bounds(min_len: Any, max_len: Any) -> tuple[int | None, int | None]:
     return low, None if max_len is None else as_int("max_len", max_len, low or 0)
 
 
-def as_choice(name: str, value: Any, *choices: str) -> str:
+def as_choice(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         expected = " or ".join(map(repr, choices))
         raise InvalidArgumentError(f"{name} is {brief(value)}; expected {expected}")

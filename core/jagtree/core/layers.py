@@ -21,7 +21,7 @@ def draw_layers(
 ) -> list[int]:
     """The last layer, those with a leaf, and `remain_ratio` of the others, in ascending order."""
     share = as_real("remain_ratio", remain_ratio, 0, 1)
-    weight = _WEIGHTINGS[as_choice("weighting", weighting, *_WEIGHTINGS)]
+    weight = _WEIGHTINGS[as_choice("weighting", weighting, _WEIGHTINGS)]
     kept = {*leaf_layers, layers - 1}
     uniform = random.Random(draw.key % 2**64).random
     # The first to ring of clocks with these rates are a successive sample.

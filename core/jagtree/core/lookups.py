@@ -58,7 +58,7 @@ class NodeQuery(NamedTuple):
     @classmethod
     def of(cls, nodes: Any, unknown: str, dtype: Any = "int64") -> "NodeQuery":
         ids = as_indices("nodes", nodes)
-        unknown = as_choice("unknown", unknown, "error", "mask")
+        unknown = as_choice("unknown", unknown, ("error", "mask"))
         return cls(ids.reshape(-1), ids.shape, unknown, as_node_dtype(dtype))
 
 

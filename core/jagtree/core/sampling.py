@@ -7,6 +7,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from operator import countOf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +66,7 @@ def require_kind(name: str, items: Indices | Strings, string_items: bool) -> Non
 def as_node_dtype(dtype: Any) -> str:
     if type(dtype) is str and dtype in ("int32", "int64"):
         return dtype
-    return as_choice("dtype", as_dtype("dtype", dtype), "int32", "int64")
+    return as_choice("dtype", as_dtype("dtype", dtype), ("int32", "int64"))
 
 
 def as_real(name: str, value: Any, low: float, high: float) -> float:
@@ -194,7 +195,7 @@ def columns_for(
 def _numbers(name: str, given: Any) -> int | tuple[int, ...]:
     if type(given) is int:
         return given
-    if type(given) in (list, tuple) and set(map(type, given)) == {int}:
+    if type(given) in (list, tuple) and countOf(map(type, given), int) == len(given):
         return tuple(given)
     numbers = as_indices(name, given)
     if numbers.ndim > 1:
@@ -250,8 +251,8 @@ class Sample:
     def __post_init__(self) -> None:
         self.dtype = as_node_dtype(self.dtype)
         self.first_row = as_int("first_row", self.first_row, 0, 2**54)
-        as_choice("unknown", self.unknown, "error", "mask")
-        if as_choice("distribution", self.distribution, *DISTRIBUTIONS) == "weight":
+        as_choice("unknown", self.unknown, ("error", "mask"))
+        if as_choice("distribution", self.distribution, DISTRIBUTIONS) == "weight":
             self.alpha = as_real("alpha", self.alpha, -MAX_ALPHA, MAX_ALPHA)
         elif type(self.alpha) not in (int, float) or self.alpha != 1:
             raise InvalidArgumentError(

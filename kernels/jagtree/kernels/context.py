@@ -78,7 +78,7 @@ def triton_device(wanted: str = "cuda") -> Device:
 @contextmanager
 def backend(name: str) -> Iterator[None]:
     """Inside, "triton" runs host arrays on the GPU as well. "auto" runs each where it is."""
-    as_choice("backend", name, "auto", "triton")
+    as_choice("backend", name, ("auto", "triton"))
     token = _chosen_device.set(triton_device() if name == "triton" else None)
     try:
         yield

@@ -35,7 +35,7 @@ class Cross(Op[Ragged]):
     def __post_init__(self) -> None:
         x = specs.ragged("x", self.x, INTEGERS, levels=1, item_ndim=0)
         y = specs.ragged("y", self.y, INTEGERS, levels=1, item_ndim=0)
-        as_choice("duplicates", self.duplicates, "sum", "first")
+        as_choice("duplicates", self.duplicates, ("sum", "first"))
         if self.buckets is not None:
             self.buckets = as_modulus("buckets", self.buckets)
         if not isinstance(self.rows, str):
@@ -43,7 +43,7 @@ class Cross(Op[Ragged]):
             specs.agree("the length of rows and the rows of y", spec.rows, y.rows)
             self.rows = rows
             return
-        mode = as_choice("rows", self.rows, "equal", "shortest", "broadcast")
+        mode = as_choice("rows", self.rows, ("equal", "shortest", "broadcast"))
         if x.rows == y.rows or None in (x.rows, y.rows) or mode == "shortest":
             return
         if mode == "equal" or 1 not in (x.rows, y.rows):

@@ -229,8 +229,8 @@ class TopkIndex(Op[Ragged]):
             raise InvalidArgumentError(
                 f"topk has {spec.rows} rows and offsets {source_rows}; pass rows= to pair them"
             )
-        as_choice("drop", self.drop, "left", "right")
-        as_choice("pad", self.pad, "left", "right")
+        as_choice("drop", self.drop, ("left", "right"))
+        as_choice("pad", self.pad, ("left", "right"))
         self.offsets, self.topk = offsets, topk
 
     def result_spec(self) -> Spec:

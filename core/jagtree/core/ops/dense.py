@@ -79,7 +79,7 @@ def as_widths(name: str, widths: Any, levels: int | None) -> Any:
 
 
 def _width(name: str, width: Any) -> int | str:
-    return as_choice(name, width, LONGEST) if isinstance(width, str) else as_int(name, width)
+    return as_choice(name, width, (LONGEST,)) if isinstance(width, str) else as_int(name, width)
 
 
 @dataclass
@@ -111,7 +111,7 @@ class Unpad(Op[Ragged]):
         offsets, levels = specs.offsets("offsets", self.offsets)
         axes = f"rows, {'width, ' * (levels or 1)}..."
         dense, spec = specs.dense("dense", self.dense, NUMBERS, axes)
-        as_choice("pad", self.pad, "left", "right")
+        as_choice("pad", self.pad, ("left", "right"))
         if type(offsets) is Layout:
             specs.agree("the rows of dense and offsets", spec.rows, offsets.rows)
             for level, width in enumerate((spec.shape or ())[1 : 1 + len(offsets.levels)]):

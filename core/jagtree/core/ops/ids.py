@@ -37,7 +37,7 @@ class HashStrings(IdOp):
     def __post_init__(self) -> None:
         x = Strings.from_list(self.x, "x") if isinstance(self.x, list | tuple) else self.x
         self.x = specs.either("x", x, ("string",))[0]
-        as_choice("kind", self.kind, "murmur", "farm")
+        as_choice("kind", self.kind, ("murmur", "farm"))
 
 
 @dataclass

@@ -50,11 +50,11 @@ def sides(name: str, value: Any) -> Host:
     if type(value) is str and value in _IS_LEFT:
         return _IS_LEFT[value]
     if not is_per_row(value):
-        return _IS_LEFT[as_choice(name, value, "left", "right")]
+        return _IS_LEFT[as_choice(name, value, ("left", "right"))]
     words = value.tolist() if isinstance(value, Strings) else value
     for at, word in enumerate(words):
         if not isinstance(word, str) or word not in _IS_LEFT:
-            as_choice(f"{name}[{at}]", word, "left", "right")
+            as_choice(f"{name}[{at}]", word, ("left", "right"))
     return np.array([word == "left" for word in words], bool)
 
 

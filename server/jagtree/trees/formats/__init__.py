@@ -54,7 +54,7 @@ def import_tree(path: str | os.PathLike[str]) -> Tree:
 
 def export_tree(tree: Tree, path: str | os.PathLike[str], *, format: str = "parquet") -> None:
     """Writes a Parquet file, which keeps everything, or a folder of Paddle's tables."""
-    _WRITERS[as_choice("format", format, *_WRITERS)](tree, Path(path))
+    _WRITERS[as_choice("format", format, _WRITERS)](tree, Path(path))
 
 
 def _main_file(folder: Path) -> Path:

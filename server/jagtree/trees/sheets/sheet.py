@@ -29,7 +29,7 @@ class Sheet:
         separator: str | None = None,
         decimal: str = ".",
     ) -> None:
-        self._decimal = as_choice("decimal", decimal, ".", ",")
+        self._decimal = as_choice("decimal", decimal, (".", ","))
         if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n\0'):
             raise InvalidArgumentError(f"separator is {brief(separator)}; expected one character")
         with path.open("rb") as file:

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -62,6 +63,19 @@ def test_cross(backend, x, order):
     )
     assert out.lengths.tolist() == list(map(len, expected))
     assert list(zip(out.values.tolist(), out.weights.tolist())) == [p for r in expected for p in r]
+
+
+def test_a_cross_of_empty_rows_peaks_within_three_times_its_input_and_output():
+    x = Ragged([7], np.arange(1_000_001).clip(max=1))
+    kernels.cross(x[:1], x[:1])  # so that compiling is not counted
+    tracemalloc.start()
+    try:
+        kernels.cross(x, x)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    given, made = 2 * x.layout.nbytes, x.layout.nbytes
+    assert given + peak <= 3 * (given + made)
 
 
 def test_bmm_add(backend, x):

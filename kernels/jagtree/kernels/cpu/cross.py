@@ -128,11 +128,11 @@ def _drop_repeats(
 
 
 def cross(
-    ids: Indices, weights: Host | None, found: Distinct, pairs: Indices, offsets: Indices
+    ids: Indices, weights: Host | None, found: Distinct, x: Indices, y: Indices, offsets: Indices
 ) -> None:
-    """Output row `r`, at `offsets[r]`, pairs the two spans of `found` that `pairs[r]` holds."""
+    """Output row `r`, at `offsets[r]`, pairs the spans `x[r]` and `y[r]` of `found`."""
     weights = _UNWANTED[found.weights.dtype] if weights is None else weights
-    spread(_cross, len(ids), len(ids) * 0.4, ids, weights, offsets, pairs, found.ids, found.weights)
+    spread(_cross, len(ids), len(ids) * 0.4, ids, weights, offsets, x, y, found.ids, found.weights)
 
 
 @kernel
@@ -142,18 +142,19 @@ def _cross(
     ids: Indices,
     weights: Host,  # empty if they are not wanted
     offsets: Indices,
-    pairs: Indices,
+    x_spans: Indices,
+    y_spans: Indices,
     words: Host,
     factors: Host,
 ) -> None:
     # A share owns the runs, of one x against all of y, that begin in its range.
     for row in range(np.searchsorted(offsets, start, side="right") - 1, len(offsets) - 1):
-        at, first_x, first_y, width = offsets[row], pairs[row, 0], pairs[row, 2], pairs[row, 3]
+        at, first_y, width = offsets[row], y_spans[row, 0], y_spans[row, 1]
         if at >= stop:
             break
         if not width:  # else one long x, broadcast over many empty rows, is walked for each
             continue
-        for x in range(first_x, first_x + pairs[row, 1]):
+        for x in range(x_spans[row, 0], x_spans[row, 0] + x_spans[row, 1]):
             if start <= at < stop:
                 state = murmur.absorb(words[np.uint64(x)], murmur.PAIR_START)
                 weight = factors[np.uint64(x)]

@@ -17,12 +17,12 @@ _SHIFT = tl.constexpr(hashes.MURMUR_SHIFT)
 
 
 def cross(
-    ids: Tensor, weights: Tensor | None, found: Distinct, pairs: Indices, offsets: Indices
+    ids: Tensor, weights: Tensor | None, found: Distinct, x: Indices, y: Indices, offsets: Indices
 ) -> None:
-    """Output row `r`, at `offsets[r]`, pairs the two spans of `found` that `pairs[r]` holds."""
+    """Output row `r`, at `offsets[r]`, pairs the spans `x[r]` and `y[r]` of `found`."""
     weights = found.weights[:0] if weights is None else weights
     owners = tile_owners(offsets[:-1], len(ids), TILE)
-    tables = upload_tables([offsets, pairs.reshape(-1), owners], ids.device)
+    tables = upload_tables([offsets, x[:, 0], y[:, 0], y[:, 1], owners], ids.device)
     arguments = weights, found.ids, found.weights, *tables, len(ids), len(weights)
     launch(_cross, len(owners) - 1, ids, *arguments, TILE=TILE)
 
@@ -40,7 +40,9 @@ def _cross(
     distinct_ptr: tl.tensor,
     factors_ptr: tl.tensor,
     offsets_ptr: tl.tensor,  # [rows + 1]
-    pairs_ptr: tl.tensor,  # [rows, 4]: x's start and count, then y's
+    x_starts_ptr: tl.tensor,  # [rows]
+    y_starts_ptr: tl.tensor,
+    y_counts_ptr: tl.tensor,
     owners_ptr: tl.tensor,
     size: tl.int64,
     weighted: tl.int64,  # `size`, or 0
@@ -51,11 +53,11 @@ def _cross(
     inside = position < size
     row = find_runs(position, offsets_ptr, owners_ptr)
     pair = position - tl.load(offsets_ptr + row)
-    width = tl.maximum(tl.load(pairs_ptr + 4 * row + 3), 1)
+    width = tl.maximum(tl.load(y_counts_ptr + row), 1)
     # One row can have 2**32 pairs. Below that, the compiled division takes a 32-bit shortcut.
     x = pair // width
-    y = tl.load(pairs_ptr + 4 * row + 2) + pair - x * width
-    x += tl.load(pairs_ptr + 4 * row)
+    y = tl.load(y_starts_ptr + row) + pair - x * width
+    x += tl.load(x_starts_ptr + row)
     state = _absorb(tl.load(distinct_ptr + x, inside, 0), _PAIR_START)
     state = _absorb(tl.load(distinct_ptr + y, inside, 0), state)
     state = (state ^ (state >> _SHIFT)) * _MULTIPLIER

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jagtree.core import buffers, ops
+from jagtree.core import ops
 from jagtree.core.arrays import (
     HOST_DTYPES,
     MAX_ITEMS,
@@ -23,9 +23,6 @@ from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context, allocate, needs_gradient
 from jagtree.kernels.cpu.jit import kernel
 from jagtree.kernels.sides import Distinct, Side
-
-_INT64 = HOST_DTYPES["int64"]
-_IN_ORDER = np.empty(0, _INT64)
 
 
 def cross(context: Context, op: ops.Cross) -> Ragged:
@@ -48,13 +45,13 @@ class Crossing:
             self.dtype = wider_float(*names)
             self.working = wider_float(self.dtype, "float32")
             self._is_differentiable = needs_gradient(*given)
-        rows, picks = _paired_rows(op)
         x, y = _side(context, op.x, self.working), _side(context, op.y, self.working)
         add = op.duplicates == "sum"
         self._found = context.primitives.distinct(x, y, self.working, add, self._is_differentiable)
-        context.budget.spend(8 * rows)
-        self._pairs, offsets = buffers.empty((rows, 4), _INT64), np.empty(rows + 1, _INT64)
-        roughly = _pair_rows(self._found.spans, op.x.layout.rows, picks, self._pairs, offsets)
+        x_spans, y_spans = self._spans = _paired_spans(op, self._found.spans)
+        context.budget.spend(8 * len(x_spans))
+        offsets = np.empty(len(x_spans) + 1, HOST_DTYPES["int64"])
+        roughly = _count_pairs(x_spans, y_spans, offsets)
         self.layout = Layout((offsets,), op.x.layout.narrow and op.y.layout.narrow)
         self.size = self.layout.size if roughly < MAX_ITEMS else int(roughly)
         """Pay for this before reading `layout`, which may have overflowed."""
@@ -75,7 +72,7 @@ class Crossing:
             return Ragged.unchecked(context.give(ids), self.layout)
         if self._is_differentiable:
             weights = _weights_with_gradient(
-                context, self._op, self._found, self._pairs, self.working
+                context, self._op, self._found, *self._spans, self.working
             )
         weights = cast(context.give(weights), self.dtype)
         return Ragged.unchecked(context.give(ids), self.layout, weights)
@@ -98,30 +95,21 @@ class Crossing:
     def _fill(self, ids: Array, weights: Array | None, start: int, stop: int) -> None:
         if not len(ids):
             return
-        pairs, offsets = self._pairs, self.layout.levels[0]
+        (x, y), offsets = self._spans, self.layout.levels[0]
         if stop - start < self.layout.rows:
-            pairs, offsets = pairs[start:stop], offsets[start : stop + 1] - offsets[start]
-        self._context.primitives.cross(ids, weights, self._found, pairs, offsets)
+            x, y, offsets = x[start:stop], y[start:stop], offsets[start : stop + 1] - offsets[start]
+        self._context.primitives.cross(ids, weights, self._found, x, y, offsets)
         if self._op.buckets is not None:
             self._context.primitives.modulo(ids, ids, self._op.buckets)
 
 
 @kernel
-def _pair_rows(
-    spans: Indices, x_rows: int, picks: Indices, pairs: Indices, offsets: Indices
-) -> float:
-    """Gives each output row its span of x, its span of y and its offset. One row is broadcast.
-
-    Also gives the total, in a type that cannot overflow.
-    """
+def _count_pairs(x_spans: Indices, y_spans: Indices, offsets: Indices) -> float:
+    """Also gives the total in a type that cannot overflow."""
     offsets[0], total = 0, 0.0
-    for row in range(len(pairs)):
-        x = picks[row] if len(picks) else min(row, x_rows - 1)
-        y = min(x_rows + row, len(spans) - 1)
-        pairs[row, 0], pairs[row, 1] = spans[x, 0], spans[x, 1]
-        pairs[row, 2], pairs[row, 3] = spans[y, 0], spans[y, 1]
-        offsets[row + 1] = offsets[row] + spans[x, 1] * spans[y, 1]
-        total += float(spans[x, 1]) * spans[y, 1]
+    for row in range(len(x_spans)):
+        offsets[row + 1] = offsets[row] + x_spans[row, 1] * y_spans[row, 1]
+        total += float(x_spans[row, 1]) * y_spans[row, 1]
     return total
 
 
@@ -135,24 +123,28 @@ def _side(context: Context, x: Ragged, dtype: str) -> Side:
     return Side(context.take(context.cast(ids, "int64")), weights, x.layout.levels[0])
 
 
-def _paired_rows(op: ops.Cross) -> tuple[int, Indices]:
-    """The number of output rows, and each one's row of x if the caller chose them."""
-    x, y = op.x.layout.rows, op.y.layout.rows
+def _paired_spans(op: ops.Cross, spans: Indices) -> tuple[Indices, Indices]:
+    """For each output row, its span of x and of y."""
+    x, y = spans[: op.x.layout.rows], spans[op.x.layout.rows :]
     if not isinstance(op.rows, str):
-        picks = as_indices("rows", op.rows).copy()
-        require_within("rows", picks, 0, x - 1, f"one of the {x} rows of x")
-        return y, picks
-    return min(x, y) if op.rows == "shortest" else y if x == 1 else x, _IN_ORDER
+        rows = as_indices("rows", op.rows).copy()
+        require_within("rows", rows, 0, len(x) - 1, f"one of the {len(x)} rows of x")
+        return x[rows], y
+    if len(x) == len(y):
+        return x, y
+    if op.rows == "shortest":
+        return x[: len(y)], y[: len(x)]
+    return (x.repeat(len(y), 0), y) if len(x) == 1 else (x, y.repeat(len(x), 0))
 
 
 def _weights_with_gradient(
-    context: Context, op: ops.Cross, found: Distinct, pairs: Indices, dtype: str
+    context: Context, op: ops.Cross, found: Distinct, x: Indices, y: Indices, dtype: str
 ) -> Array:
     from jagtree.kernels.autograd import merged_weights
 
     given = [cast(context.give(context.weights_of(side)), dtype) for side in (op.x, op.y)]
     merged = merged_weights(context, Chunks(given).join(), found.slots, op.duplicates == "sum")
-    x_starts, x_counts, y_starts, y_counts = pairs.T
+    (x_starts, x_counts), (y_starts, y_counts) = x.T, y.T
     widths = y_counts.repeat(x_counts)
     x_picks = expand_ranges(x_starts, x_counts).repeat(widths)
     y_picks = expand_ranges(y_starts.repeat(x_counts), widths)

@@ -17,7 +17,7 @@ _ROOMY_TABLE_BITS = 12  # collisions are rare in it, but a small call would pay 
 _ONE = np.uint64(1)
 _NO_SLOTS = np.empty(0, np.int64)
 _UNWANTED = {np.dtype(dtype): np.empty(0, dtype) for dtype in ("float32", "float64")}
-_ONES = {dtype.name: read_only(empty) for dtype, empty in _UNWANTED.items()}
+_NO_WEIGHTS = {dtype.name: read_only(empty) for dtype, empty in _UNWANTED.items()}
 # Unknown to callers, so that no choice of ids can make them collide in the table.
 _SALT = secrets.randbits(63) | 1
 
@@ -26,7 +26,8 @@ def distinct(x: Side, y: Side, dtype: str, add: bool, with_slots: bool) -> Disti
     """Each row's distinct ids stay at the start of that row, so rows are independent."""
     given: list[Host] = []
     for ids, weights, offsets in (x, y):
-        given += read_only(ids), _ONES[dtype] if weights is None else read_only(weights), offsets
+        weights = _NO_WEIGHTS[dtype] if weights is None else read_only(weights)
+        given += read_only(ids), weights, offsets
     size, rows = len(x.ids) + len(y.ids), len(x.offsets) + len(y.offsets) - 2
     found = (
         buffers.empty((size,), HOST_DTYPES["uint64"]),

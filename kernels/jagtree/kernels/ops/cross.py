@@ -39,16 +39,17 @@ class Crossing:
 
     def __init__(self, context: Context, op: ops.Cross) -> None:
         self._context, self._op = context, op
-        given = self._given = op.x.weights, op.y.weights
+        given = op.x.weights, op.y.weights
         if given[0] is not None or given[1] is not None:
             names = ["float32" if each is None else dtype_name(each.dtype) for each in given]
             self.dtype = wider_float(*names)
             self.working = wider_float(self.dtype, "float32")
             self._is_differentiable = needs_gradient(*given)
+        pairing = op.rows if isinstance(op.rows, str) else _checked_rows(op)
         x, y = _side(context, op.x, self.working), _side(context, op.y, self.working)
         add = op.duplicates == "sum"
         self._found = context.primitives.distinct(x, y, self.working, add, self._is_differentiable)
-        x_spans, y_spans = self._spans = _paired_spans(op, self._found.spans)
+        x_spans, y_spans = self._spans = _paired_spans(self._found.spans, op.x.rows, pairing)
         context.budget.spend(8 * len(x_spans))
         offsets = np.empty(len(x_spans) + 1, HOST_DTYPES["int64"])
         roughly = _count_pairs(x_spans, y_spans, offsets)
@@ -60,8 +61,7 @@ class Crossing:
         """Whether every weight is plainly a float32 1. For sides on the host."""
         if self.dtype != "float32" or (self._found.repeats and self._op.duplicates == "sum"):
             return False
-        of_x, of_y = self._given
-        return (of_x is None or _all_ones(of_x)) and (of_y is None or _all_ones(of_y))
+        return _weighs_one_each(self._op.x) and _weighs_one_each(self._op.y)
 
     def whole(self, with_weights: bool = True) -> Ragged:
         context, shape = self._context, (self.size,)
@@ -113,8 +113,9 @@ def _count_pairs(x_spans: Indices, y_spans: Indices, offsets: Indices) -> float:
     return total
 
 
-def _all_ones(weights: Array) -> bool:
-    return bool((cast(weights, "float32") == 1).all())
+def _weighs_one_each(x: Ragged) -> bool:
+    _, weights = x.columns
+    return weights is None or bool((cast(weights, "float32") == 1).all())
 
 
 def _side(context: Context, x: Ragged, dtype: str) -> Side:
@@ -123,16 +124,20 @@ def _side(context: Context, x: Ragged, dtype: str) -> Side:
     return Side(context.take(context.cast(ids, "int64")), weights, x.layout.levels[0])
 
 
-def _paired_spans(op: ops.Cross, spans: Indices) -> tuple[Indices, Indices]:
+def _checked_rows(op: ops.Cross) -> Indices:
+    rows = as_indices("rows", op.rows).copy()
+    require_within("rows", rows, 0, op.x.rows - 1, f"one of the {op.x.rows} rows of x")
+    return rows
+
+
+def _paired_spans(spans: Indices, x_rows: int, pairing: str | Indices) -> tuple[Indices, Indices]:
     """For each output row, its span of x and of y."""
-    x, y = spans[: op.x.layout.rows], spans[op.x.layout.rows :]
-    if not isinstance(op.rows, str):
-        rows = as_indices("rows", op.rows).copy()
-        require_within("rows", rows, 0, len(x) - 1, f"one of the {len(x)} rows of x")
-        return x[rows], y
+    x, y = spans[:x_rows], spans[x_rows:]
+    if not isinstance(pairing, str):
+        return x[pairing], y
     if len(x) == len(y):
         return x, y
-    if op.rows == "shortest":
+    if pairing == "shortest":
         return x[: len(y)], y[: len(x)]
     return (x.repeat(len(y), 0), y) if len(x) == 1 else (x, y.repeat(len(x), 0))
 

@@ -28,13 +28,12 @@ def rows():
             remote = {name: getattr(ops, name) for name in local} | {"sample": tdm.sample}
             local["sample"] = partial(kernels.sample, tree, seed=1)
             for name, shape, arguments, options in _calls(32):
-                yield from _small_rows(
-                    f"{name}, {shape}", partial(remote[name], *arguments, **options), bare
-                )
-            lone = [inputs.ids(n, high=2**62) for n in (np.ones(32, int), inputs.even(32, 50))]
+                call = partial(remote[name], *arguments, **options)
+                yield from _small_rows(f"{name}, {shape}", call, bare)
+                if name == "cross":
+                    yield _bytes_row("cross of 8 x 30", call, server, bare)
+            lone = inputs.ids(np.ones(32, int)), inputs.ids(inputs.even(32, 50))
             yield from _small_rows("cross, 32 rows of 1 x 50", partial(ops.cross, *lone), bare)
-            usual = [inputs.ids(inputs.even(32, n), high=2**62) for n in (8, 30)]
-            yield _bytes_row("cross of 8 x 30", partial(ops.cross, *usual), server, bare)
             for name, shape, arguments, options in _calls(8192):
                 calls = [partial(each[name], *arguments, **options) for each in (remote, local)]
                 yield _large_row(f"{name}, {shape}", *calls, server, bare)

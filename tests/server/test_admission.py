@@ -115,19 +115,21 @@ def test_ten_times_capacity_is_refused_and_not_queued_and_it_recovers(tight, cha
     assert outcome(start(channel, Modulo(SMALL, 7))) == "OK"
 
 
-def test_clients_back_off_until_every_call_is_through_in_bounded_memory(tight, channel):
-    ops, before = RaggedClient(tight.address, timeout=120), scrape(tight)
-    ids = np.arange(500_000) << 32
+def test_clients_back_off_until_every_call_is_through_in_bounded_memory(tight, channel, faults):
+    ids, callers = np.arange(500_000) << 32, 10 * CALLS
+    expected, before, resident = ids % HELD, scrape(tight), memory(tight, "VmRSS")
 
-    def call(_):
-        return (ops.modulo(ids, 7) == expected).all()
+    def call():
+        return (ops.modulo(ids, HELD) == expected).all()
 
-    expected = ids % 7
-    with ThreadPoolExecutor(10 * CALLS) as callers:
-        assert all(callers.map(call, range(10 * CALLS)))
-    after, resident = scrape(tight), "process_resident_memory_bytes"
-    assert refused(after) > refused(before)
-    assert after(resident) - before(resident) < 300 * MIB  # all at once would be over 900 MiB
+    with RaggedClient(tight.address, timeout=120) as ops, ThreadPoolExecutor(callers) as threads:
+        with faults.gate_closed():  # or the server may keep up, and refuse nobody
+            calls = [threads.submit(call) for _ in range(callers)]
+            eventually(lambda: refused(scrape(tight)) - refused(before) > 2 * callers)
+            overloaded = memory(tight, "VmRSS")
+        assert all(call.result() for call in calls)
+    assert len(faults.journal) == callers
+    assert max(overloaded, memory(tight, "VmRSS")) - resident < callers * ids.nbytes
 
 
 def test_large_calls_take_turns_and_leave_room_for_small_ones(tight, channel, faults):

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 HELD, HOST_FULL, GPU_FULL, GPU_LOST, BUG = range(1001, 1006)
-"""Divisors. A HELD call notes its size in the journal, and then waits for the gate to open."""
+"""Divisors. A HELD call notes its process and size in the journal, then waits for the gate."""
 
 FORGERY = 'bad\n2030-01-01T00:00:00 INFO [1] forged\r\x1b[2J\u2028{"level": "INFO"}'
 
@@ -26,7 +26,7 @@ def install():
     def run(context, op):
         if op.n == HELD:
             with (folder / "journal").open("a") as journal:
-                print(len(op.x), file=journal)
+                print(os.getpid(), len(op.x), file=journal)
             wait_for_gate()
         elif op.n == HOST_FULL:
             bytearray(2**60)

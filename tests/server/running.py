@@ -110,7 +110,16 @@ class Faults:
 
     @property
     def journal(self):
-        return [int(size) for size in (self.folder / "journal").read_text().split()]
+        """The size of each call that was held."""
+        return self._entries()[1::2]
+
+    @property
+    def holders(self):
+        """The processes that held them."""
+        return set(self._entries()[::2])
+
+    def _entries(self):
+        return [int(entry) for entry in (self.folder / "journal").read_text().split()]
 
     @contextmanager
     def gate_closed(self):

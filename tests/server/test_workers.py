@@ -29,10 +29,8 @@ def faults(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory, faults):
-    """Each worker takes 12 calls at a time."""
     Store(trees := tmp_path_factory.mktemp("trees")).publish("only", TREES["binary"])
-    flags = "--workers", "2", "--trees", trees, "--max-calls-in-flight", "12"
-    with on_cpu(*flags, env=faults.env) as server:
+    with on_cpu("--workers", "2", "--trees", trees, env=faults.env) as server:
         yield server
         workers = children(server.process.pid)
         server.stop()
@@ -42,19 +40,21 @@ def pair(tmp_path_factory, faults):
 
 
 def test_one_busy_client_uses_every_worker_and_their_metrics_are_summed(pair, faults):
-    ops, before = RaggedClient(pair.address, connections=32), scrape(pair)
-    with ThreadPoolExecutor(16) as threads:
+    count = 32  # Linux gives each connection to a worker by chance: all to one, once in 2**31
+    ops, before = RaggedClient(pair.address, connections=count), scrape(pair)
+    with ThreadPoolExecutor(count) as threads:
         with faults.gate_closed():
-            calls = [threads.submit(ops.modulo, IDS, HELD) for _ in range(16)]
-            eventually(lambda: len(faults.journal) == 16)  # more than one worker takes
-            assert scrape(pair)("jagtree_calls_in_flight", method="Run") == 16
+            calls = [threads.submit(ops.modulo, IDS, HELD) for _ in range(count)]
+            eventually(lambda: len(faults.journal) == count)
+            assert scrape(pair)("jagtree_calls_in_flight", method="Run") == count
         assert all((call.result() == IDS).all() for call in calls)
+    assert faults.holders == children(pair.process.pid)
     after = scrape(pair)
     for name, labels in [
         ("jagtree_calls_total", {"status": "OK"}),
         ("jagtree_call_seconds_bucket", {"phase": "total", "le": "+Inf"}),
     ]:
-        assert after(name, method="Run", **labels) - before(name, method="Run", **labels) == 16
+        assert after(name, method="Run", **labels) - before(name, method="Run", **labels) == count
     assert after("jagtree_ready") == after("jagtree_tree_version") == 1
     assert after("process_resident_memory_bytes") > 200 * MIB
     assert after("process_cpu_seconds_total") > before("process_cpu_seconds_total") > 0

@@ -129,7 +129,8 @@ def test_clients_back_off_until_every_call_is_through_in_bounded_memory(tight, c
             overloaded = memory(tight, "VmRSS")
         assert all(call.result() for call in calls)
     assert len(faults.journal) == callers
-    assert max(overloaded, memory(tight, "VmRSS")) - resident < callers * ids.nbytes
+    growth = max(overloaded, memory(tight, "VmRSS")) - resident
+    assert growth < 300 * MIB  # less than the requests alone, were they all let in
 
 
 def test_large_calls_take_turns_and_leave_room_for_small_ones(tight, channel, faults):

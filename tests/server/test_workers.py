@@ -20,6 +20,7 @@ from tests.server.faulty import HELD
 from tests.server.running import Faults, Load, children, eventually, is_running, jagtree, on_cpu
 
 IDS = np.arange(10)
+CALLS = 32  # Linux gives each connection to a worker by chance: all to one, once in 2**31
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +30,10 @@ def faults(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory, faults):
+    """Neither worker takes CALLS at a time."""
     Store(trees := tmp_path_factory.mktemp("trees")).publish("only", TREES["binary"])
-    with on_cpu("--workers", "2", "--trees", trees, env=faults.env) as server:
+    flags = "--workers", "2", "--trees", trees, "--max-calls-in-flight", str(CALLS - 1)
+    with on_cpu(*flags, env=faults.env) as server:
         yield server
         workers = children(server.process.pid)
         server.stop()
@@ -40,13 +43,12 @@ def pair(tmp_path_factory, faults):
 
 
 def test_one_busy_client_uses_every_worker_and_their_metrics_are_summed(pair, faults):
-    count = 32  # Linux gives each connection to a worker by chance: all to one, once in 2**31
-    ops, before = RaggedClient(pair.address, connections=count), scrape(pair)
-    with ThreadPoolExecutor(count) as threads:
+    ops, before = RaggedClient(pair.address, connections=CALLS), scrape(pair)
+    with ThreadPoolExecutor(CALLS) as threads:
         with faults.gate_closed():
-            calls = [threads.submit(ops.modulo, IDS, HELD) for _ in range(count)]
-            eventually(lambda: len(faults.journal) == count)
-            assert scrape(pair)("jagtree_calls_in_flight", method="Run") == count
+            calls = [threads.submit(ops.modulo, IDS, HELD) for _ in range(CALLS)]
+            eventually(lambda: len(faults.journal) == CALLS)
+            assert scrape(pair)("jagtree_calls_in_flight", method="Run") == CALLS
         assert all((call.result() == IDS).all() for call in calls)
     assert faults.holders == children(pair.process.pid)
     after = scrape(pair)
@@ -54,7 +56,7 @@ def test_one_busy_client_uses_every_worker_and_their_metrics_are_summed(pair, fa
         ("jagtree_calls_total", {"status": "OK"}),
         ("jagtree_call_seconds_bucket", {"phase": "total", "le": "+Inf"}),
     ]:
-        assert after(name, method="Run", **labels) - before(name, method="Run", **labels) == count
+        assert after(name, method="Run", **labels) - before(name, method="Run", **labels) == CALLS
     assert after("jagtree_ready") == after("jagtree_tree_version") == 1
     assert after("process_resident_memory_bytes") > 200 * MIB
     assert after("process_cpu_seconds_total") > before("process_cpu_seconds_total") > 0

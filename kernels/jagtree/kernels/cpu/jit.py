@@ -6,13 +6,16 @@ from typing import Any, TypeVar, cast
 import numba
 
 from jagtree.core.arrays import Host
+from jagtree.kernels.cpu.cache import enable_cache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(function: F) -> F:
     """Serial, without the GIL, cached on disk. `threads.spread` runs one over several cores."""
-    return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    enable_cache(dispatcher)
+    return cast(F, dispatcher)
 
 
 def read_only(array: Host) -> Host:

@@ -5,6 +5,7 @@ A list is a level of nesting. Anything else is an item, which the ops that move 
 
 import math
 import struct
+from fractions import Fraction
 
 MASK = 2**64 - 1
 
@@ -136,6 +137,17 @@ def cross(x, y, duplicates="sum", buckets=None):
 
 def modulo(id_, n):
     return (id_ & MASK) % n
+
+
+def rounded(number, dtype):
+    """The nearest float of a type, by way of float32 for bfloat16. Ties go to even."""
+    digits, highest = {"float16": (11, 16), "bfloat16": (8, 128), "float32": (24, 128)}[dtype]
+    number = rounded(number, "float32") if dtype == "bfloat16" else number
+    if not number or math.isinf(number):
+        return number
+    spacing = Fraction(2) ** (max(math.frexp(number)[1], 3 - highest) - digits)
+    nearest = round(Fraction(number) / spacing) * spacing
+    return math.copysign(math.inf, number) if abs(nearest) >= 2**highest else float(nearest)
 
 
 def bucketize(value, bounds):

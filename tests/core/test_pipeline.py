@@ -1,11 +1,15 @@
 """Mistakes show when the graph is built, and name their node."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
+from jagtree import kernels
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.pipeline import Pipeline
+from jagtree.core.ragged import Ragged
 
 MISTAKES = {
     "node %5 (cross): y has dtype float32; expected integers": lambda p, v: p.cross(
@@ -90,3 +94,14 @@ def test_a_call_on_many_features_adds_a_node_for_each():
     cuts = p.cutoff({name: p.input(name) for name in "ab"}, {"b": 2, "a": 1}, drop="left")
     assert {name: cut.kept.spec.max_len for name, cut in cuts.items()} == {"a": 1, "b": 2}
     assert [node.drop for node in p.nodes[2:]] == ["left", "left"]
+
+
+@pytest.mark.parametrize("suffix", ["json", "pb"])
+def test_a_pipeline_that_release_0_1_saved_runs_unchanged(suffix):
+    p = Pipeline.load(Path(__file__).with_name(f"pipeline_format1.{suffix}"))
+    clicks, tags = Ragged.from_lists([[1, 2, 3], [4]]), Ragged.from_lists([["a"], []])
+    out = kernels.run(p, {"clicks": clicks, "tags": tags, "price": [3.6, 0.1]})
+    assert out["history"].tolist() == [[2, 3], [4, -1]]
+    assert out["crossed"].to_lists() == [[475, 782], []]
+    assert (out["band"].tolist(), out["vectors"].tolist()) == ([2, 0], [[0.5], [2.0]])
+    assert p.to_bytes() == Path(__file__).with_name("pipeline_format1.pb").read_bytes()

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 
 from jagtree import kernels
@@ -136,7 +137,10 @@ def test_bucketize(source):
     if dtype in (x.dtype, "float64"):
         bounds += numbers(x.values.reshape(-1))[:5]
     bounds = typed(sorted(bound for bound in bounds if bound == bound), dtype)
-    x, exact = source.pick([x, x.values]), numbers(bounds)
+    exact = numbers(bounds)
+    if x.dtype in FLOATS[:-1]:
+        exact = [oracles.rounded(bound, x.dtype) for bound in exact]
+    x = source.pick([x, x.values])
     out = kernels.bucketize(x, source.given(bounds))
     require_mapped(source, out, x, lambda value: oracles.bucketize(value, exact))
 
@@ -147,13 +151,20 @@ def test_bucketize(source):
         (np.array([2**53, 2**53 + 1, 2**63 - 1]), [2**53 + 1, 2**63 - 1]),
         (np.array([-(2**63), 0, 1, 2**63 - 1]), [-math.inf, 0.5, 2.0**63, math.inf]),
         (np.array([0, 2**63, 2**64 - 1], np.uint64), [-1, 2**63 - 1]),
-        (np.array([0.1, 2**24, -math.inf, math.inf], np.float32), [-1e300, 0.1, 2**24 + 1, 1e300]),
         (np.array([2.0**53, 2.0**63, math.nan]), [2**53 + 1, 2**63 - 1]),
     ],
 )
 def test_bucketize_compares_exactly_across_types(values, bounds):
     expected = [oracles.bucketize(value, bounds) for value in values.tolist()]
     assert kernels.bucketize(values, bounds).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_value_is_in_the_bucket_that_starts_at_it_in_every_float_type(dtype):
+    bounds = [tenths / 10 for tenths in range(5, 51)]
+    values = torch.tensor(bounds, dtype=getattr(torch, dtype))
+    theirs = torch.bucketize(values, values, right=True).tolist()
+    assert kernels.bucketize(values, bounds).tolist() == theirs == list(range(1, 47))
 
 
 def test_a_single_number_gives_a_single_id():

@@ -39,6 +39,22 @@ def test_a_cut_batch_feeds_an_embedding_bag_collection():
     torch.testing.assert_close(pooled["b"], rows[[4, 6]])
 
 
+def test_a_deduplicated_batch_keeps_every_example():
+    inverse = ["b", "a"], torch.tensor([[0, 0, 0, 0], [1, 0, 1, 2]])
+    kjt = torchrec.KeyedJaggedTensor(
+        ["a", "b"],
+        torch.arange(6),
+        torch.rand(6),
+        torch.tensor([2, 0, 1, 3]),
+        stride_per_key_per_rank=[[3], [1]],
+        inverse_indices=inverse,
+    )
+    table = torchrec.EmbeddingBagConfig(8, 2, name="ids", feature_names=["a", "b"])
+    bags = torchrec.EmbeddingBagCollection([table], is_weighted=True)
+    after = kernels.cutoff(RaggedBatch.from_kjt(kjt), 5).kept.to_kjt()
+    torch.testing.assert_close(bags(after).values(), bags(kjt).values())
+
+
 def test_a_batch_of_no_rows():
     back = RaggedBatch.from_kjt(RaggedBatch(["a", "b"], [], [0]).to_kjt())
     assert {name: x.to_lists() for name, x in back.items()} == {"a": [], "b": []}

@@ -11,7 +11,8 @@ import numpy as np
 import numpy.typing as npt
 
 from jagtree.core import buffers
-from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.tracing import require_untraced
 
 Array: TypeAlias = Any
 """A NumPy array or a torch tensor."""
@@ -120,6 +121,7 @@ def to_host(array: Array) -> Host:
     """The array as NumPy, without a copy unless it is on a GPU."""
     if type(array) is np.ndarray or not is_tensor(array := joined(array)):
         return array  # type: ignore[no-any-return]
+    require_untraced(array)
     flush_held_work()
     if dtype_name(array.dtype) == "bfloat16":
         return to_host(array.detach().view(sys.modules["torch"].int16)).view(BFLOAT16)
@@ -144,6 +146,26 @@ def to_device(array: Array, device: Device) -> Array:
         else:
             array = torch.from_numpy(array)
     return array if array.device == device else array.to(device)
+
+
+def as_device(device: Any) -> Device:
+    """For `to(device)`. torch's own `to` also takes a dtype, which would cast weights and masks."""
+    if device is None:
+        return None
+    import torch
+
+    try:
+        return torch.device(device)
+    except (TypeError, RuntimeError) as error:
+        raise InvalidArgumentError(
+            f"device is {brief(device)}; expected one such as 'cpu' or 'cuda:0'. To change a "
+            "dtype, cast that array alone, as in x.with_values(x.values.to(dtype))"
+        ) from error
+
+
+def copied(array: Array) -> Array:
+    """The array or Strings in new memory. Gradients pass through."""
+    return array.clone() if is_tensor(array) else array.copy()
 
 
 def cast(array: Array, dtype: str) -> Array:

@@ -89,13 +89,16 @@ class RaggedBatch(Packed[Ragged]):
                 "a RaggedBatch holds one or more Ragged of one dtype, item shape and depth, with "
                 "the same type of offsets and of weights"
             )
-        packed = batch.packed.map_arrays(joined)
+        packed = batch.packed.copy() if len(batch) == 1 else batch.packed.map_arrays(joined)
         return cls.unchecked(check_names(batch.names), packed, batch.row_starts, batch.max_lens)
 
     @staticmethod
     @untraced
     def from_kjt(features: Any) -> "RaggedBatch":
-        """From a torchrec KeyedJaggedTensor, sharing its values and weights."""
+        """From a torchrec KeyedJaggedTensor, sharing its values and weights.
+
+        One that has inverse indices is expanded by them, to a row for each example.
+        """
         from jagtree.core.interop import tensors
 
         return tensors.from_kjt(features)

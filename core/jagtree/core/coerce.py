@@ -12,7 +12,6 @@ from jagtree.core.arrays import (
     HOST_DTYPES,
     INT64_MAX,
     INTEGERS,
-    NOT_AN_ARRAY,
     Array,
     Host,
     Indices,
@@ -24,7 +23,9 @@ from jagtree.core.arrays import (
     to_host,
 )
 from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.foreign import EXACT_INTEGERS, to_numpy
 from jagtree.core.strings import Strings
+from jagtree.core.tracing import require_untraced
 
 
 def as_values(name: str, value: Any) -> Array:
@@ -34,12 +35,13 @@ def as_values(name: str, value: Any) -> Array:
     if type(value) is np.ndarray:
         pass
     elif is_tensor(value):
+        require_untraced(value)  # before its shape is read, which a trace would freeze too
         if value.is_nested or value.layout is not sys.modules["torch"].strided:
             raise InvalidArgumentError(f"{name} is a nested or sparse tensor; expected a dense one")
     else:
         if isinstance(value, list | tuple) and value and isinstance(value[0], str | bytes):
             return Strings.from_list(value, name)
-        value = _from_python(name, value)
+        value = to_numpy(name, value)
     if dtype_name(value.dtype) in HOST_DTYPES:
         return value
     if isinstance(value, np.ndarray):
@@ -66,9 +68,17 @@ def as_indices(name: str, value: Any) -> Indices:
     return np.asarray(host, np.int64, order="C")
 
 
+def unwrapped(value: Any) -> Any:
+    """The Python number in a NumPy scalar, or in an array or tensor of no axes. Else the value."""
+    if getattr(value, "ndim", None) != 0:
+        return value
+    require_untraced(value)
+    return value.item()
+
+
 def as_int(name: str, value: Any, low: int = 0, high: int = INT64_MAX) -> int:
     if type(value) is not int:
-        number = value.item() if getattr(value, "ndim", None) == 0 else value
+        number = unwrapped(value)
         if not isinstance(number, int) or isinstance(number, bool):
             raise InvalidArgumentError(f"{name} is {brief(value)}; expected an integer")
         value = int(number)
@@ -102,7 +112,7 @@ def as_dtype(name: str, value: Any) -> str:
 
 def as_scalar(name: str, value: Any, dtype: str) -> Host:
     """`value` as one element of `dtype`: floats may round, but nothing wraps or truncates."""
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    number = unwrapped(value)
     if not isinstance(number, int | float):
         raise InvalidArgumentError(f"{name} is {brief(value)}; expected a number")
     if dtype in FLOATS and (isinstance(number, float) or number.bit_length() < 1000):
@@ -125,36 +135,31 @@ def as_typed(name: str, items: list[Any], dtype: Any) -> Array:
     values = as_values(name, items)
     if isinstance(values, Strings):
         raise InvalidArgumentError(f"{name} holds strings; expected {dtype}")
+    return as_converted(name, values, dtype)
+
+
+def as_converted(name: str, values: Host, dtype: str) -> Host:
+    """The numbers as `dtype`. A quantity may round to a float; an id never does."""
+    given = dtype_name(values.dtype)
     with np.errstate(invalid="ignore", over="ignore"):
-        typed = cast(values, dtype)
-    if dtype in FLOATS:
-        lost = np.isinf(cast(typed, "float64")) & ~np.isinf(values)
-    else:
-        lost = typed != values
+        typed: Host = cast(values, dtype)
+        if dtype not in FLOATS:
+            lost = typed != values
+        else:
+            wide = cast(typed, "float64")
+            lost = np.isinf(wide) & ~np.isinf(values)
+            if given in INTEGERS:
+                is_id = np.abs(wide) >= EXACT_INTEGERS["float64"]  # too large for a quantity
+                lost[is_id] |= values[is_id].astype(object) != wide[is_id].astype(object)
     if (at := first_true(lost)) is not None:
         raise InvalidArgumentError(f"{name}[{at}] is {values.flat[at]}, which {dtype} cannot hold")
+    limit = EXACT_INTEGERS.get(given) if dtype in INTEGERS else None
+    if limit and (at := first_true(np.abs(values) >= limit)) is not None:
+        raise InvalidArgumentError(
+            f"{name}[{at}] is {values.flat[at]}, a {given} too large to tell neighbouring "
+            "integers apart, so it may have been rounded; give it as an integer"
+        )
     return typed
-
-
-def _from_python(name: str, value: Any) -> Host:
-    try:
-        array = np.asarray(value)
-    except NOT_AN_ARRAY:
-        raise InvalidArgumentError(f"{name} is {brief(value)}; expected an array") from None
-    if hasattr(value, "dtype"):
-        return array
-    if not array.size:
-        return array.astype(np.int64)
-    # NumPy turns [-1, 2**63] into floats and [1, "a"] into strings.
-    if array.dtype.kind in "US" or (array.dtype.kind == "f" and np.abs(array).max() >= 2**63):
-        objects = np.array(value, object)
-        if array.dtype.kind in "US":
-            return objects
-        if all(isinstance(item, int | np.integer) for item in objects.flat):
-            if objects.min() < 0:
-                require_within(name, objects, -INT64_MAX - 1, INT64_MAX, "one that fits int64")
-            return objects.astype(np.uint64)
-    return array
 
 
 def _from_objects(name: str, objects: Host) -> Array:
@@ -167,4 +172,4 @@ def _from_objects(name: str, objects: Host) -> Array:
             raise InvalidArgumentError(
                 f"{name}[{position}] is {brief(item)}; expected a number of at most 64 bits"
             )
-    return _from_python(name, items)
+    return to_numpy(name, items)

@@ -17,6 +17,7 @@ from jagtree.core.arrays import (
     to_host,
 )
 from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.tracing import require_untraced
 
 _FEW_OFFSETS = 128  # which a list checks in less time than NumPy takes to start
 
@@ -105,6 +106,8 @@ class Layout:
 
 def check_level(name: str, offsets: Any, size: int | None, unit: str) -> Indices:
     """A private int64 copy of offsets that start at 0, never decrease and end at `size`."""
+    if type(offsets) is not np.ndarray:
+        require_untraced(offsets)
     try:
         given = offsets if type(offsets) is np.ndarray else np.asarray(to_host(offsets))
     except NOT_AN_ARRAY:

@@ -18,6 +18,7 @@ from jagtree.core.ops.dense import LONGEST
 from jagtree.core.ops.specs import Spec, Value, spec_of
 from jagtree.core.ops.window import by_name
 from jagtree.core.ragged import Ragged
+from jagtree.core.strings import Strings
 
 P = ParamSpec("P")
 
@@ -170,7 +171,10 @@ class Pipeline:
         if isinstance(argument, list | tuple):
             return tuple(self._own(name, each) for each in argument)
         if isinstance(argument, Ragged):
-            return argument.map_arrays(lambda array: self._own(name, array))
+            values, weights = self._own(name, (argument.values, argument.weights))
+            return argument.with_values(values, weights)
+        if isinstance(argument, Strings):
+            return argument.copy()
         if is_tensor(argument) and argument.requires_grad:
             raise InvalidArgumentError(f"{name} needs a gradient; make it a dense input")
         if is_tensor(argument) or isinstance(argument, np.ndarray):

@@ -11,7 +11,9 @@ from jagtree.core.arrays import (
     FLOATS,
     Array,
     Device,
+    as_device,
     cast,
+    copied,
     device_of,
     dtype_name,
     is_tensor,
@@ -210,7 +212,14 @@ class Ragged:
 
     def to(self, device: Any) -> "Ragged":
         """As torch tensors on `device`."""
+        device = as_device(device)
         return self.map_arrays(lambda array: to_device(array, device))
+
+    def copy(self, *, values: bool = True) -> "Ragged":
+        """With weights of its own and, unless `values` is false, values too."""
+        own = copied(self.values) if values else self.columns[0]
+        weights = None if self.weights is None else copied(self.weights)
+        return Ragged.unchecked(own, self.layout, weights, self._max_len, self._min_len)
 
     def numpy(self) -> "Ragged":
         return self.map_arrays(to_host)
@@ -235,7 +244,7 @@ class Ragged:
     @untraced
     def to_lists(self) -> list[Any]:
         values = cast(self.values, "float32") if self.dtype == "bfloat16" else self.values
-        nested: list[Any] = values.tolist()
+        nested: list[Any] = to_host(values).tolist()
         for offsets in reversed(self.layout.levels):
             nested = [nested[start:end] for start, end in pairwise(offsets.tolist())]
         return nested

@@ -86,6 +86,9 @@ class Strings:
         lengths = self._offsets[1:][index] - starts
         return Strings.unchecked(self._data[expand_ranges(starts, lengths)], offsets_of(lengths))
 
+    def copy(self) -> "Strings":
+        return Strings.unchecked(self._data.copy(), self._offsets)
+
     def to_bytes(self) -> list[bytes]:
         data = self._data.tobytes()
         return [data[start:end] for start, end in pairwise(self._offsets.tolist())]

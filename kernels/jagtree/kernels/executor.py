@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from jagtree.core import ops
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context
 from jagtree.kernels.ops import bmm, cross, dense, ids, moves, positions, structure, tile
 
@@ -36,4 +37,7 @@ def execute(op: ops.Op[R], context: Context | None = None) -> R:
     """Without a context, the op runs where its tensors are and gives the kind that it was given."""
     if type(op) not in _RUNNERS:
         raise InvalidArgumentError(f"{op.op_name} is only for use inside a pipeline")
-    return _RUNNERS[type(op)](context or Context.for_caller(op.device()), op)  # type: ignore[no-any-return]
+    result: Any = _RUNNERS[type(op)](context or Context.for_caller(op.device()), op)
+    if context is None and op.passes_weights and type(result) is Ragged:
+        result = result.copy(values=False)
+    return result  # type: ignore[no-any-return]

@@ -23,6 +23,7 @@ from jagtree.kernels import compiler
 from jagtree.kernels.compiler import PER_FEATURE, ROW_WISE, Node
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
+from jagtree.kernels.plan_aliases import Aliases
 from jagtree.kernels.plan_inputs import Inputs
 from jagtree.kernels.plan_routes import Group, Place, Results, Route
 
@@ -40,7 +41,7 @@ def run(
     key = "plan" if optimize else "plan as written"
     if (plan := pipeline.derived.get(key)) is None:
         plan = pipeline.derived[key] = Plan(pipeline, optimize)
-    return plan.run(Context.for_caller(device_among([inputs])), inputs)
+    return plan.aliases.copy_in(plan.run(Context.for_caller(device_among([inputs])), inputs))
 
 
 class Plan:
@@ -68,6 +69,7 @@ class Plan:
             wanted.setdefault(value.node, set()).add(place_of(value))
         self._steps = [_Step(nodes, wanted, place_of) for nodes in work]
         self._outputs = Route({name: place_of(value) for name, value in graph.outputs.items()})
+        self.aliases = Aliases.of(graph)
         read_later = set(self._outputs.groups)
         for step in reversed(self._steps):
             step.last_reads = step.reads.groups - read_later

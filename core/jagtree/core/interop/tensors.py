@@ -5,9 +5,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from jagtree.core.arrays import NUMBERS, Array, expand_ranges, offsets_of, to_device, to_host
+from jagtree.core.arrays import (
+    NUMBERS,
+    Array,
+    expand_ranges,
+    offsets_of,
+    require_within,
+    to_device,
+    to_host,
+)
 from jagtree.core.batch import RaggedBatch
+from jagtree.core.coerce import as_indices
 from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.layout import Layout
 from jagtree.core.ops import specs
 from jagtree.core.ragged import Ragged
 
@@ -45,9 +55,29 @@ def from_kjt(features: Any) -> RaggedBatch:
     if not hasattr(features, "stride_per_key"):
         raise InvalidArgumentError(f"features is {brief(features)}; expected a KeyedJaggedTensor")
     values, weights = features.values(), features.weights_or_none()
-    return RaggedBatch(
+    batch = RaggedBatch(
         features.keys(), values, features.offsets(), weights, features.stride_per_key()
     )
+    inverse = features.inverse_indices_or_none()
+    return batch if inverse is None else _with_duplicates(batch, *inverse)
+
+
+def _with_duplicates(batch: RaggedBatch, keys: list[str], inverse_indices: Any) -> RaggedBatch:
+    """Undoes torchrec's deduplication, so that row `i` of every feature is example `i`."""
+    indices = as_indices("inverse_indices", inverse_indices)
+    by_key, rows = dict(zip(keys, indices)), []
+    for name, first, count in zip(batch.names, batch.row_starts, batch.rows):
+        # torchrec names a feature that several tables share "feature@table".
+        if (own := by_key.get(name, by_key.get(name.partition("@")[0]))) is None:
+            raise InvalidArgumentError(f"inverse_indices has no row for the key {brief(name)}")
+        require_within(f"inverse_indices[{brief(name)}]", own, 0, count - 1)
+        rows.append(first + own)
+    x, picked = batch.packed, np.concatenate(rows)
+    lengths = x.layout.lengths()[picked]
+    items = to_device(expand_ranges(x.layout.levels[0][picked], lengths), x.device)
+    layout = Layout((offsets_of(lengths),), x.layout.narrow)
+    weights = None if x.weights is None else x.weights[items]
+    return RaggedBatch(batch.names, x.values[items], layout, weights)
 
 
 def to_kjt(batch: RaggedBatch) -> Any:

@@ -32,6 +32,8 @@ class Op(Generic[R]):
     """
 
     op_name: ClassVar[str]
+    passes_weights: ClassVar[bool] = False
+    """Whether the result holds the very weights of `x`, which are copied only for a caller."""
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, public: bool = True) -> None:

@@ -141,6 +141,8 @@ class BmmAdd(Op[Ragged]):
     The float types may differ, and the result has x's. Sums are float32, or float64 if any is.
     """
 
+    passes_weights = True
+
     x: Any
     dense: Any
     bias: Any = None

@@ -22,6 +22,8 @@ def as_modulus(name: str, value: Any) -> int:
 
 @dataclass
 class IdOp(Op[Any], public=False):
+    passes_weights = True
+
     x: Any
 
     def result_spec(self) -> Spec:
@@ -53,7 +55,10 @@ class Modulo(IdOp):
 
 @dataclass
 class Bucketize(IdOp):
-    """How many of the ascending `bounds` are at most each value, exactly. NaN goes last."""
+    """How many of the ascending `bounds` are at most each value. NaN goes last.
+
+    For floats narrower than float64, the bounds are first rounded to the values' type.
+    """
 
     bounds: Any
 

@@ -23,6 +23,7 @@ from jagtree.core.arrays import (
     reinterpret,
     to_host,
 )
+from jagtree.core.tracing import require_untraced
 from jagtree.kernels.gpu.outbox import join_into
 
 
@@ -31,6 +32,7 @@ def upload(array: Array, device: Device) -> Tensor:
     parts = array.parts if type(array) is Chunks else (array,)
     if is_tensor(parts[0]) and (parts[0].is_cuda or parts[0].device == device):
         tensor: Tensor = array.join() if type(array) is Chunks else array
+        require_untraced(tensor)
         tensor = tensor.detach().to(device).resolve_neg().contiguous()
         if outbox := held_work.get():
             outbox.keep(tensor)

@@ -12,6 +12,7 @@ from jagtree.core.arrays import (
     INT64_MAX,
     Array,
     Host,
+    cast,
     dtype_name,
     flush_held_work,
     wider_float,
@@ -42,9 +43,8 @@ def bucketize(context: Context, op: ops.Bucketize) -> Any:
         context.budget.spend(8 * len(op.bounds))
         dtype = dtype_name(values.dtype)
         if dtype in FLOATS:
-            working = wider_float(dtype, "float32")
-            flat = context.take(values, working)
-            bounds = context.take(_float_bounds(op.bounds, working))
+            flat = context.take(values, wider_float(dtype, "float32"))
+            bounds = context.take(_float_bounds(op.bounds, dtype))
         else:
             flat, shift = context.take(values, "int64"), _INT64_MIN * (dtype == "uint64")
             bounds = context.take(_integer_bounds(op.bounds, shift))
@@ -65,17 +65,21 @@ def _map(context: Context, worker: Context, x: Any, fill: Callable[[Array, Array
 
 
 def _float_bounds(bounds: Host, dtype: str) -> Host:
-    """Each bound rounded up to `dtype`, which no value of that type can tell from the bound."""
-    with np.errstate(over="ignore"):
-        rounded = bounds.astype(dtype)
-    is_wide_integer = bounds.dtype.kind != "f" and bounds.itemsize == 8
-    exact = bounds.astype(object if is_wide_integer else np.float64)
-    too_low = rounded.astype(exact.dtype) < exact
-    return np.where(too_low, np.nextafter(rounded, np.array(np.inf, dtype)), rounded)
+    """The bounds for values of `dtype`, as float32 or float64."""
+    if dtype != "float64":
+        # Rounded as the values were, so that 3.6 in any type is in the bucket that starts at 3.6.
+        with np.errstate(over="ignore"):
+            return cast(cast(bounds, dtype), "float32")  # type: ignore[no-any-return]
+    # Only 64-bit integers can round here. No float64 lies between one and the next float up.
+    rounded = bounds.astype(np.float64)
+    if bounds.dtype.kind == "f":
+        return rounded
+    too_low = rounded.astype(object) < bounds.astype(object)
+    return np.where(too_low, np.nextafter(rounded, np.inf), rounded)
 
 
 def _integer_bounds(bounds: Host, shift: int) -> Host:
-    """Likewise for integers moved by `shift`. Bounds above every integer are left out."""
+    """Each bound rounded up to an integer, plus `shift`. Those above all integers are left out."""
     if bounds.dtype.kind == "i" and not shift:
         return bounds.astype(np.int64)
     ceilings = [math.ceil(max(b, -(2**64))) + shift for b in bounds.tolist() if b < math.inf]

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import optimize, stats
 
 from jagtree import kernels
 from jagtree.core.errors import InvalidArgumentError
@@ -45,6 +45,22 @@ def successive(weights, positive, count):
             chance, left = chance * others[node] / left, left - others[node]
         chances[order] = float(chance)
     return chances
+
+
+def log_chances(weights, count):
+    """By node: Rosén's inclusion chances for `count + 1` draws, scaled to add up to `count`."""
+    drawable = [weight for weight in weights.values() if weight]
+    if not 0 < count < len(drawable):
+        return dict.fromkeys(weights, 0)
+
+    def excess(tau):
+        return sum(-math.expm1(-tau * weight) for weight in drawable) - count - 1
+
+    tau = math.inf if count + 1 == len(drawable) else optimize.brentq(excess, 0, 1e6)
+    return {
+        node: math.log(-math.expm1(-tau * (weight or min(drawable))) * count / (count + 1))
+        for node, weight in weights.items()
+    }
 
 
 def fit(seen, chances):
@@ -139,7 +155,7 @@ def test_every_slot(numbering, distribution, count, positive, backend):
     for layer in range(4):
         block, skip = batch.layer(layer), int(positive)
         peers = [node for node in plain.ids if len(plain.path(node)) == layer + 1]
-        total = sum(plain.weight[node] ** alpha for node in peers)
+        logs = log_chances({node: plain.weight[node] ** alpha for node in peers}, count)
         for row, item in enumerate(items):
             own = plain.path(plain.leaf.get(item, plain.root))[layer : layer + 1]
             if not own:
@@ -158,9 +174,57 @@ def test_every_slot(numbering, distribution, count, positive, backend):
             assert len(set(nodes[skip:filled]) & candidates) == min(count, len(candidates))
             assert nodes[filled:] == empty
             if distribution == "weight":
-                shares = [plain.weight[node] ** alpha / total for node in nodes[:filled]]
-                logs = [math.log(share) if share else -math.inf for share in shares]
-                assert block.log_q[row].tolist() == pytest.approx(logs + empty, rel=1e-6)
+                expected = [logs[node] for node in nodes[:filled]] + empty
+                assert block.log_q[row].tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def learned_shares(shares, weights, count, corrected=True):
+    """Fits a free logit for each node by sampled softmax. Gives the clicks' shares too."""
+    clicks = np.random.default_rng(0).choice(len(shares), 30_000, p=shares / shares.sum())
+    batch = kernels.sample(
+        flat_tree(weights), torch.tensor(clicks), count, seed=1, distribution="weight"
+    )
+    logits = torch.zeros(len(shares), dtype=torch.float64, requires_grad=True)
+    optimizer = torch.optim.LBFGS([logits], max_iter=40, line_search_fn="strong_wolfe")
+
+    def loss():
+        optimizer.zero_grad()
+        value = -(logits[batch.nodes] - corrected * batch.log_q).log_softmax(1)[:, 0].mean()
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    return np.bincount(clicks, minlength=len(shares)), logits.softmax(0).detach().numpy()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "count", "skew", "alpha"),
+    [(64, 24, 1, 1), (64, 6, 2, 1), (64, 2, 1, 0.75), (8, 3, 2, 1), (4, 2, 2, 1), (2, 1, 3, 1)],
+)
+def test_subtracting_log_q_lets_a_softmax_learn_the_true_shares(nodes, count, skew, alpha):
+    shares = np.arange(1.0, nodes + 1) ** -skew
+    assert stats.entropy(*learned_shares(shares, shares**alpha, count)) < 0.002
+    if count < nodes - 1:  # else every row holds the whole layer
+        assert stats.entropy(*learned_shares(shares, shares**alpha, count, False)) > 0.01
+
+
+def test_log_q_is_the_chance_of_being_drawn():
+    weights = np.r_[0, 1 / np.arange(1, 501)]
+    batch = draw(flat_tree(weights), 20_000, 24)
+    chances = np.zeros(501)
+    chances[batch.nodes] = np.exp(batch.log_q)
+    assert chances.sum() == pytest.approx(24, rel=1e-3)
+    seen = np.bincount(batch.nodes.ravel()) / 20_000
+    assert np.abs(chances - seen).max() < 0.045  # a sure node's is 24 / 25
+    assert chances[100:].sum() == pytest.approx(seen[100:].sum(), rel=0.02)
+
+
+@pytest.mark.parametrize("weights", [[0, 5, 1, 9], [0, 0, 0, 0], [0, 1e-300, 1, 1e300]])
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_log_q_is_finite_for_a_positive_of_weight_0(weights, count):
+    batch = kernels.sample(flat_tree(weights), range(4), count, distribution="weight", alpha=16)
+    assert np.isfinite(batch.log_q).all()
+    assert batch.log_q[0, 0] == batch.log_q[1:, 0].min() <= 0
 
 
 @pytest.mark.parametrize("distribution", ["weight", "siblings"])

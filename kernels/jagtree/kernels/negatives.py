@@ -133,10 +133,10 @@ class Weighted(Negatives):
         self.log_q = buffers.empty((len(call.items), call.columns.width), np.dtype(np.float32))
 
     def fills(self) -> Host | None:
-        drawable, log_q = np.diff(self._table.entry_offsets), self._table.log_q
+        drawable, shares = np.diff(self._table.entry_offsets), self._table.log_share
         if (drawable[self._blocks[:, 0]] > self._blocks[:, 2]).all():
             return None
-        return self._fills_from(lambda layer, at: drawable[layer] - np.isfinite(log_q[at]))
+        return self._fills_from(lambda layer, at: drawable[layer] - np.isfinite(shares[at]))
 
     def draw(self, out: Host, start: int) -> None:
         log_q = self.log_q[start : start + len(out)]

@@ -7,19 +7,22 @@ is exact, and reads 8 bytes from one place in memory, among the other likely nod
 """
 
 import math
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from jagtree.core.arrays import Host, Indices, offsets_of
 from jagtree.core.tree import Tree
+from jagtree.kernels.cpu.inclusion import solve
 from jagtree.kernels.cpu.jit import kernel
 
 BAND_WIDTH = 1 / 64
 """In log weight."""
 
-ENTRY = np.dtype([("label", np.int32), ("log_q", np.float32)], align=True)
+_MOST_SOLVED = 1024  # callers choose the counts
+
+ENTRY = np.dtype([("label", np.int32), ("log_share", np.float32)], align=True)
 """The label is the node's id or, in a tree of 64-bit ids, its position."""
 
 BAND = np.dtype(
@@ -28,33 +31,47 @@ BAND = np.dtype(
         ("alias", np.uint32),
         ("first", np.uint32),  # entry
         ("size", np.uint32),
-        ("ceiling", np.float32),  # the highest log_q
+        ("ceiling", np.float32),  # the highest log_share
         ("tail", np.float64),  # log of the sum of size * exp(ceiling), from this band on
     ],
     align=True,
 )
 
 
-class WeightTable(NamedTuple):
-    log_q: Host
-    """[nodes] float32, by position; -inf for a weight of 0."""
+@dataclass(frozen=True)
+class WeightTable:
+    log_share: Host
+    """[nodes] float32, by position: the log of its share of its layer, or -inf for none."""
     entries: Host
     """The nodes that can be drawn, layer by layer and band by band."""
     entry_offsets: Indices
     bands: Host
     band_offsets: Indices
+    band_means: Host
+    """[bands] float64: the mean of each one's log shares."""
+    _solved: dict[tuple[int, int], tuple[float, float, float]] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self)
+        return sum(each.nbytes for each in vars(self).values() if isinstance(each, np.ndarray))
+
+    def inclusion(self, layer: int, count: int) -> tuple[float, float, float]:
+        """`inclusion.solve` for `count` negatives of a layer, memoised."""
+        if (solved := self._solved.get((layer, count))) is None:
+            if len(self._solved) >= _MOST_SOLVED:
+                self._solved.clear()
+            span = slice(*self.band_offsets[layer : layer + 2])
+            sizes = self.bands["size"][span].astype(np.int64)
+            solved = self._solved[layer, count] = solve(sizes, self.band_means[span], count)
+        return solved
 
 
 def build_table(tree: Tree, weights: Host, alpha: float) -> WeightTable:
-    log_q = np.zeros(len(weights), np.float32)
+    log_share = np.zeros(len(weights), np.float32)
     entries = np.empty(len(weights), ENTRY)
     ends, bands = [0], []
     for start, end in pairwise(tree.layer_offsets.tolist()):
-        shares = log_q[start:end]
+        shares = log_share[start:end]
         shares[:] = _log_shares(weights[start:end], alpha)
         labels = tree.node_ids[start:end]
         if labels.itemsize == 8:
@@ -62,8 +79,9 @@ def build_table(tree: Tree, weights: Host, alpha: float) -> WeightTable:
             labels.flags.writeable = False  # as a tree's own are
         bands.append(_group(entries, ends[-1], labels, shares))
         ends.append(ends[-1] + int(bands[-1]["size"].sum()))
-    band_offsets = offsets_of([len(each) for each in bands])
-    return WeightTable(log_q, entries, np.array(ends), np.concatenate(bands), band_offsets)
+    band_offsets, all_bands = offsets_of([len(each) for each in bands]), np.concatenate(bands)
+    means = _mean_shares(entries, all_bands)
+    return WeightTable(log_share, entries, np.array(ends), all_bands, band_offsets, means)
 
 
 def _log_shares(weights: Host, alpha: float) -> Host:
@@ -80,14 +98,14 @@ def _log_shares(weights: Host, alpha: float) -> Host:
 
 
 @kernel
-def _group(entries: Host, first: int, labels: Host, log_q: Host) -> Host:
+def _group(entries: Host, first: int, labels: Host, log_share: Host) -> Host:
     """Sorts one layer into `entries[first:]`, by counting, and gives its bands."""
     lowest = 0.0
-    for share in log_q:
+    for share in log_share:
         if share > -np.inf:
             lowest = min(lowest, share)
     sizes = np.zeros(int(-lowest / BAND_WIDTH) + 1, np.int64)
-    for share in log_q:
+    for share in log_share:
         if share > -np.inf:
             sizes[int(-share / BAND_WIDTH)] += 1
     bands = np.zeros(np.count_nonzero(sizes), BAND)
@@ -97,15 +115,24 @@ def _group(entries: Host, first: int, labels: Host, log_q: Host) -> Host:
         if sizes[level]:
             bands[used]["first"], bands[used]["ceiling"] = first, -np.inf
             first, used = first + sizes[level], used + 1
-    for node in range(len(log_q)):
-        if log_q[node] > -np.inf:
-            band = bands[band_at[int(-log_q[node] / BAND_WIDTH)]]
+    for node in range(len(log_share)):
+        if log_share[node] > -np.inf:
+            band = bands[band_at[int(-log_share[node] / BAND_WIDTH)]]
             entry = entries[band["first"] + band["size"]]
-            entry["label"], entry["log_q"] = labels[node], log_q[node]
+            entry["label"], entry["log_share"] = labels[node], log_share[node]
             band["size"] += 1
-            band["ceiling"] = max(band["ceiling"], log_q[node])
+            band["ceiling"] = max(band["ceiling"], log_share[node])
     _link(bands)
     return bands
+
+
+@kernel
+def _mean_shares(entries: Host, bands: Host) -> Host:
+    means = np.zeros(len(bands))
+    for at, band in enumerate(bands):
+        for entry in entries[band["first"] : band["first"] + band["size"]]:
+            means[at] += entry["log_share"] / np.float64(band["size"])
+    return means
 
 
 @kernel

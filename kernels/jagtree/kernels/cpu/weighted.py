@@ -14,6 +14,7 @@ from jagtree.core.arrays import Host, Indices
 from jagtree.core.tree import Tree
 from jagtree.kernels.cpu import simd
 from jagtree.kernels.cpu.drawing import STEP, bits_at, slot_of, slots_for
+from jagtree.kernels.cpu.inclusion import log_chance
 from jagtree.kernels.cpu.jit import inlined, kernel
 from jagtree.kernels.cpu.memory import prefetch
 from jagtree.kernels.cpu.sample import draw_key
@@ -45,13 +46,16 @@ def sample_weighted(
     first_row: int,
 ) -> None:
     """Fills `out` and `log_q`. A row of `blocks` is a layer, a first column and a count."""
-    call = path, blocks, positive, key, first_row
-    spread(_sample, len(out), out.size * 4, out, log_q, tree.node_ids, *table, *call)
+    arrays = table.log_share, table.entries, table.entry_offsets, table.bands, table.band_offsets
+    solved = [table.inclusion(layer, count) for layer, _, count in blocks.tolist()]
+    inclusion = np.array(solved, np.float32)
+    call = inclusion, path, blocks, positive, key, first_row
+    spread(_sample, len(out), out.size * 4, out, log_q, tree.node_ids, *arrays, *call)
 
 
 @inlined
 def _pick(band: Any, bits: Any) -> tuple[Any, float]:
-    """An entry of the band, and the log_q that it needs to be kept."""
+    """An entry of the band, and the log share that it needs to be kept."""
     size = np.uint64(band["size"])
     spare, bar = bits * size, -np.inf
     if spare >= _SURE:
@@ -110,7 +114,7 @@ def _from_the_rest(
             low, high = (middle, high) if bands[middle]["tail"] > target else (low, middle)
         picks[filled], bar = _pick(bands[low], bits_at(state))
         entry = entries[picks[filled]]
-        if entry["log_q"] >= bar:
+        if entry["log_share"] >= bar:
             filled += _offer(entry["label"] ^ own, taken, slots)
     return filled
 
@@ -122,11 +126,12 @@ def _sample(
     out: Host,
     out_log_q: Host,
     node_ids: Host,
-    log_q: Host,
+    log_share: Host,
     entries: Host,
     entry_offsets: Indices,
     all_bands: Host,
     band_offsets: Indices,
+    inclusion: Host,
     path: Host,
     blocks: Indices,
     positive: bool,
@@ -143,6 +148,7 @@ def _sample(
         bottom = min(top + _ROWS, stop)
         for block in range(len(blocks)):
             layer, column, count = blocks[block]
+            log_tau, log_scale, rarest = inclusion[block]
             bands = all_bands[band_offsets[layer] : band_offsets[layer + 1]]
             drawable = entry_offsets[layer + 1] - entry_offsets[layer]
             slots = slots_for(count)
@@ -150,7 +156,7 @@ def _sample(
             together = _AHEAD // max(each, 1)
             for row in range(top, bottom):
                 prefetch(node_ids, np.uint64(max(path[layer, row], 0)))
-                prefetch(log_q, np.uint64(max(path[layer, row], 0)))
+                prefetch(log_share, np.uint64(max(path[layer, row], 0)))
             for first in range(top, bottom, together):
                 last = min(first + together, bottom)
                 for row in range(first, last):
@@ -160,11 +166,15 @@ def _sample(
                 for row in range(first, last):
                     position, wanted, own = path[layer, row], 0, 0
                     if position >= 0:
-                        wanted = min(count, drawable - (log_q[position] > -np.inf))
+                        wanted = min(count, drawable - (log_share[position] > -np.inf))
                         own = node_ids[position] if labels_are_ids else position
                     if positive:
                         out[row, column - 1] = node_ids[position] if position >= 0 else 0
-                        out_log_q[row, column - 1] = log_q[position] if position >= 0 else 0
+                        out_log_q[row, column - 1] = 0
+                    if positive and position >= 0:
+                        # A weight of 0 counts as the rarest, so that the loss stays finite.
+                        share = log_share[position] if log_share[position] > -np.inf else rarest
+                        out_log_q[row, column - 1] = log_chance(share, log_tau, log_scale)
                     for slot in range(np.uint64(slots if wanted else 0)):
                         taken[slot] = 0
 
@@ -175,7 +185,7 @@ def _sample(
                         for place in range(np.uint64(at), np.uint64(at + ready)):
                             prefetch(entries, np.uint64(picks[place + _LEAD]))
                             entry = entries[picks[place]]
-                            label, share = entry["label"], entry["log_q"]
+                            label, share = entry["label"], entry["log_share"]
                             if share >= bars[place] and _offer(label ^ own, taken, slots):
                                 out[row, to], out_log_q[row, to] = label, share
                                 to += np.uint64(1)
@@ -191,9 +201,11 @@ def _sample(
                         found = _from_the_rest(rest, entries, bands, own, taken, slots, state)
                         for pick in rest[:found]:
                             entry = entries[pick]
-                            out[row, to], out_log_q[row, to] = entry["label"], entry["log_q"]
+                            out[row, to], out_log_q[row, to] = entry["label"], entry["log_share"]
                             to += np.uint64(1)
 
+                    for slot in range(np.uint64(column), to):
+                        out_log_q[row, slot] = log_chance(out_log_q[row, slot], log_tau, log_scale)
                     if not labels_are_ids:
                         for slot in range(np.uint64(column), to):
                             out[row, slot] = node_ids[out[row, slot]]

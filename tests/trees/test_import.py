@@ -110,7 +110,7 @@ def test_xdl_lists_its_leaves_twice_so_a_lost_one_shows(tmp_path):
     refused(write_records(tmp_path, records), f"lists the item {2**40}, which has no leaf")
 
 
-@pytest.mark.parametrize("delimiter", [",", ":", "\x02"])
+@pytest.mark.parametrize("delimiter", [",", ":", "\x02", "::", ", ", "<|>"])
 def test_torcheasyrec_tables(tmp_path, delimiter):
     write_tzrec(tmp_path, edges=EDGES[::-1], delimiter=delimiter)
     for path in (tmp_path, *tmp_path.iterdir()):
@@ -121,6 +121,12 @@ def test_torcheasyrec_tables(tmp_path, delimiter):
         assert dict(zip(tree.node_ids.tolist(), rows)) == {
             node: (code % 3, f"b{code % 2}", code + 0.25) for code, node in IDS.items()
         }
+
+
+def test_an_id_that_holds_the_delimiter_shifts_no_attribute(tmp_path):
+    ids = {code: f"n:{node}" for code, node in IDS.items()}
+    edges = [(source if source == -1 else f"n:{source}", f"n:{to}") for source, to in EDGES]
+    refused(write_tzrec(tmp_path, edges, ids, "string", ":"), "line 3: .*the node's id")
 
 
 def test_string_nodes_get_dense_ids_and_keep_their_text(tmp_path):

@@ -1,4 +1,7 @@
+import csv
 import gzip
+import io
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +51,11 @@ AS_SAVED = {
     "title rows": "\ufeffOur catalogue, by id\nsep=;\n\n" + separated(";"),
     "empty last column": CLEAN.replace("\n", ",\n"),
     "padded cells": CLEAN.replace("kids", " kids ").replace("10", " 10"),
+    "two files joined": CLEAN.replace("-3,", "id,title,genre,clicks\n-3,"),
+    "joined, with marks": CLEAN.replace("-3,", "\ufeffID,Title,Genre,Clicks\r\n\r\n-3,"),
+    "tabs without quoting": separated("\t")
+    .replace('"Up, Up"', "Up, Up")
+    .replace('"A ""B"""', 'A "B"'),
     "parquet": dict(zip(("ID", "title", "genre", "clicks"), EXPECTED)),
 }
 
@@ -87,7 +95,11 @@ def test_ids(read, cells, column, expected):
         (["10", "9"], "a:float", [10.0, 9.0]),
         (["10", "9"], "a:string", ["10", "9"]),
         (["01234", "98765"], "a", ["01234", "98765"]),
-        (["10", ""], "a", ["10", ""]),
+        (["10", ""], "a", [10, -1]),
+        ([str(BIG), "NA", "NaN", "\\N"], "a", [BIG, -1, -1, -1]),
+        (["10", "", "7.0"], "a:int", [10, -1, 7]),
+        (["10", ""], "a:float", [10.0, np.nan]),
+        ([str(2**64 - 1), "NA"], "a", [str(2**64 - 1), "NA"]),
         (["1.5", "", "NA", "2e3"], "a", [1.5, np.nan, np.nan, 2000.0]),
         (["NA", "None"], "a", ["NA", "None"]),
         (['"two\nlines"', "x"], "a", ["two\nlines", "x"]),
@@ -97,6 +109,74 @@ def test_ids(read, cells, column, expected):
 def test_the_type_of_a_column(read, cells, column, expected):
     text = "id,a\n" + "".join(f"{number},{cell}\n" for number, cell in enumerate(cells))
     assert repr(read(text, columns=[column]).columns["a"].tolist()) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("column", "dtype", "expected"),
+    [
+        (pa.array([BIG, None]), "int64", [BIG, -1]),
+        (pa.array([7, None], pa.int16()), "int16", [7, -1]),
+        (pa.array([2**63, None], pa.uint64()), "uint64", [2**63, 2**64 - 1]),
+        (pa.array([7, None]).dictionary_encode(), "int64", [7, -1]),
+        (pa.array([Decimal(BIG), None], pa.decimal128(20)), "int64", [BIG, -1]),
+        (pa.array([Decimal("2.50"), Decimal(3)]), "float64", [2.5, 3.0]),
+        (pa.array([[Decimal(BIG)], [Decimal(1)]]), "int64", [[BIG], [1]]),
+        (pa.array(["7", None], pa.string_view()), "string", ["7", ""]),
+    ],
+)
+def test_neither_a_null_nor_a_decimal_changes_a_type_or_a_value(read, column, dtype, expected):
+    found = read({"id": [1, 2], "a": column}, columns="a").columns["a"]
+    assert (str(found.dtype), found.tolist()) == (dtype, expected)
+
+
+def test_decimal_ids_are_exact(read):
+    ids = pa.array([Decimal(BIG), Decimal(0)], pa.decimal128(38, 10))
+    assert read({"id": ids}, id="id:int").ids.tolist() == [BIG, 0]
+    assert read({"id": ids.cast(pa.decimal128(20))}).ids.tolist() == [BIG, 0]
+
+
+TITLES = [
+    ['"Big sale on pans', "Oak stool", 'Screen 27"', "Rug"],
+    ['"Heroes"', "Low", "Lodger"],
+    ['"Weird Al" Yankovic', "Devo"],
+    ['"Hello, Dolly!"', "Monsters, Inc."],
+    ['"Never again', '"Best" soup'],
+]
+
+
+@pytest.mark.parametrize("titles", TITLES, ids=lambda titles: titles[0])
+@pytest.mark.parametrize("separator", ["\t", "|"])
+@pytest.mark.parametrize("quoting", [None, csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC, csv.QUOTE_ALL])
+@pytest.mark.parametrize("header", [True, False])
+def test_quotes_in_titles_survive_with_or_without_quoting(read, titles, separator, quoting, header):
+    rows = [[number, title, "shelf"] for number, title in enumerate(titles)]
+    rows, file = [["id", "title", "shelf"]] * header + rows, io.StringIO()
+    if quoting is None:
+        file.writelines(separator.join(map(str, row)) + "\n" for row in rows)
+    else:
+        csv.writer(file, delimiter=separator, quoting=quoting).writerows(rows)
+    id, title = ("id", "title") if header else ("1", "2")
+    found = read(file.getvalue(), id=id, columns=title, header=header, separator=separator)
+    assert found.ids.tolist() == list(range(len(titles)))
+    assert found.columns[title].tolist() == titles
+
+
+def test_the_option_settles_what_quotes_are(read):
+    text = 'id,title\n1,"Big sale\n2,Screen 27"\n'
+    assert read(text, quotes=False).ids.tolist() == [1, 2]
+    assert read(text, quotes=True).ids.tolist() == [1]
+    assert read('id,a\n1,"Line one\nand two, too"\n2,b').ids.tolist() == [1, 2]
+    found = read("7:0.5 1.5\n8:1 2\n", id="1", embedding="2", header=False, separator=":")
+    assert (found.ids.tolist(), found.embeddings.tolist()) == ([7, 8], [[0.5, 1.5], [1, 2]])
+
+
+NUMBERED = {"id": "1", "header": False}
+VECTORS = NUMBERED | {"embedding": "2"}
+
+
+@pytest.mark.parametrize("ids", [["shop:12", "shop:13"], ["Toy Story", "Apollo 13"], ["a|b", "c"]])
+def test_ids_may_hold_another_separator(read, ids):
+    assert read("".join(f"{id},shelf\n" for id in ids), **NUMBERED).ids.tolist() == ids
 
 
 def test_parquet_types_are_kept(read):
@@ -156,6 +236,29 @@ def test_embeddings(read, content, embedding):
         ("id,a\n1,x\n2,caf\udce9,z", {}, "line 3 has 3 cells"),
         ("movie;a\n1;x", {}, r"no column is named 'id'; the columns are \['movie', 'a'\]"),
         ("Id,ID\n1,2", {}, r"'id' matches the columns \['Id', 'ID'\]"),
+        ('id,a\n1,"Big sale\n2,x\n3,Screen 27"', {}, "line 2 opens .* on line 4.*--no-quotes"),
+        ('id,a\n1,x\n2,"Weird Al" Yankovic', {}, "line 3 has a double quote.*--no-quotes"),
+        ("id,a\nx,1\na,id\n2,y", {}, "line 3 looks like a second header"),
+        ("id\nx\nid\ny", {}, "line 3 looks like a second header"),
+        ("Spring,\nid,a\nx,p\nAutumn,\nid,a\ny,q", {}, "line 5 looks like a second header"),
+        ("id,a\nx,p\nID,shelf\ny,q", {}, "line 3: 'id' is 'ID'; .*second header"),
+        ("id,a\n1,p\nid,a\n2,q\n1,r", {}, "item 1 appears twice: line 2 and line 5"),
+        ("1,p\n2,q\nid,a\n3,r", {}, "line 1 looks like a row, but is above the header"),
+        ("1,Toy Story\n2,Heat", {"id": "1"}, "line 1, .* looks like a row.*--no-header"),
+        ("7:0.5 1.5\n8:1.0 2.0", VECTORS, "line 1: the id would be '7:0.5'.*--separator"),
+        ("7|0.5,1.5\n8|1.0,2.0", VECTORS, "the id would be .*--separator"),
+        ("7 0.5,1.5\n8 1.0,2.0", VECTORS, "the id would be .*--separator"),
+        ("a7:1 2\na8:3 4", VECTORS, "the id would be .*--separator"),
+        ("a7: 1 2\na8: 3 4", VECTORS, "the id would be .*--separator"),
+        ("id,a\n1,-1\n2,", {"columns": "a"}, "line 2: 'a' is '-1'; .*empty cells.*'a:float'"),
+        (f"id,a\n1,{BIG}\n2,0.5", {"columns": "a"}, "line 2: .*a float holds exactly"),
+        (f"id,a\n1,{BIG} 1", {"columns": "a:vector"}, "line 2: .*a float holds exactly"),
+        ({"id": [1], "a": [BIG]}, {"columns": "a:float"}, "row 1: .*a float holds exactly"),
+        ({"id": [1], "a": [Decimal(f"{BIG}.00")]}, {"columns": "a"}, "row 1: .*'a:int'"),
+        ({"id": [1, 2], "a": [[BIG], [None]]}, {"columns": "a"}, "row 2: 'a' is empty"),
+        ({"id": [1, 2], "a": [True, None]}, {"columns": "a"}, "row 2: .*true or false"),
+        (f"id\n1\n{float(BIG)}", {"id": "id:int"}, "line 3: .*may have been rounded"),
+        ({"id": np.float32([1, 2**24])}, {}, "row 2: .*may have been rounded"),
         ("id,a\n", {}, "no rows"),
         ("\n\n", {}, "is empty"),
         ("PAR1 and no more", {}, "cut short or damaged"),

@@ -13,6 +13,8 @@ from jagtree.core.tree.columns import Column
 Arrow: TypeAlias = Any
 """A PyArrow array, chunked or not."""
 
+_TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+
 
 class Coded(NamedTuple):
     """A column as `values[codes]`. The values are distinct and ascend, so the codes sort alike."""
@@ -52,7 +54,7 @@ def whole(array: Arrow) -> Arrow:
 
 
 def is_text(array: Arrow) -> bool:
-    return array.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+    return array.type in _TEXT
 
 
 def is_list(array: Arrow) -> bool:

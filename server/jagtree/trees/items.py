@@ -1,18 +1,22 @@
 """Reads a catalogue of items from a CSV or Parquet file."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from jagtree.core.arrays import Host, first_true
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.tree.columns import Column, show
 from jagtree.trees.links import reading, require_distinct
-from jagtree.trees.sheets.cells import KINDS
+from jagtree.trees.sheets.cells import KINDS, Cells
 from jagtree.trees.sheets.sheet import Sheet
+
+_INNER_SEPARATORS = ":|;,\t ="
 
 
 class Items(NamedTuple):
@@ -33,19 +37,29 @@ def read_items(
     weight: str | None = None,
     header: bool = True,
     separator: str | None = None,
+    quotes: bool | None = None,
     decimal: str = ".",
 ) -> Items:
     """`id` and each of `columns` name a column, and may end in a type, as in `zip:string`.
 
     `embedding` names columns of numbers or of lists, one by one, as `e*` or as `e1..e32`. Without a
-    `header`, columns are named 1, 2, 3. The separator is found by itself unless it is given.
+    `header`, columns are named 1, 2, 3. The separator, and whether double `quotes` enclose cells,
+    are found from the file unless they are given.
     """
     (id_name, id_kind), *others = map(split_kind, [id, *_several(columns)])
     vectors = _several(embedding)
     wanted = [id_name, *(name for name, _ in others), *vectors, *filter(None, [weight])]
     with reading(path := Path(path)):
-        sheet = Sheet(path, wanted, header=header, separator=separator, decimal=decimal)
-        ids = sheet.column(id_name).ids(id_kind)
+        sheet = Sheet(
+            path, wanted, header=header, separator=separator, quotes=quotes, decimal=decimal
+        )
+        cells = sheet.column(id_name)
+        if sheet.separator and not header and not separator:
+            _require_whole_ids(cells, sheet.separator, bool(vectors))
+        elif sheet.separator and header and id_kind != "string" and not cells.name.isdecimal():
+            is_name = pc.equal(pc.utf8_lower(cells.text()), cells.name.lower())
+            cells.require(pc.invert(is_name), f"an id, and not a second header{cells.advice()}")
+        ids = cells.ids(id_kind)
         require_distinct("item", ids, sheet.place)
         return Items(
             ids,
@@ -63,6 +77,20 @@ def split_kind(column: str) -> tuple[str, str | None]:
 
 def _several(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
+
+
+def _require_whole_ids(ids: Cells, guessed: str, has_embedding: bool) -> None:
+    """With no header to go by, `7:0.5 1.5` may be split at its spaces, into the id `7:0.5`."""
+    text = ids.text()
+    ends = r"[\[(]?([-+]?\d[\d.eE+-]*)?" if has_embedding else r"[\[(]?[-+]?\d*\.\d[\deE+-]*"
+    for mark in _INNER_SEPARATORS.replace(guessed, ""):
+        joined = rf"^\d+[{mark}]|[{mark}] *{ends}$"
+        if re.search(joined, text[0].as_py()) and pc.all(pc.match_substring(text, mark)).as_py():
+            raise InvalidArgumentError(
+                f"{ids.place(0)}: the id would be {brief(text[0].as_py())}, and every other has "
+                f"{mark!r} too, so the separator may be that and not {guessed!r}. Say which with "
+                "separator= (--separator)"
+            )
 
 
 def _embeddings(sheet: Sheet, wanted: Sequence[str], id_name: str, ids: Column) -> Host:

@@ -24,6 +24,7 @@ EDGES = "predict_edge_table.txt"  # edge_table.txt loses items when nodes have o
 _NODES = "node_table.txt"
 _NODE_COLUMNS = ("id:*", "weight:*", "feature:*")
 _DUMMY = "-1"
+_STARTS_RIGHT = "the level, the node's id and then its attributes, with one delimiter between them"
 
 
 def read(given: Path) -> Tree:
@@ -40,7 +41,7 @@ def read(given: Path) -> Tree:
         kind = "string" if "string" in names.name.lower() else "int"
         keys = names.ids(kind)
         by_key = require_distinct("node", keys, names.place)
-        weights, attributes = weighing.weights(), _attributes(features)
+        weights, attributes = weighing.weights(), _attributes(features, names)
     with reading(edge_file):
         parents = _parents(Sheet(edge_file, ["src_id:*", "dst_id:*"]), keys, kind, names.place)
         leaves = np.flatnonzero(childless(parents))
@@ -83,15 +84,21 @@ def _parents(edges: Sheet, keys: Column, kind: str, node_place: Place) -> Indice
     return parents
 
 
-def _attributes(features: Cells) -> dict[str, Column]:
-    """A feature is the level, the id and the attributes, joined by a delimiter of any kind."""
-    text = features.text()
-    if not (first := re.match(r"\d+(\D)", text[0].as_py())):
+def _attributes(features: Cells, names: Cells) -> dict[str, Column]:
+    """A feature is the level, the id and the attributes, joined by a delimiter of any length."""
+    text, ids = features.text(), names.text()
+    first, own_id = text[0].as_py(), re.escape(ids[0].as_py())
+    if not (found := re.match(rf"\d+(\D.*?){own_id}(\1|$)", first)):
+        features.require(pc.match_substring_regex(text, r"^\d*$"), _STARTS_RIGHT)
         return {}
-    parts = pc.split_pattern(text, first[1])
+    parts = pc.split_pattern(text, delimiter := found[1])
     lengths = pc.list_value_length(parts)
-    count = pc.mode(lengths)[0]["mode"].as_py()
-    features.require(pc.equal(lengths, count), f"{count} parts joined by {first[1]!r}, like others")
+    count = max(pc.mode(lengths)[0]["mode"].as_py(), 2)
+    features.require(
+        pc.equal(lengths, count), f"{count} parts joined by {delimiter!r}, like others"
+    )
+    # An id that holds the delimiter would shift the attributes.
+    features.require(pc.equal(pc.list_element(parts, 1), ids), _STARTS_RIGHT)
     return {
         f"attribute_{at - 2}": replace(features, array=pc.list_element(parts, at)).values(
             strict=False

@@ -1,6 +1,8 @@
 """Turns a column of cells into ids, numbers or vectors. What is ambiguous is refused."""
 
+import re
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import pyarrow.compute as pc
 
 from jagtree.core.arrays import Host, first_true
 from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.foreign import EXACT_INTEGERS
 from jagtree.core.tree.columns import Column
 from jagtree.trees.arrow import Arrow, from_arrow, is_list, is_text
 from jagtree.trees.links import Place
@@ -16,10 +19,14 @@ from jagtree.trees.links import Place
 KINDS = ("int", "float", "string", "vector")
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
-_DIGITS = r"^(-?\d+)?$"
+_DIGITS = r"^-?\d+$"
+_WHOLE_NUMBER = r"^[-+]?\d+(\.0*)?$"
 _LIKE_A_NUMBER = r"^[-+'$€£]?[\d.,' \x{a0}\x{202f}]*\d([eE][-+]?\d+|[-%]| ?[$€£])?$"
 _DECIMAL_COMMAS = r"\d,\d+[ ;|]+-?\d|\d[ ;|]+-?\d+,\d"
-_MISSING = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"])
+_MISSING = pa.array(
+    ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "\\N", "NULL", "null", "None", "NaN", "nan"]
+)
+_UNROUNDED = "an integer that was never a float: one this large may have been rounded"
 
 
 @dataclass(frozen=True)
@@ -34,42 +41,57 @@ class Cells:
 
     def ids(self, kind: str | None = None) -> Column:
         """Integers if all are written plainly, text if most are not numbers."""
-        if self._is_whole and kind != "string":
+        if self._is_integer and not self.array.null_count and kind != "string":
             return self.integers()
         text = self.text()
         self.require(pc.not_equal(text, ""), "an id")
+        self._require_exact_floats()
         if kind is None and not self._is_meant_as_text:
             plain = pc.match_substring_regex(text, _PLAIN_INTEGER)
             if pc.all(plain).as_py() or _mostly_numbers(text):
-                self.require(plain, f"a plain integer like the others{self._fix('int')}")
+                self.require(plain, f"a plain integer like the others{self.advice('int')}")
                 return self._as_int64(text)
         return self.integers() if kind not in (None, "string") else from_arrow(text)
 
     def values(self, kind: str | None = None, strict: bool = True) -> Column:
-        """Integers, floats or text, whichever the cells hold. Empty cells among floats are NaN."""
+        """Integers, floats or text, whichever the cells hold. A null never changes which.
+
+        It becomes -1, NaN or "". Unless `strict`, what cannot be read as numbers stays text.
+        """
         if kind == "vector" or is_list(self.array):
             return self.vectors()
         if kind is None and not self._is_meant_as_text:
+            if pa.types.is_boolean(self.array.type):
+                self.require(self.array.is_valid(), f"true or false{self.advice()}")
             if self._is_numeric:
-                return from_arrow(self.array)
-            kind = "float" if pa.types.is_decimal(self.array.type) else self._guess(strict)
-        if kind == "int":
-            return self.integers()
-        return self.floats() if kind == "float" else from_arrow(self.text())
+                return self._with_nulls_filled(self.array)
+            if pa.types.is_decimal(self.array.type):
+                kind = "float" if self.array.type.scale > 0 else "int"
+            else:
+                kind = self._guess(strict)
+        try:
+            if kind == "int":
+                return self._with_nulls_filled(self._nullable_integers())
+            if kind == "float":
+                return self.floats()
+        except InvalidArgumentError:
+            if strict:
+                raise
+        return from_arrow(self.text())
 
     def integers(self) -> Host:
-        text = self.array
-        if not self._is_whole:
-            text = self.text()
-            if not pc.all(pc.match_substring_regex(text, _PLAIN_INTEGER)).as_py():
-                self.require(pc.match_substring_regex(text, r"^[-+]?\d+(\.0*)?$"), "an integer")
-                text = pc.replace_substring_regex(text, r"^\+|\.0*$", "")
-        return self._as_int64(text)
+        integers = self._nullable_integers()
+        self.require(integers.is_valid(), "an integer")
+        return np.asarray(integers)
 
     def floats(self) -> Host:
         if pa.types.is_floating(self.array.type) or pa.types.is_integer(self.array.type):
-            return np.asarray(self.array.cast(pa.float64(), safe=False))
-        return np.asarray(self._cast(self._numerals(), pa.float64(), self._a_number))
+            floats = np.asarray(self.array.cast(pa.float64(), safe=False))
+        else:
+            floats = np.asarray(self._cast(self._numerals(), pa.float64(), self._a_number))
+        if not pa.types.is_floating(self.array.type):
+            self._require_no_integer_rounded(floats)
+        return floats
 
     def weights(self) -> Host:
         weights = self.floats()
@@ -91,7 +113,10 @@ class Cells:
         width = max(pc.mode(lengths)[0]["mode"].as_py(), 1)
         self.require(pc.equal(lengths, width), f"{width} numbers, like the others")
         flat = replace(self, array=pc.list_flatten(lists), place=lambda at: self.place(at // width))
-        numbers = flat.values() if is_list(self.array) and flat._is_numeric else flat.floats()
+        is_typed = is_list(self.array) and (flat._is_numeric or flat._is_integer)
+        if is_typed and not pa.types.is_floating(flat.array.type):
+            flat.require(flat.array.is_valid(), "a number in every place of the list")
+        numbers = flat.values() if is_typed else flat.floats()
         return np.reshape(numbers, (-1, width))  # type: ignore[arg-type]
 
     def text(self) -> Arrow:
@@ -113,19 +138,61 @@ class Cells:
             raise self._refusal(at, expected)
 
     def _guess(self, strict: bool) -> str:
-        text = self.text()
-        if pc.all(pc.match_substring_regex(text, _DIGITS)).as_py():
-            # With gaps, leading zeros or many digits these are still categories, but not integers.
-            return "int" if self.are_integers() else "string"
         numerals = self._numerals()
+        given = replace(self, array=numerals.drop_null())
+        if pc.all(pc.match_substring_regex(given.array, _DIGITS), min_count=0).as_py():
+            # With leading zeros or many digits these are still categories, but not integers.
+            return "int" if given.are_integers() else "string"
         if _casts(numerals, pa.float64()):
-            return "float" if numerals.null_count < len(text) else "string"
-        if strict and _mostly_numbers(text):
-            self._cast(numerals, pa.float64(), self._a_number + self._fix())
+            return "float"
+        if strict and _mostly_numbers(self.text()):
+            self._cast(numerals, pa.float64(), self._a_number + self.advice())
         return "string"
 
+    def _nullable_integers(self) -> Arrow:
+        """int64, with a null for an empty cell."""
+        if pa.types.is_integer(self.array.type) or pa.types.is_decimal(self.array.type):
+            return self._cast(self.array, pa.int64(), self._an_int64)
+        self._require_exact_floats()
+        text = self.text()
+        text = pc.if_else(pc.is_in(text, _MISSING), None, text)
+        if not pc.all(pc.match_substring_regex(text, _PLAIN_INTEGER), min_count=0).as_py():
+            self.require(
+                pc.match_substring_regex(text, _WHOLE_NUMBER).fill_null(True), "an integer"
+            )
+            is_float = pc.match_substring(text, ".").fill_null(False)
+            text = pc.replace_substring_regex(text, r"^\+|\.0*$", "")
+            size = np.abs(np.asarray(text.cast(pa.float64())))
+            self.require(~(np.asarray(is_float) & (size >= EXACT_INTEGERS["float64"])), _UNROUNDED)
+        return self._cast(text, pa.int64(), self._an_int64)
+
+    def _with_nulls_filled(self, numbers: Arrow) -> Column:
+        """A null integer gets all its bits set: -1, or the highest value of an unsigned type."""
+        if numbers.null_count and pa.types.is_integer(numbers.type):
+            is_signed = pa.types.is_signed_integer(numbers.type)
+            null = pa.scalar(-1 if is_signed else 2**numbers.type.bit_width - 1, numbers.type)
+            self.require(
+                pc.not_equal(numbers, null).fill_null(True),
+                f"another value, since {null} stands for the column's empty cells. Fill those"
+                f"{self.advice('float')}",
+            )
+            numbers = numbers.fill_null(null)
+        return from_arrow(numbers)
+
+    def _require_exact_floats(self) -> None:
+        """Refuses floats that may be rounded integers, such as ids that met a null in pandas."""
+        if pa.types.is_floating(self.array.type):
+            floats = np.asarray(self.array)
+            self.require(~(np.abs(floats) >= EXACT_INTEGERS[floats.dtype.name]), _UNROUNDED)
+
+    def _require_no_integer_rounded(self, floats: Host) -> None:
+        rows = np.flatnonzero(np.abs(floats) >= EXACT_INTEGERS["float64"])
+        for row, cell in zip(rows.tolist(), self.at(rows)._numerals().to_pylist()):
+            if re.match(_WHOLE_NUMBER, cell) and Decimal(cell) != Decimal(floats[row]):
+                raise self._refusal(row, f"a number that a float holds exactly{self.advice('int')}")
+
     def _as_int64(self, cells: Arrow) -> Host:
-        return np.asarray(self._cast(cells, pa.int64(), f"an integer that fits int64{self._fix()}"))
+        return np.asarray(self._cast(cells, pa.int64(), self._an_int64))
 
     def _numerals(self) -> Arrow:
         text = self.text()
@@ -155,7 +222,8 @@ class Cells:
             f"{self.place(at)}: {brief(self.name)} is {shown}; expected {expected}"
         )
 
-    def _fix(self, other: str = "") -> str:
+    def advice(self, other: str = "") -> str:
+        """The end of a message: how to ask for the column as text, or as the `other` kind."""
         advice = f". To keep the column as text, name it {brief(self.name + ':string')}"
         return advice + (
             f"; to read it as numbers, {brief(f'{self.name}:{other}')}" if other else ""
@@ -166,16 +234,19 @@ class Cells:
         return f"a number such as 1234{self.decimal}5 (the decimal mark is an option)"
 
     @property
-    def _is_whole(self) -> bool:
-        return pa.types.is_integer(self.array.type) and not self.array.null_count
+    def _an_int64(self) -> str:
+        return f"an integer that fits int64{self.advice()}"
 
     @property
-    def _is_flags(self) -> bool:
-        return pa.types.is_boolean(self.array.type) and not self.array.null_count
+    def _is_integer(self) -> bool:
+        kind = self.array.type
+        return bool(pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale <= 0))
 
     @property
     def _is_numeric(self) -> bool:
-        return pa.types.is_floating(self.array.type) or self._is_whole or self._is_flags
+        """Whether NumPy has the file's own type."""
+        checks = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean
+        return any(check(self.array.type) for check in checks)
 
     @property
     def _is_meant_as_text(self) -> bool:

@@ -1,64 +1,62 @@
-"""Delimited text as people save it: any usual separator, titles above the header, empty rows."""
+"""Delimited text as people save it: with or without quoting, empty rows, headers that repeat."""
 
 import csv
 import io
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.trees.sheets.names import require_columns, select
+from jagtree.trees.sheets import quoting
+from jagtree.trees.sheets.header import find_header
 
-_SEPARATORS = "\t;,| "
-_BLANK = '\t;,| "\r\n'
-_HEAD_BYTES = 1 << 20
-_HEAD_LINES = 50
 _BLOCK_BYTES = 16 << 20
+_BOM = "\xef\xbb\xbf"  # as Latin-1 reads it
+_NO_QUOTES = "If quotes are part of the text, pass quotes=False (--no-quotes)"
 
 
 class DelimitedFile:
-    """The header is the first line that names every wanted column, under any one separator."""
+    """`quotes` says whether double quotes enclose cells. None goes by what the file shows."""
 
     def __init__(
-        self, path: Path, wanted: Sequence[str], header: bool, separator: str | None
+        self,
+        path: Path,
+        wanted: Sequence[str],
+        has_header: bool,
+        separator: str | None,
+        quotes: bool | None,
     ) -> None:
-        self._path = path
-        with pa.input_stream(path) as stream:
-            head = stream.read(_HEAD_BYTES).splitlines(keepends=True)[:_HEAD_LINES]
-        readings = [
-            (number, mark, _cells(text, mark))
-            for number, line in enumerate(head)
-            if (text := line.decode("utf-8-sig", "replace")).strip(_BLANK)
-            for mark in separator or _SEPARATORS
-        ]
-        if not readings:
-            raise InvalidArgumentError("the file is empty")
-        if not header:
-            readings = [
-                (number, mark, [str(at + 1) for at in range(len(cells))])
-                for number, mark, cells in readings
-                if number == readings[0][0]
-            ]
-
-        def merit(reading: tuple[int, str, list[str]]) -> tuple[int, int, bool, bool]:
-            number, mark, names = reading
-            found = sum(bool(select(names, name)) for name in wanted)
-            return found, -number, mark != " " or not header, len(names) > 1
-
-        number, self._separator, self.names = max(readings, key=merit)
-        hint = ". Expected UTF-8 text with a header line; without a header, columns go by number"
-        require_columns(self.names, wanted, hint if header else f", as line {number + 1} has it")
-        self._lines_above = number + header
-        self._start = sum(map(len, head[: self._lines_above]))
+        self._path, self._has_header, self._quotes = path, has_header, quotes
+        self._header = find_header(path, wanted, has_header, separator, quotes)
+        self.names, self.separator = self._header.names, self._header.separator
+        self._repeated_headers: list[int] = []
 
     def read(self) -> Any:
-        """An Arrow table of raw bytes, a row for each record that is not blank."""
+        """An Arrow table of raw bytes, a row for each record that is not blank or the header."""
+        may_be_unquoted = self.separator not in quoting.ALWAYS_QUOTED and len(self.names) > 1
+        if self._quotes is None and may_be_unquoted:
+            self._quotes = False
+            with suppress(InvalidArgumentError):
+                if not quoting.is_quoted_by_a_writer(table := self._read_records()):
+                    return self._without_headers(table)
+            self._quotes = None
+        return self._without_headers(self._read_records())
+
+    def place(self, row: int) -> str:
+        """Reads the file again, so it is for errors only."""
+        for repeat in self._repeated_headers:
+            row += repeat <= row
+        return f"line {next(islice(self._records(strict=False), row, None))}"
+
+    def _read_records(self) -> Any:
         try:
             table = self._parse(skip_misfits=False)
         except pa.ArrowInvalid:
@@ -66,17 +64,50 @@ class DelimitedFile:
             if not self._check():
                 return pa.table({})
             table = self._parse(skip_misfits=True)
-        # Arrow lets a quote that is never closed swallow the lines below it.
-        if any(pc.any(pc.match_substring(column, "\n")).as_py() for column in table.columns):
-            self._check()
+        # Arrow drops a quote that closes in mid-cell, and lets an open one swallow the lines below.
+        if self._quotes is not False:
+            with self._open() as stream:
+                if not quoting.has_only_plain_quotes(stream, self.separator):
+                    self._check()
         filled = (pc.not_equal(_trimmed(column), "") for column in table.columns)
         if pc.all(first := next(filled)).as_py():
             return table
         return table.filter(reduce(pc.or_, filled, first))
 
-    def place(self, row: int) -> str:
-        """Reads the file again, so it is for errors only."""
-        return f"line {next(islice(self._records(strict=False), row, None))[0]}"
+    def _without_headers(self, table: Any) -> Any:
+        """Files that were joined end to end repeat their header."""
+        names = [name.casefold() for name in self.names]
+        if not self._has_header or all(name.isdecimal() for name in filter(None, names)):
+            return table
+        spellings = {spell(name) for name in self.names for spell in (str, str.lower, str.upper)}
+        any_name = "|".join(map(quoting.literal, spellings))
+        pattern, rows = f'^(?i)({quoting.literal(chr(0xFEFF))})?[ "]*({any_name})[ "]*$', None
+        for column in table.columns:
+            cells = column if rows is None else column.take(rows)
+            found = np.flatnonzero(pc.match_substring_regex(cells, pattern))
+            rows = found if rows is None else rows[found]
+        if rows is None or not len(rows):
+            return table
+        repeats = []
+        for row, record in zip(rows.tolist(), table.take(rows).to_pylist()):
+            cells = [cell.decode("utf-8-sig").strip(' "').casefold() for cell in record.values()]
+            if sorted(cells) != sorted(names):
+                continue
+            # The rows below it would be misread, or it may be an item, or a title may precede it.
+            if cells != names or len(names) == 1 or self._header.has_title:
+                raise InvalidArgumentError(
+                    f"{self.place(row)} looks like a second header; keep only the first, and the "
+                    "columns in its order"
+                )
+            repeats.append(row)
+        self._repeated_headers = repeats
+        return table.filter(~np.isin(np.arange(len(table)), repeats))
+
+    def _open(self) -> Any:
+        """From the first row on."""
+        stream = pa.input_stream(self._path)
+        stream.read(self._header.size)
+        return stream
 
     def _parse(self, skip_misfits: bool) -> Any:
         keys = [str(at) for at in range(len(self.names))]
@@ -85,46 +116,60 @@ class DelimitedFile:
             column_names=keys, block_size=_BLOCK_BYTES, use_threads=not skip_misfits
         )
         parsing = pyarrow.csv.ParseOptions(
-            delimiter=self._separator,
-            newlines_in_values=True,
+            delimiter=self.separator,
+            quote_char=self._quotes is not False and '"',
+            newlines_in_values=self._quotes is not False,
             invalid_row_handler=(lambda _: "skip") if skip_misfits else None,
         )
         converting = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.binary()))
-        with pa.input_stream(self._path) as stream:
-            stream.read(self._start)
+        with self._open() as stream:
             return pyarrow.csv.read_csv(stream, reading, parsing, converting)
 
     def _check(self) -> int:
         """Refuses the first malformed record. Returns the number of records."""
         return sum(1 for _ in self._records())
 
-    def _records(self, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-        with io.TextIOWrapper(pa.input_stream(self._path), "latin-1", newline="") as file:
-            lines = (line.removeprefix("\xef\xbb\xbf") for line in file)
-            below = islice(lines, self._lines_above, None)
-            reader = csv.reader(below, delimiter=self._separator, strict=strict)
-            line = self._lines_above + 1
+    def _records(self, strict: bool = True) -> Iterator[int]:
+        """The line on which each record starts."""
+        spanned: list[str] = []
+
+        def lines(file: Any) -> Iterator[str]:
+            for text in file:
+                spanned.append(text := text.removeprefix(_BOM))
+                yield text
+
+        style: Any = csv.QUOTE_NONE if self._quotes is False else csv.QUOTE_MINIMAL
+        with io.TextIOWrapper(self._open(), "latin-1", newline="") as file:
+            line = self._header.lines + 1
             try:
-                for cells in reader:
+                for cells in csv.reader(
+                    lines(file), delimiter=self.separator, quoting=style, strict=strict
+                ):
                     if any(cell.strip(" \t\r\n\f\v") for cell in cells):
-                        if len(cells) != len(self.names):
-                            raise InvalidArgumentError(
-                                f"line {line} has {len(cells)} cells; expected {len(self.names)}. "
-                                f"Put a cell that holds {self._separator!r} in double quotes"
-                            )
-                        yield line, cells
-                    line = self._lines_above + reader.line_num + 1
+                        self._require_one_row(line, cells, spanned)
+                        yield line
+                    line += len(spanned)
+                    spanned.clear()
             except csv.Error as error:
                 raise InvalidArgumentError(
-                    f"line {line} has a double quote that is not closed, or a huge cell ({error})"
+                    f"line {line} has a double quote that is not closed at the end of its cell, or "
+                    f"a huge cell ({error}). {_NO_QUOTES}"
                 ) from None
 
-
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
-    except csv.Error:
-        return [line]
+    def _require_one_row(self, line: int, cells: list[str], spanned: list[str]) -> None:
+        if len(spanned) > 1 and self._quotes is None:
+            rows = [text.split(self.separator) for text in spanned if text.strip()]
+            if len(rows) > 1 and quoting.are_rows(rows, len(self.names)):
+                raise InvalidArgumentError(
+                    f"line {line} opens a double quote that closes on line "
+                    f"{line + len(spanned) - 1}, yet each of those lines looks like a row. "
+                    f"{_NO_QUOTES}; if it is one cell, quotes=True (--quotes)"
+                )
+        if len(cells) != len(self.names):
+            raise InvalidArgumentError(
+                f"line {line} has {len(cells)} cells; expected {len(self.names)}. "
+                f"Put a cell that holds {self.separator!r} in double quotes"
+            )
 
 
 def _trimmed(column: Any) -> Any:

@@ -27,14 +27,19 @@ class Sheet:
         *,
         header: bool = True,
         separator: str | None = None,
+        quotes: bool | None = None,
         decimal: str = ".",
     ) -> None:
         self._decimal = as_choice("decimal", decimal, (".", ","))
         if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n\0'):
             raise InvalidArgumentError(f"separator is {brief(separator)}; expected one character")
+        if not isinstance(quotes, bool | None):
+            raise InvalidArgumentError(f"quotes is {brief(quotes)}; expected True, False or None")
         with path.open("rb") as file:
             self._typed = file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC
         self.place: Place = row_place
+        self.separator: str | None = None
+        """None for Parquet."""
         if self._typed:
             with open_parquet(path) as parquet:
                 names = parquet.schema_arrow.names
@@ -43,8 +48,9 @@ class Sheet:
                 self._table = parquet.read([name for name in names if name in chosen])
             self._names = self._table.column_names
         else:
-            text = DelimitedFile(path, wanted, header, separator)
+            text = DelimitedFile(path, wanted, header, separator, quotes)
             self._table, self._names, self.place = text.read(), text.names, text.place
+            self.separator = text.separator
         if not len(self._table):
             raise InvalidArgumentError("the file has no rows")
 

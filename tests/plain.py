@@ -14,7 +14,9 @@ def plain(result):
     if isinstance(result, Cut):
         return plain((result.kept, result.dropped, result.padded))
     if isinstance(result, SampleBatch):
-        return plain((result.nodes, result.labels, result.mask, result.column_layers))
+        return plain(
+            (result.nodes, result.labels, result.mask, result.column_layers)
+        ), result.version
     if isinstance(result, Mapping):
         return {name: plain(result[name]) for name in result}
     if isinstance(result, tuple):

@@ -253,12 +253,26 @@ def test_what_the_draw_is_keyed_on():
     def draw(**keys):
         return tuple(sample(tree, [0], 8, **keys).nodes[0])
 
-    assert draw(seed=0) == draw(seed=0, rank=0, step=0) == draw(seed=0, step=(0,))
+    assert draw(seed=0) == draw(seed=0, rank=0)
+    assert draw(seed=0, step=0) == draw(seed=0, step=(0,))
     assert draw(seed=-1) == draw(seed=2**64 - 1)
     steps = [1, 2**32, (0, 0), (0, 1), (1, 0)]
     others = [{"seed": 1}, {"seed": 2**32}, {"rank": 1}, {"first_row": 1}, {"first_row": 2**32}]
     others += [{}, {"seed": None}, {"seed": None}, *({"step": step} for step in steps)]
     assert len({draw(**{"seed": 0} | keys) for keys in others}) == len(others)
+
+
+def test_by_default_batches_and_ranks_draw_apart(monkeypatch):
+    tree = layered_tree(10_000)
+
+    def first_row(items, **keys):
+        return tuple(sample(tree, items, 8, seed=7, **keys).nodes[0])
+
+    assert len({first_row([0, other]) for other in range(50)}) == 50
+    expected = first_row([0], rank=3)
+    assert first_row([0]) != expected
+    monkeypatch.setenv("RANK", "3")
+    assert first_row([0]) == expected
 
 
 def _enough_for_threads():

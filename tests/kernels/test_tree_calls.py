@@ -184,10 +184,15 @@ def test_search_gives_a_torch_model_real_nodes_of_one_layer():
     )
 
 
-def test_a_score_of_minus_infinity_is_still_found_and_no_queries_find_nothing():
+def test_a_leaf_scored_minus_infinity_is_no_candidate_and_no_queries_find_nothing():
     plain = Plain()
-    found = kernels.search(plain.tree, lambda _, nodes: np.full(nodes.shape, -np.inf), [0], 99, 999)
-    assert sorted(found.items[found.mask].tolist()) == sorted(plain.leaf)
+    in_stock = list(plain.leaf)[::3]
+    leaves = [plain.leaf[item] for item in in_stock]
+    found = kernels.search(
+        plain.tree, lambda _, nodes: np.where(np.isin(nodes, leaves), 1.0, -np.inf), [0], 99, 999
+    )
+    assert sorted(found.items[found.mask].tolist()) == sorted(in_stock)
+    assert not found.items[~found.mask].any()
     assert kernels.search(plain.tree, hashed_scores, np.arange(0), 2, 3).items.shape == (0, 3)
 
 

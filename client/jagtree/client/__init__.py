@@ -16,7 +16,7 @@ from jagtree.core.errors import (
     UnavailableError,
     UnknownIdError,
 )
-from jagtree.core.lookups import Ancestors, Children
+from jagtree.core.lookups import Ancestors, Attributes, Children
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Ragged
 from jagtree.core.sampling import SampleBatch
@@ -27,6 +27,7 @@ __all__ = [
     "Ancestors",
     "AsyncRaggedClient",
     "AsyncTDMClient",
+    "Attributes",
     "CancelledError",
     "Children",
     "CorruptTreeError",

@@ -3,7 +3,6 @@
 import copy
 import functools
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from jagtree.client.connection import Connection
@@ -37,7 +36,7 @@ class Client:
     def with_timeout(self: C, timeout: float) -> C:
         """The same client, on the same channel, with another deadline for its calls."""
         twin = copy.copy(self)
-        twin.connection = replace(self.connection, timeout=timeout)
+        twin.connection = self.connection.with_timeout(timeout)
         return twin
 
     def __repr__(self) -> str:

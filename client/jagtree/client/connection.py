@@ -5,17 +5,17 @@ import os
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import InitVar, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import grpc
 
+from jagtree.client.tokens import Token, TokenFile
 from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError, UnavailableError, brief
 from jagtree.core.wire.rpcs import KEEPALIVE_MILLISECONDS
-from jagtree.core.wire.tokens import HEADER, SCHEME, check_token
+from jagtree.core.wire.tokens import HEADER, SCHEME
 
 File = str | os.PathLike[str]
 
@@ -44,8 +44,10 @@ class Connection:
     """The most retries after UNAVAILABLE or an overload. None retries until the timeout."""
     connections: int = 8
     """The most to each replica. Concurrent calls use their own, and so reach several workers."""
-    token: str | None = field(default=None, repr=False)
-    """Sent with each call as a bearer token."""
+    token: InitVar[str | None] = None
+    """Sent with each call as a bearer token. It reaches the caller's workers, but no pickle."""
+    token_file: InitVar[File | None] = None
+    """A file whose first token is sent. It is read again as it changes, and by unpickled copies."""
     tls: bool = False
     """Trusts the usual public authorities. Each option below also turns TLS on."""
     tls_ca: File | None = None
@@ -55,8 +57,9 @@ class Connection:
     """PEM files that identify this client, for mutual TLS."""
     tls_server_name: str | None = None
     """The name that servers must prove. By default, the host of the first address."""
+    bearer: Token | TokenFile | None = field(default=None, init=False, repr=False)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, token: str | None, token_file: File | None) -> None:
         listed = self.address if isinstance(self.address, list | tuple) else [self.address]
         if not listed or not all(isinstance(each, str) and each for each in listed):
             raise InvalidArgumentError(
@@ -73,16 +76,19 @@ class Connection:
         if self.retries is not None:
             as_int("retries", self.retries)
         as_int("connections", self.connections, 1)
-        if self.token is not None:
-            check_token("token", self.token)
+        object.__setattr__(self, "bearer", _bearer(token, token_file))
         if not isinstance(self.tls, bool):
             raise InvalidArgumentError("tls is True or False; files go in tls_ca and the like")
         if (self.tls_cert is None) != (self.tls_key is None):
             raise InvalidArgumentError("tls_cert and tls_key go together")
 
-    @cached_property
+    def with_timeout(self, timeout: float) -> "Connection":
+        twin = replace(self, timeout=timeout)
+        object.__setattr__(twin, "bearer", self.bearer)
+        return twin
+
     def metadata(self) -> tuple[tuple[str, str], ...] | None:
-        return None if self.token is None else ((HEADER, SCHEME + self.token),)
+        return None if self.bearer is None else ((HEADER, SCHEME + self.bearer.read()),)
 
     @property
     def is_list(self) -> bool:
@@ -114,6 +120,16 @@ class Connection:
             return None
         files = ("tls_ca", "tls_key", "tls_cert")
         return grpc.ssl_channel_credentials(*[_pem(name, getattr(self, name)) for name in files])
+
+
+def _bearer(token: str | None, file: File | None) -> Token | TokenFile | None:
+    if file is None:
+        return None if token is None else Token(token)
+    if token is not None or not isinstance(file, str | os.PathLike):
+        raise InvalidArgumentError("give either token, or the path of a file as token_file")
+    bearer = TokenFile(file)
+    bearer.read()  # a wrong path shows here, and not in some worker
+    return bearer
 
 
 def _pem(name: str, file: File | None) -> bytes | None:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from jagtree.client.connection import Connection
 from jagtree.core.arrays import Device
-from jagtree.core.errors import JagtreeError, UnavailableError, UnknownPlanError
+from jagtree.core.errors import JagtreeError, NotFoundError, UnavailableError, UnknownPlanError
 from jagtree.core.limits import MESSAGE_BYTES, PIECE_BYTES
 from jagtree.core.wire.incoming import Incoming, gather, parse, receive
 from jagtree.core.wire.payload import Payload
@@ -19,6 +19,7 @@ R = TypeVar("R")
 
 _FRAMING_BYTES = 16
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
+_MOST_MISSES = 6
 _BROKEN_STREAM = ("RST_STREAM", "Stream removed")
 _jitter = random.SystemRandom()  # leaves the caller's seeded generator alone, and differs in forks
 
@@ -89,12 +90,17 @@ class Attempts(Generic[R]):
         self._failures += 1
         retries = self._connection.retries
         if (
-            not error.retryable
+            not (error.retryable or self._may_be_elsewhere(error))
             or 2 * pause > self.timeout
             or (retries is not None and self._failures > retries)
         ):
             raise self._explained(error) from None
         return pause
+
+    def _may_be_elsewhere(self, error: JagtreeError) -> bool:
+        """A replica that started after a prune lacks a version that the others still hold."""
+        is_bound = self.exchange.rpc.name != "Info"
+        return isinstance(error, NotFoundError) and is_bound and self._failures <= _MOST_MISSES
 
     def _explained(self, error: JagtreeError) -> JagtreeError:
         if error.retryable:

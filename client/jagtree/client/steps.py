@@ -4,61 +4,77 @@ import hashlib
 import itertools
 import multiprocessing
 import os
-import sys
 from typing import Any
 
 from jagtree.client import forks
+from jagtree.core.arrays import Indices
 from jagtree.core.coerce import as_int
-from jagtree.core.sampling import UINT64_MAX, Draw, as_seed, as_step
+from jagtree.core.ranks import loader_worker, own_rank, process_group
+from jagtree.core.sampling import UINT64_MAX, Draw, as_seed, as_step, fingerprint
+from jagtree.core.strings import Strings
 
 
 class Steps:
     def __init__(self, seed: int | None, rank: int | None) -> None:
         self.seed = as_seed(seed)
-        self.rank = as_int("rank", _own_rank() if rank is None else rank, 0, UINT64_MAX)
-        self._counters: dict[str, tuple[int, _Counter]] = {}
+        self._is_rank_named = rank is not None
+        self._rank = own_rank() if rank is None else as_int("rank", rank, 0, UINT64_MAX)
+        self._rank_variable = os.environ.get("RANK")
+        self._counters: dict[str, Counter] = {}
 
-    def draw(self, step: Any) -> Draw:
+    def rank(self) -> int:
+        """Found anew each time, since a launcher may start the process group after the client.
+
+        A spawned worker has no group, and keeps the rank that its parent found last.
+        """
+        if not self._is_rank_named:
+            variable = os.environ.get("RANK")
+            if process_group() or (variable and variable != self._rank_variable):
+                self._rank, self._rank_variable = own_rank(), variable
+        return self._rank
+
+    def draw(self, step: Any, items: Indices | Strings | None = None) -> Draw:
         """For the caller's step or, if that is None, for the next one of this process."""
         if step is not None:
-            return Draw(self.seed, self.rank, as_step(step))
+            return Draw(self.seed, self.rank(), as_step(step))
+        counter = self.counter()
+        step = (counter.take(),) if items is None else (counter.take(), fingerprint(items))
+        return Draw(self.seed, self.rank(), step, counter.stream)
+
+    def counter(self) -> "Counter":
+        """This process's own."""
         owner = _counter_owner()
-        if (known := self._counters.get(owner)) is None:
+        if (counter := self._counters.get(owner)) is None:
             digest = hashlib.blake2b(owner.encode(), digest_size=8).digest()
-            known = self._counters.setdefault(
-                owner, (int.from_bytes(digest, "little") | 1, _Counter())
-            )
-        stream, counter = known
-        return Draw(self.seed, self.rank, (counter.take(),), stream)
+            stream = int.from_bytes(digest, "little") | 1
+            counter = self._counters.setdefault(owner, Counter(stream))
+        return counter
+
+    def resume(self, seed: int, counter: "Counter") -> None:
+        self.seed, self._counters[_counter_owner()] = seed, counter
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rank": self.rank()}
 
 
-class _Counter:
-    """Atomic, and a pickled copy goes on from where it was."""
+class Counter:
+    """Atomic, and a pickled copy goes on from where it was. `stream` tells counters apart."""
 
-    def __init__(self, start: int = 0) -> None:
-        self._numbers, self._taken = itertools.count(start), start
+    def __init__(self, stream: int, taken: int = 0) -> None:
+        self.stream, self.taken, self._numbers = stream, taken, itertools.count(taken)
 
     def take(self) -> int:
         number = next(self._numbers)
-        self._taken = max(self._taken, number + 1)
+        self.taken = max(self.taken, number + 1)
         return number
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Counter, (self._taken,)
-
-
-def _own_rank() -> Any:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank()
-    rank = os.environ.get("RANK") or "0"
-    return int(rank) if rank.isdecimal() else as_int("the variable RANK", rank)
+        return Counter, (self.stream, self.taken)
 
 
 def _counter_owner() -> str:
     """A name for this process that no sibling has, and that the same run gives it again."""
-    loading = sys.modules.get("torch.utils.data")
-    if loading is not None and (worker := loading.get_worker_info()) is not None:
+    if (worker := loader_worker()) is not None:
         return f"worker {worker.seed}"  # which the DataLoader draws anew for each epoch
     if multiprocessing.parent_process() is not None:
         return f"process {multiprocessing.current_process().name}"

@@ -1,22 +1,25 @@
 """The clients for a served tree."""
 
+import asyncio
 import copy
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from jagtree.client.agreement import Group
 from jagtree.client.base import Awaiting, Blocking, Client, awaiting, blocking, info_exchange
+from jagtree.client.binding import Binding
 from jagtree.client.exchange import Exchange
 from jagtree.client.prefetch import prefetched, prefetched_awaiting
-from jagtree.client.steps import Steps
+from jagtree.client.steps import Counter, Steps
 from jagtree.client.transport import Transport
 from jagtree.core import lookups
-from jagtree.core.arrays import Array, Device, device_of, untraced
+from jagtree.core.arrays import Device, device_of, untraced
 from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.layers import draw_layers
-from jagtree.core.lookups import Ancestors, Children, NodeQuery
+from jagtree.core.lookups import Ancestors, Attributes, Children, NodeQuery
 from jagtree.core.routines import Routine, finish, finish_awaiting
-from jagtree.core.sampling import Sample, SampleBatch, as_items, columns_for
+from jagtree.core.sampling import UINT64_MAX, Sample, SampleBatch, as_items, columns_for
 from jagtree.core.search import Retrieved, Score, beam_search
 from jagtree.core.tree import Tree, TreeInfo
 from jagtree.core.wire import lookup_calls, tree_calls, tree_copy
@@ -47,21 +50,22 @@ class _Bound(Client):
     ) -> None:
         """Asks the server for the tree, and blocks until it answers.
 
-        `tree` may be left out if the server has one; `version` defaults to the current one. `rank`
-        defaults to torch.distributed's, else `RANK`, else 0. A seed of None takes fresh entropy.
+        `tree` may be left out if the server has one. `version` defaults to the current one, on
+        which the ranks of a process group agree. `rank` defaults to torch.distributed's at each
+        draw, else `RANK`, else 0. A seed of None takes fresh entropy.
         """
         super().__init__(address, **options)
-        for name, given in (("tree", tree), ("version", version)):
-            if not isinstance(given, str | None):
-                raise InvalidArgumentError(f"{name} is {brief(given)}; expected a string")
         self._steps = Steps(seed, rank)
-        transport = self._transport if isinstance(self, Blocking) else Transport()
-        wanted = pb.TreeId(name=tree, version=version)
-        self._bind(transport.call(self.connection, info_exchange(wanted)))
+        name, info = self._resolve(tree, version, "new")
+        self._binding = Binding(name, info, is_named=bool(version))
+
+    @property
+    def name(self) -> str:
+        return self._binding.name
 
     @property
     def version(self) -> str:
-        return self._info.version
+        return self.info().version
 
     @property
     def seed(self) -> int:
@@ -69,29 +73,83 @@ class _Bound(Client):
 
     @property
     def rank(self) -> int:
-        return self._steps.rank
+        return self._steps.rank()
 
     def info(self) -> TreeInfo:
-        """Layer sizes, version and embedding-table size. Makes no call."""
-        return self._info
+        """Layer sizes, version and embedding-table size."""
+        return self._binding.info(self._fetch_info)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The version, the seed and this process's place in its draws, as plain values.
+
+        It has no rank, so every rank can resume from one rank's checkpoint.
+        """
+        counter = self._steps.counter()
+        place = {"stream": counter.stream, "draws": counter.taken}
+        return {"version": self.version, "seed": self.seed, **place}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from a `state_dict()`, on its version. Blocks for a call if that is another."""
+        if not isinstance(state, Mapping) or not isinstance(state.get("version"), str):
+            raise InvalidArgumentError(f"state is {brief(state)}; expected a state_dict()")
+        seed, stream, draws = (
+            as_int(f"state[{key!r}]", state.get(key), 0, UINT64_MAX)
+            for key in ("seed", "stream", "draws")
+        )
+        info = self.info()
+        self._binding.move(
+            info if info.version == state["version"] else self._fetch_info(state["version"])
+        )
+        self._steps.resume(seed, Counter(stream, draws))
 
     def choose_layers(
         self, remain_ratio: float, *, weighting: str = "uniform", step: Any = None
     ) -> list[int]:
         """For `sample(layers=)`; see `kernels.choose_layers`. Makes no call."""
-        layers, draw = len(self._info.layer_sizes), self._steps.draw(step)
-        return draw_layers(layers, self._info.leaf_layers, remain_ratio, weighting, draw)
+        tree, draw = self.info(), self._steps.draw(step)
+        return draw_layers(len(tree.layer_sizes), tree.leaf_layers, remain_ratio, weighting, draw)
 
     def __repr__(self) -> str:
         where = f"{self.connection.address!r}, tree={self.name!r}, version={self.version!r}"
         return f"{type(self).__name__}({where})"
 
-    def _bind(self: T, found: tree_calls.ServerInfo) -> T:
-        [(self.name, self._info)] = found.trees.items()
-        return self
+    def _look_up(self, tree: str | None, version: str | None) -> tuple[str, TreeInfo]:
+        for name, given in (("tree", tree), ("version", version)):
+            if not isinstance(given, str | None):
+                raise InvalidArgumentError(f"{name} is {brief(given)}; expected a string")
+        transport = self._transport if isinstance(self, Blocking) else Transport()
+        exchange = info_exchange(pb.TreeId(name=tree, version=version))
+        [(name, info)] = transport.call(self.connection, exchange).trees.items()
+        return name, info
+
+    def _fetch_info(self, version: str) -> TreeInfo:
+        return self._look_up(self.name, version)[1]
+
+    def _resolve(self, tree: str | None, version: str | None, topic: str) -> tuple[str, TreeInfo]:
+        """The named version, or else the current one as this rank's process group sees it."""
+        name, info = self._look_up(tree, version)
+        if version or (group := Group.of(name)) is None:
+            return name, info
+        agreed = group.agree(topic, info.version)
+        return (name, info) if agreed == info.version else self._look_up(name, agreed)
+
+    def _latest(self: T) -> T:
+        twin = copy.copy(self)
+        twin._binding = self._binding.successor(self._resolve(self.name, None, "latest")[1])
+        return twin
+
+    def _move_to(self, version: str | None) -> None:
+        self._binding.move(self._resolve(self.name, version, "latest")[1])
+
+    def _pinned(self: T) -> T:
+        """For work of several calls, which must stay on one version whatever this client does."""
+        twin = copy.copy(self)
+        twin._binding = Binding(self.name, self.info(), is_named=True)
+        return twin
 
     def _exchange(
         self,
+        tree: TreeInfo,
         rpc: str,
         write: Callable[[Writer, Any], object],
         read: Callable[[Reader, Any], R],
@@ -99,7 +157,7 @@ class _Bound(Client):
         device: Device = None,
     ) -> Exchange[R]:
         request, writer = RPCS[rpc].request(), Writer()
-        request.tree.name, request.tree.version = self.name, self.version
+        request.tree.name, request.tree.version = self.name, tree.version
         write(writer, request)
         return Exchange(RPCS[rpc], request, writer.payload, read, reply_bytes, device)
 
@@ -119,14 +177,16 @@ class _Bound(Client):
     ) -> Exchange[SampleBatch]:
         """Per item and layer: its ancestor there, then distinct negatives; see `kernels.sample`.
 
-        Without `step` the client counts its own. With one, such as `(epoch, batch)`, the draw
-        depends on seed, rank and step alone, which is the way to resume from a checkpoint.
+        Without `step` the client counts its own, and mixes in a hash of the items. With one, such
+        as `(epoch, batch)`, the draw depends on seed, rank and step alone.
         """
-        sizes = self._info.layer_sizes
+        self._binding.require_agreement()
+        sizes = (tree := self.info()).layer_sizes
         columns = columns_for(sizes, negatives, output_positive, layers)
-        ids, draw = as_items(items), self._steps.draw(step)
+        draw = self._steps.draw(step, ids := as_items(items))
         call = Sample(ids, columns, draw, dtype, unknown, first_row, distribution, alpha)
         return self._exchange(
+            tree,
             "Sample",
             lambda writer, request: tree_calls.write_sample(writer, request, call, len(sizes)),
             lambda reader, response: tree_calls.read_sampled(reader, response, call),
@@ -138,14 +198,16 @@ class _Bound(Client):
         self, history: Any, *, unknown: str = "error", layers: Any = None, dtype: Any = "int64"
     ) -> Exchange[Ancestors]:
         """Each item of `history`, a Ragged or a flat list, lifted to every layer or to `layers`."""
-        call = lookups.ancestors_call(self._info.layer_sizes, history, layers, dtype, unknown)
+        tree = self.info()
+        call = lookups.ancestors_call(tree.layer_sizes, history, layers, dtype, unknown)
 
         def read(reader: Reader, response: pb.AncestorsResponse) -> Ancestors:
             depths = tree_calls.read_optional(reader, response, "depths")
             nodes = reader.tensor(response.nodes, "nodes")
-            return Ancestors.of(history, nodes, call.columns, depths)
+            return Ancestors.of(tree.version, history, nodes, call.columns, depths)
 
         return self._exchange(
+            tree,
             "Ancestors",
             lambda writer, request: lookup_calls.write_ancestors(writer, request, call),
             read,
@@ -157,7 +219,7 @@ class _Bound(Client):
         self, nodes: Any, *, unknown: str = "error", dtype: Any = "int64"
     ) -> Exchange[Children]:
         """The children of `nodes`, ids of any shape. The root is a node too."""
-        query = NodeQuery.of(nodes, unknown, dtype)
+        tree, query = self.info(), NodeQuery.of(nodes, unknown, dtype)
 
         def write(writer: Writer, request: pb.ChildrenRequest) -> None:
             lookup_calls.write_nodes(writer, request, query)
@@ -165,38 +227,43 @@ class _Bound(Client):
 
         def read(reader: Reader, response: pb.ChildrenResponse) -> Children:
             found = lookup_calls.read_families(reader, response)
-            return Children.of(found, query, self._info.string_items, device_of(nodes))
+            return Children.of(tree, found, query, device_of(nodes))
 
-        reply_bytes = 10 * len(query.ids) * self._info.layer_sizes[0]
-        return self._exchange("Children", write, read, reply_bytes)
+        reply_bytes = 10 * len(query.ids) * tree.layer_sizes[0]
+        return self._exchange(tree, "Children", write, read, reply_bytes)
 
     def _attributes(
         self, nodes: Any, names: Any = None, *, unknown: str = "error"
-    ) -> Exchange[dict[str, Array]]:
+    ) -> Exchange[Attributes]:
         """Attributes by name, by default all; see `kernels.attributes`."""
-        names = lookups.attribute_names(self._info.attributes, names)
+        tree = self.info()
+        names = lookups.attribute_names(tree.attributes, names)
         query = NodeQuery.of(nodes, unknown)
 
         def write(writer: Writer, request: pb.AttributesRequest) -> None:
             lookup_calls.write_nodes(writer, request, query)
             request.names.extend(names)
 
-        def read(reader: Reader, response: pb.AttributesResponse) -> dict[str, Array]:
+        def read(reader: Reader, response: pb.AttributesResponse) -> Attributes:
             columns = lookup_calls.read_columns(reader, response)
-            return lookups.attributes_of(columns, query, device_of(nodes))
+            return Attributes.of(tree.version, columns, query, device_of(nodes))
 
-        return self._exchange("Attributes", write, read, 16 * len(query.ids) * len(names))
+        return self._exchange(tree, "Attributes", write, read, 16 * len(query.ids) * len(names))
 
     def _copy(self, call: Callable[[Exchange[Any]], Any]) -> Routine[Tree]:
+        tree = self.info()
+
         def read(reader: Reader, response: pb.ReadTreeResponse) -> tuple[Any, Any]:
             return response, tree_calls.read_optional(reader, response, "data")
 
         def part(section: str, start: int) -> Any:
             asked = pb.ReadTreeRequest(section=section, start=start)
             size = tree_copy.PART_BYTES if section else 0
-            return call(self._exchange("ReadTree", lambda _, to: to.MergeFrom(asked), read, size))
+            return call(
+                self._exchange(tree, "ReadTree", lambda _, to: to.MergeFrom(asked), read, size)
+            )
 
-        return tree_copy.copy_tree(part, self.version)
+        return tree_copy.copy_tree(part, tree.version)
 
     def _sample_ahead(
         self,
@@ -222,7 +289,7 @@ class _Bound(Client):
 
 
 class TDMClient(_Bound, Blocking):
-    """Calls on a served tree. It keeps its version, seed and rank in DataLoader workers."""
+    """Calls on a served tree. Its DataLoader workers share its version, seed and rank."""
 
     sample = blocking(_Bound._sample)
     ancestors = blocking(_Bound._ancestors)
@@ -234,8 +301,8 @@ class TDMClient(_Bound, Blocking):
         self, score: Score, queries: Any, beam: int, k: int, *, exclude: Any = None
     ) -> Retrieved:
         """Each query's `k` best items, with one call per layer; see `kernels.search`."""
-        root, strings = self._info.root, self._info.string_items
-        return finish(beam_search(self.children, root, strings, score, queries, beam, k, exclude))
+        tdm = self._pinned()
+        return finish(beam_search(tdm.children, tdm.info(), score, queries, beam, k, exclude))
 
     def prefetch(
         self,
@@ -258,7 +325,11 @@ class TDMClient(_Bound, Blocking):
 
     def latest(self) -> "TDMClient":
         """A client for the tree's current version. This one keeps its own."""
-        return copy.copy(self)._bind(self._call(info_exchange(pb.TreeId(name=self.name))))
+        return self._latest()
+
+    def move_to(self, version: str | None = None) -> None:
+        """Moves this client and its DataLoader workers to a version, by default the current one."""
+        self._move_to(version)
 
 
 class AsyncTDMClient(_Bound, Awaiting):
@@ -273,8 +344,8 @@ class AsyncTDMClient(_Bound, Awaiting):
         self, score: Score, queries: Any, beam: int, k: int, *, exclude: Any = None
     ) -> Retrieved:
         """As `TDMClient.search`. `score` may be a coroutine function."""
-        root, strings = self._info.root, self._info.string_items
-        routine = beam_search(self.children, root, strings, score, queries, beam, k, exclude)
+        tdm = self._pinned()
+        routine = beam_search(tdm.children, tdm.info(), score, queries, beam, k, exclude)
         return await finish_awaiting(routine)
 
     def prefetch(
@@ -295,4 +366,8 @@ class AsyncTDMClient(_Bound, Awaiting):
 
     async def latest(self) -> "AsyncTDMClient":
         """A client for the tree's current version. This one keeps its own."""
-        return copy.copy(self)._bind(await self._call(info_exchange(pb.TreeId(name=self.name))))
+        return await asyncio.to_thread(self._latest)
+
+    async def move_to(self, version: str | None = None) -> None:
+        """Moves this client to a version, by default the current one."""
+        await asyncio.to_thread(self._move_to, version)

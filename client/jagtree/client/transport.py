@@ -44,7 +44,7 @@ class _Link:
                 "stream_stream" if sends_pieces else "unary_stream" if in_pieces else "unary_unary"
             )
             method = self._methods[key] = getattr(self.channel, shape)(exchange.rpc.path(in_pieces))
-        return method(exchange.frames(), timeout=attempts.timeout, metadata=connection.metadata)
+        return method(exchange.frames(), timeout=attempts.timeout, metadata=connection.metadata())
 
 
 class _Links:

@@ -13,6 +13,7 @@ from jagtree.core.ragged import Ragged
 from jagtree.core.records import Record, shaped
 from jagtree.core.sampling import Columns, Draw, Sample, as_items, as_node_dtype, columns_for
 from jagtree.core.strings import Strings
+from jagtree.core.tree import TreeInfo
 from jagtree.core.tree.columns import Column
 
 _NO_DRAW = Draw(0, 0, (0,))
@@ -39,11 +40,14 @@ class Ancestors(Record):
     """bool. False below a shallow leaf and for an unknown item, where nodes are 0."""
 
     @classmethod
-    def of(cls, history: Any, nodes: Array, columns: Columns, depths: Host | None) -> "Ancestors":
+    def of(
+        cls, version: str, history: Any, nodes: Array, columns: Columns, depths: Host | None
+    ) -> "Ancestors":
         mask = to_device(columns.mask(len(nodes), depths), device_of(nodes))
         if isinstance(history, Ragged):
-            return cls(history.with_values(nodes), history.with_values(mask, None))
-        return cls(nodes, mask)
+            nodes = history.with_values(nodes).copy(values=False)
+            mask = history.with_values(mask, None)
+        return cls(version, nodes, mask)
 
 
 class NodeQuery(NamedTuple):
@@ -89,9 +93,7 @@ class Children(Record):
     """A leaf's item, else 0. String ids are `str` objects in a NumPy array, else ""."""
 
     @classmethod
-    def of(
-        cls, found: Families, query: NodeQuery, string_items: bool, device: Device
-    ) -> "Children":
+    def of(cls, tree: TreeInfo, found: Families, query: NodeQuery, device: Device) -> "Children":
         rows, width = found.nodes.shape
         shape = (*query.shape, width)
         if found.counts.min(initial=width) == width:
@@ -100,11 +102,12 @@ class Children(Record):
             mask = (np.arange(width, dtype=np.int32)[:, None] < found.counts).T.copy()
         is_leaf = np.zeros(shape, bool) if found.is_leaf is None else found.is_leaf
         items = found.items
-        if items is None and string_items:
+        if items is None and tree.string_items:
             items = Strings.unchecked(np.empty(0, np.uint8), np.zeros(rows * width + 1, np.int64))
         elif items is None:
             items = np.zeros(shape, np.int64)
-        return cls(*[shaped(each, shape, device) for each in (found.nodes, mask, is_leaf, items)])
+        columns = found.nodes, mask, is_leaf, items
+        return cls(tree.version, *[shaped(each, shape, device) for each in columns])
 
 
 def attribute_names(known: tuple[str, ...], names: Any) -> tuple[str, ...]:
@@ -122,10 +125,19 @@ def attribute_names(known: tuple[str, ...], names: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(listed))
 
 
-def attributes_of(
-    columns: Mapping[str, Column], query: NodeQuery, device: Device
-) -> dict[str, Array]:
-    return {
-        name: shaped(column, (*query.shape, *column.shape[1:]), device)
-        for name, column in columns.items()
-    }
+class Attributes(dict[str, Array]):
+    """Node attributes by name."""
+
+    version: str
+    """Of the tree that they come from."""
+
+    @classmethod
+    def of(
+        cls, version: str, columns: Mapping[str, Column], query: NodeQuery, device: Device
+    ) -> "Attributes":
+        found = cls(
+            (name, shaped(column, (*query.shape, *column.shape[1:]), device))
+            for name, column in columns.items()
+        )
+        found.version = version
+        return found

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jagtree.core.arrays import Array, Device, is_tensor, to_device
+from jagtree.core.arrays import Array, Device, as_device, is_tensor, to_device
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
 
@@ -17,8 +17,12 @@ R = TypeVar("R", bound="Record")
 class Record:
     """Named arrays that move between devices together. Strings stay on the host."""
 
+    version: str
+    """Of the tree that the ids belong to."""
+
     def to(self: R, device: Any) -> R:
         """As torch tensors on `device`."""
+        device = as_device(device)
         return self._map(lambda array: to_device(array, device))
 
     def pin_memory(self: R) -> R:
@@ -26,7 +30,7 @@ class Record:
         return self._map(lambda array: array.pin_memory() if is_tensor(array) else array)
 
     def _map(self: R, function: Callable[[Array], Array]) -> R:
-        changed = {}
+        changed: dict[str, Any] = {}
         for name, value in vars(self).items():
             if isinstance(value, Ragged):
                 changed[name] = value.map_arrays(function)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import random
 import struct
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -23,7 +24,7 @@ from jagtree.core.arrays import (
     offsets_of,
     to_device,
 )
-from jagtree.core.coerce import as_choice, as_dtype, as_indices, as_int, as_values
+from jagtree.core.coerce import as_choice, as_dtype, as_indices, as_int, as_values, unwrapped
 from jagtree.core.errors import InvalidArgumentError, brief
 from jagtree.core.records import Record
 from jagtree.core.strings import Strings
@@ -70,7 +71,7 @@ def as_node_dtype(dtype: Any) -> str:
 
 
 def as_real(name: str, value: Any, low: float, high: float) -> float:
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    number = unwrapped(value)
     if type(number) not in (int, float) or not low <= number <= high:
         raise InvalidArgumentError(f"{name} is {brief(value)}; expected a number, {low} to {high}")
     return float(number)
@@ -89,6 +90,13 @@ def as_step(step: Any) -> tuple[int, ...]:
     if not 1 <= len(step) <= MAX_STEP_PARTS:
         raise InvalidArgumentError(f"step has {len(step)} parts; expected 1 to {MAX_STEP_PARTS}")
     return tuple([as_int("step", part, 0, UINT64_MAX) for part in step])
+
+
+def fingerprint(items: Indices | Strings) -> int:
+    """Part of a default step, so that different batches draw apart even if a count restarts."""
+    if isinstance(items, Strings):
+        return zlib.crc32(items.data.data, zlib.crc32(items.offsets.data))
+    return zlib.crc32(items.data)
 
 
 class Draw(NamedTuple):
@@ -271,7 +279,7 @@ class SampleBatch(Record):
     """bool. False below a shallow leaf and where negatives ran out. There all else is 0."""
     columns: Columns
     log_q: Array | None = None
-    """With `distribution="weight"`: the log of each node's share of its layer, as float32."""
+    """With `distribution="weight"`: the log of each node's chance of being drawn, as float32."""
 
     @property
     def layers(self) -> Sequence[int]:

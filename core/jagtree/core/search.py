@@ -25,6 +25,7 @@ from jagtree.core.ragged import Ragged
 from jagtree.core.records import Record, shaped
 from jagtree.core.routines import Routine
 from jagtree.core.sampling import as_items, require_kind
+from jagtree.core.tree import TreeInfo
 
 Score = Callable[[Any, Array], Any]
 """From the queries and node ids `[queries, n]` to scores of that shape. Higher is better."""
@@ -43,23 +44,26 @@ class Retrieved(Record):
 
 def beam_search(
     children: Callable[[Host], Any],
-    root: int,
-    string_items: bool,
+    tree: TreeInfo,
     score: Score,
     queries: Any,
     beam: int,
     k: int,
     exclude: Any,
 ) -> Routine[Retrieved]:
-    """Only inner nodes take places in the beam. A leaf, on any layer, competes for the top k."""
+    """Only inner nodes take places in the beam.
+
+    A leaf, on any layer, competes for the top k, unless its score is -inf.
+    """
     beam, k = as_int("beam", beam, 1), as_int("k", k, 1, INT32_MAX)
     if not callable(score):
         raise InvalidArgumentError(f"score is {brief(score)}; expected a function")
     rows, device = _rows_and_device(queries)
-    excluded = None if exclude is None else _Excluded(exclude, rows, string_items)
-    nothing = np.full((rows, k), "", object) if string_items else np.zeros((rows, k), np.int64)
-    best = Retrieved(nothing, np.full((rows, k), -np.inf, np.float32), np.zeros((rows, k), bool))
-    nodes, in_beam = np.full((rows, 1), root), np.ones((rows, 1), bool)
+    excluded = None if exclude is None else _Excluded(exclude, rows, tree.string_items)
+    nothing = np.full((rows, k), "", object) if tree.string_items else np.zeros((rows, k), np.int64)
+    lowest = np.full((rows, k), -np.inf, np.float32)
+    best = Retrieved(tree.version, nothing, lowest, np.zeros((rows, k), bool))
+    nodes, in_beam = np.full((rows, 1), tree.root), np.ones((rows, 1), bool)
     while in_beam.any():
         found = yield children(nodes[in_beam])
         if not found.mask.any():
@@ -74,8 +78,10 @@ def beam_search(
         scores = _as_scores((yield score(queries, to_device(nodes.copy(), device))), nodes, filled)
         if is_leaf.any():
             items = _laid_out(found.items[found.mask], filled, nothing[0, 0])
-            allowed = is_leaf if excluded is None else is_leaf & ~excluded.among(items)
-            best = _merged(best, Retrieved(items, scores, allowed))
+            allowed = is_leaf & (scores > -np.inf)
+            if excluded is not None:
+                allowed &= ~excluded.among(items)
+            best = _merged(best, Retrieved(tree.version, items, scores, allowed))
         nodes, in_beam = _top(beam, scores, in_beam, nodes, in_beam)
     return best.to(device)
 
@@ -131,8 +137,9 @@ def _top(count: int, scores: Host, valid: Host, *tables: Host) -> list[Host]:
 
 def _merged(best: Retrieved, more: Retrieved) -> Retrieved:
     """Empty slots of `best` come before the invalid ones of `more`, so none of those gets in."""
-    items, scores, mask = map(np.hstack, zip(vars(best).values(), vars(more).values()))
-    return Retrieved(*_top(best.mask.shape[1], scores, mask, items, scores, mask))
+    items = np.hstack([best.items, more.items])
+    scores, mask = np.hstack([best.scores, more.scores]), np.hstack([best.mask, more.mask])
+    return Retrieved(best.version, *_top(best.mask.shape[1], scores, mask, items, scores, mask))
 
 
 class _Excluded:

@@ -6,6 +6,7 @@ from typing import Any
 from jagtree.core.arrays import HOST_DTYPES, INT32_MAX, Array, Host, device_of, to_device, untraced
 from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.ranks import own_rank
 from jagtree.core.sampling import (
     UINT64_MAX,
     Draw,
@@ -15,6 +16,7 @@ from jagtree.core.sampling import (
     as_seed,
     as_step,
     columns_for,
+    fingerprint,
 )
 from jagtree.core.tree import Tree
 from jagtree.kernels.context import Context
@@ -33,8 +35,8 @@ def sample(
     dtype: Any = "int64",
     *,
     seed: int | None = None,
-    step: int | tuple[int, ...] = 0,
-    rank: int = 0,
+    step: int | tuple[int, ...] | None = None,
+    rank: int | None = None,
     unknown: str = "error",
     layers: Any = None,
     first_row: int = 0,
@@ -44,21 +46,23 @@ def sample(
     """Per item and layer: its ancestor there, then distinct negatives.
 
     `negatives` is one count per layer, or one number: that many, or all that a small layer has.
-    The draw depends on `seed`, `rank`, `step` and the row alone, so give each batch its own step;
-    a seed of None takes fresh entropy. `first_row` numbers the rows of one piece of a batch.
+    The draw depends on `seed`, `rank`, `step` and the row alone. They default to fresh entropy, to
+    torch.distributed's rank or `RANK`, and to a hash of the items. `first_row` numbers the rows of
+    one piece of a batch.
 
     `distribution` is "uniform" over the layer, "weight" by node weight to the power `alpha`, or
     "siblings", uniform under the positive's parent. Slots that cannot be filled are masked.
     """
     columns = columns_for(require_tree(tree).layer_sizes, negatives, output_positive, layers)
-    draw = as_draw(seed, rank, step)
-    call = Sample(as_items(items), columns, draw, dtype, unknown, first_row, distribution, alpha)
+    ids = as_items(items)
+    draw = as_draw(seed, rank, (0, fingerprint(ids)) if step is None else step)
+    call = Sample(ids, columns, draw, dtype, unknown, first_row, distribution, alpha)
     context = Context.for_caller(device_of(items))
     sampler = Sampler(context, tree, call)
     nodes = context.give(sampler.nodes(0, len(call.items), call.dtype))
     marks = columns.marks(len(nodes), call.dtype, context.device, sampler.depths, sampler.fills)
     log_q = None if sampler.log_q is None else to_device(sampler.log_q, context.device)
-    return SampleBatch(nodes, *marks, columns, log_q)
+    return SampleBatch(tree.version, nodes, *marks, columns, log_q)
 
 
 def require_tree(tree: Any) -> Tree:
@@ -68,7 +72,8 @@ def require_tree(tree: Any) -> Tree:
 
 
 def as_draw(seed: Any, rank: Any, step: Any) -> Draw:
-    return Draw(as_seed(seed), as_int("rank", rank, 0, UINT64_MAX), as_step(step))
+    rank = own_rank() if rank is None else as_int("rank", rank, 0, UINT64_MAX)
+    return Draw(as_seed(seed), rank, as_step(step))
 
 
 class Sampler:

@@ -5,21 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import Array, device_of, untraced
+from jagtree.core.arrays import device_of, untraced
 from jagtree.core.layers import draw_layers
 from jagtree.core.lookups import (
     Ancestors,
+    Attributes,
     Children,
     NodeQuery,
     ancestors_call,
     attribute_names,
-    attributes_of,
     device_of_history,
 )
 from jagtree.core.routines import finish
 from jagtree.core.sampling import Draw, Sample, columns_for
 from jagtree.core.search import Retrieved, Score, beam_search
-from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.kernels.context import UNLIMITED, Context
 from jagtree.kernels.nodes import attribute_columns, families
@@ -35,7 +34,7 @@ def ancestors(
     context = Context.for_caller(device_of_history(history))
     sampler = Sampler(context, tree, call)
     nodes = context.give(sampler.nodes(0, len(call.items), call.dtype))
-    return Ancestors.of(history, nodes, call.columns, sampler.depths)
+    return Ancestors.of(tree.version, history, nodes, call.columns, sampler.depths)
 
 
 @untraced
@@ -43,20 +42,19 @@ def children(tree: Tree, nodes: Any, *, unknown: str = "error", dtype: Any = "in
     """The children of `nodes`, ids of any shape. The root is a node too."""
     query = NodeQuery.of(nodes, unknown, dtype)
     found = families(UNLIMITED, require_tree(tree), query)
-    return Children.of(found, query, isinstance(tree.item_ids, Strings), device_of(nodes))
+    return Children.of(tree.info(), found, query, device_of(nodes))
 
 
 @untraced
-def attributes(
-    tree: Tree, nodes: Any, names: Any = None, *, unknown: str = "error"
-) -> dict[str, Array]:
+def attributes(tree: Tree, nodes: Any, names: Any = None, *, unknown: str = "error") -> Attributes:
     """Attributes by name, by default all, each in the shape of `nodes`, then its own.
 
     Strings are `str` objects in a NumPy array. `unknown="mask"` gives 0 or "" for an unknown node.
     """
     names = attribute_names(tuple(require_tree(tree).attributes), names)
     query = NodeQuery.of(nodes, unknown)
-    return attributes_of(attribute_columns(UNLIMITED, tree, query, names), query, device_of(nodes))
+    columns = attribute_columns(UNLIMITED, tree, query, names)
+    return Attributes.of(tree.version, columns, query, device_of(nodes))
 
 
 @untraced
@@ -68,9 +66,8 @@ def search(
     `score(queries, nodes)` is given ids `[queries, n]` of one layer, of the same kind as the
     queries, and gives scores of that shape. `exclude` has a list of items for each query.
     """
-    root, strings = require_tree(tree).root, isinstance(tree.item_ids, Strings)
-    expand = partial(children, tree)
-    return finish(beam_search(expand, root, strings, score, queries, beam, k, exclude))
+    expand = partial(children, require_tree(tree))
+    return finish(beam_search(expand, tree.info(), score, queries, beam, k, exclude))
 
 
 @untraced
@@ -81,7 +78,7 @@ def choose_layers(
     weighting: str = "uniform",
     seed: int | None = None,
     step: int | tuple[int, ...] = 0,
-    rank: int = 0,
+    rank: int | None = None,
 ) -> list[int]:
     """For `sample(layers=)`: every layer that has a leaf, and `remain_ratio` of the others.
 

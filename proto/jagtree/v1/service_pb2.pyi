@@ -92,16 +92,30 @@ class InfoRequest(_message.Message):
     def __init__(self, tree: _Optional[_Union[TreeId, _Mapping]] = ...) -> None: ...
 
 class InfoResponse(_message.Message):
-    __slots__ = ("release", "device", "limits", "trees")
+    __slots__ = ("release", "device", "limits", "trees", "loaded")
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     TREES_FIELD_NUMBER: _ClassVar[int]
+    LOADED_FIELD_NUMBER: _ClassVar[int]
     release: str
     device: str
     limits: Limits
     trees: _containers.RepeatedCompositeFieldContainer[TreeInfo]
-    def __init__(self, release: _Optional[str] = ..., device: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., trees: _Optional[_Iterable[_Union[TreeInfo, _Mapping]]] = ...) -> None: ...
+    loaded: _containers.RepeatedCompositeFieldContainer[LoadedVersion]
+    def __init__(self, release: _Optional[str] = ..., device: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., trees: _Optional[_Iterable[_Union[TreeInfo, _Mapping]]] = ..., loaded: _Optional[_Iterable[_Union[LoadedVersion, _Mapping]]] = ...) -> None: ...
+
+class LoadedVersion(_message.Message):
+    __slots__ = ("id", "bytes", "idle_seconds", "pruned")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PRUNED_FIELD_NUMBER: _ClassVar[int]
+    id: TreeId
+    bytes: int
+    idle_seconds: float
+    pruned: bool
+    def __init__(self, id: _Optional[_Union[TreeId, _Mapping]] = ..., bytes: _Optional[int] = ..., idle_seconds: _Optional[float] = ..., pruned: bool = ...) -> None: ...
 
 class SampleRequest(_message.Message):
     __slots__ = ("payload", "payload_size", "tree", "items", "negatives", "negatives_per_layer", "omit_positive", "dtype", "seed", "rank", "step", "stream", "first_row", "mask_unknown", "layers", "distribution", "alpha")

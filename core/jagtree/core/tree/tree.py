@@ -62,6 +62,8 @@ class Tree:
     """[nodes] float64."""
     attributes: Mapping[str, Host | Strings] = field(default_factory=dict)
     """Columns of [nodes] or, for numbers, [nodes, n]."""
+    id_floor: int = 0
+    """Above every id that other versions in the tree's store have used. No part of the version."""
 
     def __post_init__(self) -> None:
         # Kernels index memory by these without checking them again.
@@ -112,7 +114,18 @@ class Tree:
 
     def sections(self) -> dict[str, Host]:
         """The tree as named plain arrays: how it is stored, sent and hashed."""
-        return flatten({each.name: getattr(self, each.name) for each in fields(self)})
+        names = [each.name for each in fields(self) if each.name != "id_floor"]
+        return flatten({name: getattr(self, name) for name in names})
+
+    def with_id_floor(self, id_floor: int) -> "Tree":
+        """The same version, with all that has been worked out about it, such as its checksum."""
+        twin = object.__new__(Tree)
+        vars(twin).update(vars(self), id_floor=id_floor)
+        return twin
+
+    @property
+    def first_unused_id(self) -> int:
+        return max(self.next_id, self.id_floor)
 
     @cached_property
     def checksum(self) -> str:
@@ -177,6 +190,10 @@ class Tree:
         return self.node_ids[self.layer_offsets[index] : self.layer_offsets[index + 1]]
 
     def info(self) -> TreeInfo:
+        return self._info
+
+    @cached_property
+    def _info(self) -> TreeInfo:
         return TreeInfo(
             version=self.version,
             layer_sizes=self.layer_sizes,

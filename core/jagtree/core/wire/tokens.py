@@ -16,9 +16,15 @@ def check_token(name: str, token: object) -> str:
 
 def read_tokens(path: Path) -> list[str]:
     """One a line. Blank lines and those that start with # are skipped."""
-    lines = [line.strip() for line in path.read_text("latin-1").split("\n")]
+    lines = [line.strip() for line in path.read_text("utf-8-sig", "replace").split("\n")]
     return [
         check_token(f"line {number} of {path}", line)
         for number, line in enumerate(lines, 1)
         if line and not line.startswith("#")
     ]
+
+
+def first_token(path: Path) -> str:
+    if not (tokens := read_tokens(path)):
+        raise InvalidArgumentError(f"{path} has no token")
+    return tokens[0]

@@ -25,11 +25,23 @@ _DISTRIBUTION_NAMES = {0: "uniform"} | {n: name for name, n in _WIRE_DISTRIBUTIO
 
 
 @dataclass(frozen=True)
+class LoadedVersion:
+    name: str
+    version: str
+    bytes: int
+    idle_seconds: float | None
+    """Since its last call. None if it has had none."""
+    pruned: bool
+
+
+@dataclass(frozen=True)
 class ServerInfo:
     release: str
     device: str
     limits: Limits
     trees: dict[str, TreeInfo]
+    """The current version of each."""
+    loaded: tuple[LoadedVersion, ...] = ()
 
 
 def write_info(response: pb.InfoResponse, info: ServerInfo) -> None:
@@ -38,6 +50,9 @@ def write_info(response: pb.InfoResponse, info: ServerInfo) -> None:
     for name, tree in info.trees.items():
         facts = asdict(tree)
         response.trees.add(id=pb.TreeId(name=name, version=facts.pop("version")), **facts)
+    for facts in map(asdict, info.loaded):
+        tree_id = pb.TreeId(name=facts.pop("name"), version=facts.pop("version"))
+        response.loaded.add(id=tree_id, **facts)
 
 
 def read_info(response: pb.InfoResponse) -> ServerInfo:
@@ -56,7 +71,17 @@ def read_info(response: pb.InfoResponse) -> ServerInfo:
         )
         for tree in response.trees
     }
-    return ServerInfo(response.release, response.device, limits, trees)
+    loaded = tuple(
+        LoadedVersion(
+            each.id.name,
+            each.id.version,
+            each.bytes,
+            each.idle_seconds if each.HasField("idle_seconds") else None,
+            each.pruned,
+        )
+        for each in response.loaded
+    )
+    return ServerInfo(response.release, response.device, limits, trees, loaded)
 
 
 def write_sample(writer: Writer, request: pb.SampleRequest, call: Sample, layers: int) -> None:
@@ -101,7 +126,7 @@ def read_sampled(reader: Reader, response: pb.SampleResponse, call: Sample) -> S
     marks = call.columns.marks(len(call.items), call.dtype, reader.device, depths, fills)
     nodes = reader.tensor(response.nodes, "nodes")
     log_q = reader.tensor(response.log_q, "log_q") if call.distribution == "weight" else None
-    return SampleBatch(nodes, *marks, call.columns, log_q)
+    return SampleBatch(response.version, nodes, *marks, call.columns, log_q)
 
 
 def read_dtype(request: Any) -> str:

@@ -6,7 +6,6 @@ python examples/movielens.py ml-latest-small
 import argparse
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -94,14 +93,10 @@ def evaluate(model, tdm, ops, data, beam):
 
 
 def swap(store, tdm, tree):
-    """Publishes the tree, and gives a client for it once the running server has switched."""
-    version = store.publish(tdm.name, tree, replaces=tdm.version)
-    for _ in range(600):
-        if (latest := tdm.latest()).version == version:
-            print(f"swapped version {tdm.version} for {version}")
-            return latest
-        time.sleep(0.1)
-    raise JagtreeError(f"the server did not switch to version {version}")
+    """Publishes the re-clustered tree, and moves the client to it."""
+    old = tdm.version
+    tdm.move_to(store.publish(tdm.name, tree, replaces=old, renumber=True))
+    print(f"swapped version {old} for {tdm.version}")
 
 
 def run(data, store, address, options):
@@ -117,7 +112,7 @@ def run(data, store, address, options):
                 tree = tdm.tree()
                 learned = model.nodes.detach().numpy()[tree.node_ids[tree.item_leaves]]
                 reclustered = recluster(tree, learned, branching=BRANCHING, seed=options.seed)
-                tdm = swap(store, tdm, reclustered.tree)
+                swap(store, tdm, reclustered.tree)
                 model.move_to(reclustered)
             train(
                 model, tdm, ops, data, range(stage * options.epochs, (stage + 1) * options.epochs)

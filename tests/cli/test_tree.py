@@ -61,7 +61,7 @@ def test_a_terminal_gets_a_progress_bar(store, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     assert "Building" in run(BUILD)
-    assert "Clustering" in run("build items.csv --id id --name shop --embedding x")
+    assert "Clustering" in run("build items.csv --id id --name shop --embedding x --renumber")
 
 
 def test_import_and_export(store, tmp_path):
@@ -71,9 +71,9 @@ def test_import_and_export(store, tmp_path):
     run("export shop shop.parquet")
     run("import shop.parquet --name copy")
     assert store.current("copy") == store.current("shop")
-    run(BUILD)
+    run(f"{BUILD} --renumber")
     assert "no place for its weights" in run("export shop tables --format paddle")
-    run("import tables --name copy")
+    run("import tables --name copy --renumber")
     assert paths(store.load("copy")) == paths(store.load("shop"))
 
 
@@ -96,7 +96,7 @@ def test_a_failed_command_leaves_the_store_as_it_was(store, tmp_path):
         "remove shop --item 99": "99, which is not an item",
         "remove shop --item x": "expected integers",
         "remove shop": "either FILE with --id, or --item",
-        "recluster shop new.csv --id id --embedding x --reset r": "item 0 has no embedding",
+        "recluster shop new.csv --id id --embedding x --reset r --stage": "item 0 has no embedding",
         "rollback shop": "no version from before",
         "prune fresh": "no tree is named 'fresh'",
     }.items():
@@ -126,7 +126,8 @@ def test_remove_reads_ids_as_the_tree_has_them(store):
 
 def test_recluster_writes_the_nodes_to_reset(store):
     run(BUILD)
-    run("recluster shop items.csv --id id --embedding x --embedding y --reset reset.parquet")
+    columns = "--id id --embedding x --embedding y"
+    run(f"recluster shop items.csv {columns} --reset reset.parquet --renumber")
     tree, reset = store.load("shop"), pq.read_table("reset.parquet").to_pydict()
     assert siblings(tree, 3) == [3, 7]
     assert dict(zip(reset["node_id"], reset["embedding"])) == {
@@ -152,6 +153,40 @@ def test_list_diff_rollback_and_prune(store):
     assert "cannot be loaded" in run("list")
 
 
+def test_a_command_that_would_move_items_refuses_before_its_work(store, monkeypatch):
+    first = run(BUILD)
+    assert run(BUILD) == first
+    monkeypatch.setattr("jagtree.trees.build.build_by_category", None)
+    for command in (
+        "build unread.csv --id id --name shop --embedding x",
+        "recluster shop unread.csv --id id --embedding x --reset reset.parquet",
+        "build new.csv --id id --name shop --category genre",
+    ):
+        with pytest.raises(InvalidArgumentError, match=r"moves the items.*--renumber.*--stage"):
+            run(command)
+    with pytest.raises(InvalidArgumentError, match="--reset is in nowhere"):
+        run("recluster shop unread.csv --id id --embedding x --reset nowhere/r --stage")
+
+
+def test_stage_promote_pin_and_a_dry_run(store):
+    run(BUILD)
+    with pytest.raises(InvalidArgumentError, match="moves 6 of the 8 items"):
+        run("build items.csv --id id --name shop --category clicks")
+    assert "Staged shop" in run("build items.csv --id id --name shop --category clicks --stage")
+    old, new = store.versions("shop")
+    assert run("pin shop") == f"Pinned shop {old}\n"
+    assert re.search(rf"{new} .* staged *\n\* {old} .* pinned", run("list shop"))
+    assert run("promote shop") == f"shop is now at {new}\n"
+    assert run("prune shop --keep 1") == "Deleted 0 versions of shop\n"
+    run(f"unpin shop {old}")
+    assert run("prune shop --keep 1 --dry-run") == f"Would delete 1 version of shop\n{old}\n"
+    assert store.versions("shop") == [old, new]
+
+    run("build items.csv --id id --name fresh --category genre --stage")
+    assert "no current version" in run("list")
+    assert "staged" in run("list fresh")
+
+
 def test_show(store):
     run(BUILD)
     shown = run("show shop --negatives 3 --depth 1")
@@ -169,7 +204,8 @@ def test_text_from_a_file_stays_text(store):
     text = "[red]:smile:[/x]\x1b[2J\u202e"
     for other in ("a", "b"):
         items = [other + text, "c"]
-        store.publish("shop", build_by_category(items, [0, 0], attributes={"[b]": items}))
+        tree = build_by_category(items, [0, 0], attributes={"[b]": items})
+        store.publish("shop", tree, renumber=True)
     for command in ("show shop", "diff shop"):
         assert "b[red]:smile:[/x]\\x1b[2J\\u202e" in run(command)
     assert '[b] "c"' in run("show shop --item c")

@@ -1,16 +1,25 @@
 """Tokens, TLS, and what a caller cannot reach."""
 
 import asyncio
+import copy
+import io
 import json
 import multiprocessing
 import pickle
+import re
 import socket
+import subprocess
+import sys
+import traceback
 import urllib.request
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
 import numpy as np
 import pytest
+import torch
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from jagtree.client import (
@@ -194,6 +203,67 @@ def test_tokens_rotate_without_a_restart(guarded, files):
     finally:
         files.tokens.write_text(original)
         eventually(lambda: is_accepted(TOKEN))
+
+
+def test_a_mounted_token_file_that_was_replaced_admits_nobody(tmp_path, caplog):
+    (tmp_path / "token").write_text(TOKEN)
+    header = [("authorization", f"Bearer {TOKEN}")]
+    with (tmp_path / "token").open() as mounted:  # as a mount of the file does, it pins the inode
+        tokens = Tokens(Path(f"/proc/self/fd/{mounted.fileno()}"))
+        tokens.refresh()
+        assert tokens.admit(header)
+        (tmp_path / "new").write_text(OTHER)
+        (tmp_path / "new").replace(tmp_path / "token")
+        tokens.refresh()
+    assert not tokens.admit(header)
+    assert "Mount its folder" in caplog.text
+
+
+def unpickled_elsewhere(data):
+    """What a call says in another process, on a client from these bytes."""
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).server_info().device)"
+    done = subprocess.run([sys.executable, "-c", script], input=data, capture_output=True)
+    return (done.stdout + done.stderr).decode().splitlines()[-1]
+
+
+@pytest.mark.parametrize("kind", [TDMClient, AsyncTDMClient, RaggedClient, AsyncRaggedClient])
+def test_no_checkpoint_holds_a_token(guarded, kind):
+    client = kind(guarded.address, token=TOKEN)
+    called = client.server_info()
+    assert asyncio.run(called) if asyncio.iscoroutine(called) else called
+    model = torch.nn.Module()
+    model.clients = [client, client.with_timeout(1), copy.deepcopy(client)]
+    torch.save(model, checkpoint := io.BytesIO())
+    assert guarded.address.encode() in checkpoint.getvalue()
+    assert b"s3cret" not in checkpoint.getvalue()
+
+
+def test_a_token_reaches_copies_and_workers_but_no_other_process(guarded):
+    ops = RaggedClient(guarded.address, token=TOKEN)
+    assert copy.deepcopy(ops).with_timeout(9).server_info().device == "cpu"
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert pool.submit(RaggedClient.server_info, ops).result().device == "cpu"
+    assert re.match(
+        r".*UnauthenticatedError: .*token_file=", unpickled_elsewhere(pickle.dumps(ops))
+    )
+
+
+def test_a_token_file_travels_as_its_path_and_is_read_again(guarded, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("token").write_text(f"\ufeff# ours\r\n{TOKEN}\r\n")
+    ops = RaggedClient(guarded.address, token_file="token")
+    monkeypatch.chdir("/")
+    assert ops.server_info().device == "cpu"
+    assert b"s3cret" not in (data := pickle.dumps(ops))
+    assert unpickled_elsewhere(data) == "cpu"
+    (tmp_path / "token").write_text(WRONG)
+    with pytest.raises(UnauthenticatedError):
+        eventually(lambda: not ops.server_info())
+    with pytest.raises(InvalidArgumentError, match="token_file is not the path") as misplaced:
+        RaggedClient(guarded.address, token_file=TOKEN)
+    assert "s3cret" not in "".join(traceback.format_exception(misplaced.value))
+    with pytest.raises(InvalidArgumentError, match="either token"):
+        RaggedClient(guarded.address, token=TOKEN, token_file=tmp_path / "token")
 
 
 def test_a_token_shows_in_no_repr_or_error(guarded):

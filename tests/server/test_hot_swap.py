@@ -1,6 +1,7 @@
 """A server that follows its store. Tests that count polls and loads drive a Catalog themselves."""
 
 import multiprocessing
+import shutil
 import subprocess
 import sys
 import threading
@@ -15,6 +16,8 @@ from torch.utils.data import DataLoader
 
 from jagtree import kernels
 from jagtree.client import CorruptTreeError, JagtreeError, NotFoundError, TDMClient, TooLargeError
+from jagtree.client.connection import Connection
+from jagtree.server import retention
 from jagtree.server.catalog import Catalog
 from jagtree.server.local import LocalServer
 from jagtree.server.placement import Placement
@@ -22,6 +25,7 @@ from jagtree.server.settings import Settings
 from jagtree.trees import Store, build_by_category
 from tests.kernels.test_tree_calls import Plain
 from tests.served import scrape
+from tests.server.running import Load, jagtree
 
 ITEMS = np.arange(256)
 FIRST, SECOND, THIRD, FOURTH = (
@@ -41,7 +45,7 @@ def eventually(condition):
 def point_at_damaged(store, name, tree, damage):
     """As a careless copy into the store would."""
     staging = Store(store.folder / ".staging")
-    staging.publish(name, tree)
+    staging.publish(name, tree, renumber=True)
     whole = staging.path(name)
     (store.folder / name / whole.name).write_bytes(damage(whole.read_bytes()))
     (draft := store.folder / name / "draft").write_text(tree.version)
@@ -69,14 +73,14 @@ def switched(live, name, tree):
 
 
 def published(live, store, name, tree):
-    store.publish(name, tree)
+    store.publish(name, tree, renumber=True)
     switched(live, name, tree)
     return TDMClient(live.address, name, seed=7)
 
 
 def test_a_new_name_a_swap_and_a_rollback_fail_no_call(live, store):
     bound, stop = published(live, store, "busy", FIRST), threading.Event()
-    drawn = {t.version: kernels.sample(t, ITEMS, 3, seed=7).nodes for t in (FIRST, SECOND)}
+    drawn = {t.version: kernels.sample(t, ITEMS, 3, seed=7, step=0).nodes for t in (FIRST, SECOND)}
 
     def keep_calling(client, versions):
         while not stop.is_set():
@@ -89,7 +93,7 @@ def test_a_new_name_a_swap_and_a_rollback_fail_no_call(live, store):
         callers = pool.map(keep_calling, [lambda: bound, bound.latest], [pinned, followed])
         try:
             eventually(lambda: pinned and followed)
-            store.publish("busy", SECOND)
+            store.publish("busy", SECOND, renumber=True)
             eventually(lambda: SECOND.version in followed)
             switched(live, "busy", SECOND)
             assert scrape(live)("jagtree_tree_version", tree="busy", version=FIRST.version) == 0
@@ -166,16 +170,63 @@ def test_a_swap_changes_nothing_for_a_two_rank_run_nor_for_its_resumption(live, 
             assert np.array_equal(batch.nodes, calm[1, 8 + number, :32])
 
 
-def test_a_pruned_version_gives_an_error_that_says_what_to_do(live, store):
+def test_a_job_outlives_the_pruning_of_its_version_and_status_shows_it(live, store):
     old = published(live, store, "pruned", FIRST)
+    expected = old.sample(ITEMS, 3, step=0).nodes
+    store.publish("pruned", THIRD, renumber=True)
+    switched(live, "pruned", THIRD)
     published(live, store, "pruned", SECOND)
-    assert old.children(0).nodes.tolist() == [1, 2]
     store.prune("pruned", keep=1)
-    eventually(lambda: "of tree 'pruned', which was pruned" in live.log)
+    eventually(lambda: f"{THIRD.version} of tree 'pruned', which was pruned" in live.log)
+    assert np.array_equal(old.sample(ITEMS, 3, step=0).nodes, expected)
+    lines = jagtree("status", live.address).stdout.splitlines()
+    [line] = [line for line in lines if line.startswith("pruned") and FIRST.version in line]
+    assert line.split()[2] == "pruned"
+    assert "in use" in line
+
     with pytest.raises(NotFoundError, match=r"pruned.*Publish it again.*latest\(\)") as failure:
-        old.sample([0], 1)
+        TDMClient(live.address, "pruned", version=THIRD.version)
     assert str(store.folder) not in str(failure.value)
-    assert old.latest().version == SECOND.version
+
+
+def test_a_job_goes_on_beside_a_replica_that_started_after_the_prune(live, store):
+    published(live, store, "late", FIRST)
+    bound = TDMClient(live.address, "late")
+    store.publish("late", SECOND, renumber=True)
+    store.prune("late", keep=1)
+    with LocalServer("--trees", store.folder) as newcomer:
+        bound.connection = Connection([live.address, newcomer.address])
+        bound.close()
+        assert {bound.children(0).version for _ in range(50)} == {FIRST.version}
+        assert scrape(newcomer)("jagtree_calls_total", status="NOT_FOUND")
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_nothing_done_to_the_files_touches_a_loaded_tree(tmp_path, workers):
+    store = Store(tmp_path / "trees")
+    store.publish("t", FIRST)
+    shutil.copytree(store.folder, tmp_path / "backup")
+    path, opened = store.path("t"), store.load("t")
+    expected = kernels.sample(FIRST, ITEMS, 3, seed=7, step=0).nodes
+    flags = "--trees", store.folder, "--poll-seconds", "0.05", "--workers", workers
+    with LocalServer(*flags, "--device", "cpu") as server:
+        tdm = TDMClient(server.address, seed=7)
+
+        def work(_):
+            assert np.array_equal(tdm.sample(ITEMS, 3, step=0).nodes, expected)
+
+        with Load(work, work, work) as load:
+            for harm in (
+                lambda: shutil.copytree(tmp_path / "backup", store.folder, dirs_exist_ok=True),
+                lambda: path.write_bytes(bytes(path.stat().st_size)),
+                lambda: path.write_bytes(b""),
+                lambda: shutil.rmtree(store.folder),
+            ):
+                harm()
+                load.advance(30)
+        assert not scrape(server)("jagtree_worker_restarts_total")
+        assert "Traceback" not in server.log
+    assert np.array_equal(kernels.sample(opened, ITEMS, 3, seed=7, step=0).nodes, expected)
 
 
 @pytest.mark.parametrize(
@@ -201,15 +252,15 @@ class Driven:
     def __init__(self, folder, monkeypatch, trees, **settings):
         self.store, self.registry, self.loads = Store(folder), CollectorRegistry(), []
         for tree in trees:
-            self.store.publish("t", tree)
+            self.store.publish("t", tree, renumber=True)
         settings = Settings(folder, poll_seconds=3600, **settings)
-        self.catalog, load = Catalog(settings, Placement("cpu"), self.registry), Store.load
+        self.catalog, load = Catalog(settings, Placement("cpu"), self.registry), Store.load_with
 
-        def counted(store, name, version):
+        def counted(store, read, name, version):
             self.loads.append(version)
-            return load(store, name, version)
+            return load(store, read, name, version)
 
-        monkeypatch.setattr(Store, "load", counted)
+        monkeypatch.setattr(Store, "load_with", counted)
         self.poll = self.catalog._poll
         self.poll()
 
@@ -227,9 +278,9 @@ def driven(tmp_path, monkeypatch):
 
 def test_a_replica_that_has_not_polled_serves_what_was_just_published(driven):
     replica = driven(FIRST, pinned_tree_bytes=0)
-    replica.store.publish("t", SECOND)
-    replica.store.publish("new", THIRD)
-    assert replica.version() == FIRST.version
+    replica.store.publish("t", SECOND, renumber=True)
+    replica.store.publish("new", THIRD, renumber=True)
+    assert replica.catalog.current["t"].version == FIRST.version
     assert replica.version(SECOND) == replica.version() == SECOND.version
     assert replica.version(name="new") == THIRD.version
     with pytest.raises(TooLargeError, match="raise --pinned-tree-bytes"):
@@ -256,6 +307,46 @@ def test_the_versions_used_last_stay_within_the_budget(driven):
     assert replica.metric("loaded_bytes") == 3 * SIZE
 
 
+def test_a_version_in_use_stays_beyond_the_budget_until_it_is_idle(driven, monkeypatch):
+    replica = driven(FIRST, pinned_tree_bytes=0)
+    replica.version()
+    replica.store.publish("t", SECOND, renumber=True)
+    replica.poll()
+    replica.poll()
+    assert replica.version(FIRST) == FIRST.version
+    monkeypatch.setattr(retention, "BUSY_SECONDS", 0)
+    replica.poll()
+    assert replica.metric("loaded_bytes") == SIZE
+
+
+def test_a_pruned_version_gives_way_to_no_stored_one_and_goes_once_abandoned(driven, monkeypatch):
+    replica = driven(FIRST, SECOND, THIRD, FOURTH, pinned_tree_bytes=int(2.5 * SIZE))
+    replica.version(FIRST)
+    assert replica.store.prune("t") == [FIRST.version]
+    replica.poll()
+    for tree in (SECOND, THIRD, SECOND, FIRST):
+        assert replica.version(tree) == tree.version
+    assert replica.metric("loaded_bytes") == 3 * SIZE
+    monkeypatch.setattr(retention, "BUSY_SECONDS", 0)
+    replica.poll()
+    assert replica.version(FIRST) == FIRST.version
+    monkeypatch.setattr(retention, "PRUNED_SECONDS", 0)
+    replica.poll()
+    with pytest.raises(NotFoundError, match="pruned"):
+        replica.version(FIRST)
+
+
+def test_a_staged_version_is_served_only_to_those_who_name_it(driven):
+    replica = driven(FIRST)
+    for name in ("t", "new"):
+        replica.store.publish(name, SECOND, current=False)
+        replica.poll()
+        assert replica.version(SECOND, name) == SECOND.version
+    assert {name: tree.version for name, tree in replica.catalog.current.items()} == {
+        "t": FIRST.version
+    }
+
+
 def test_a_damaged_file_is_read_once_until_it_changes(driven):
     replica = driven(FIRST)
     point_at_damaged(replica.store, "t", SECOND, flipped)
@@ -265,7 +356,7 @@ def test_a_damaged_file_is_read_once_until_it_changes(driven):
             replica.version(SECOND)
     assert replica.loads == [FIRST.version, SECOND.version]
     assert replica.metric("load_failures_total", tree="t") == 1
-    replica.store.publish("t", SECOND)
+    replica.store.publish("t", SECOND, renumber=True)
     replica.poll()
     assert replica.version() == SECOND.version
 
@@ -289,7 +380,7 @@ def test_a_tree_is_warm_before_it_is_current_and_is_not_if_warming_fails(driven,
         raise MemoryError("in /srv/trees")
 
     monkeypatch.setattr(Placement, "warm_tree", warm_tree)
-    replica.store.publish("t", SECOND)
+    replica.store.publish("t", SECOND, renumber=True)
     replica.poll()
     assert current_while_warming == [replica.version()] == [FIRST.version]
     with pytest.raises(JagtreeError, match=r"the server's log says why$"):
@@ -332,5 +423,5 @@ for name in Store(sys.argv[1]).names():
 def test_warming_a_tree_leaves_nothing_to_compile(tmp_path):
     trees = [FIRST, Plain("with gaps", strings=True).tree, Plain("sparse").tree]
     for number, tree in enumerate(trees):
-        Store(tmp_path).publish(str(number), tree)
+        Store(tmp_path).publish(str(number), tree, renumber=True)
     subprocess.run([sys.executable, "-c", WARMED, tmp_path], check=True)

@@ -57,7 +57,7 @@ def test_a_kill_a_restart_a_swap_and_a_drain_lose_no_call(tmp_path):
             eventually(lambda: samples(first) > 20 and samples(second) > 20)
             first.process.kill()
             load.advance(50)
-            Store(tmp_path).publish("only", NEW)
+            Store(tmp_path).publish("only", NEW, renumber=True)
             eventually(lambda: tdm.latest().version == NEW.version)
             first = replica(first.address)  # which has never held the old version
             eventually(lambda: samples(first) > 20)

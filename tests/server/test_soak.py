@@ -65,7 +65,7 @@ def test_memory_is_flat_through_cancellations_bad_requests_and_swaps(tmp_path):
             assert error.code() != grpc.StatusCode.INTERNAL  # noqa: PT017
 
     def swapping(n):
-        store.publish("swapped", binary_tree(15, lambda positions: positions + n))
+        store.publish("swapped", binary_tree(15, lambda positions: positions + n), renumber=True)
         store.prune("swapped", keep=5)
         time.sleep(0.5)
 

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -62,9 +63,16 @@ def test_one_busy_client_uses_every_worker_and_their_metrics_are_summed(pair, fa
     assert after("process_cpu_seconds_total") > before("process_cpu_seconds_total") > 0
 
 
-def test_workers_share_the_tree_file_and_divide_the_memory(pair):
-    for worker in children(pair.process.pid):
-        assert re.search(r"r--s .*/only/", Path(f"/proc/{worker}/maps").read_text())
+def copies_in(worker):
+    """The trees that a process has mapped, by version and inode."""
+    maps = Path(f"/proc/{worker}/maps").read_text()
+    return set(re.findall(r"r--s \S+ \S+ (\d+) +/memfd:jagtree-(\w+)", maps))
+
+
+def test_workers_share_one_copy_of_a_tree_and_divide_the_memory(pair):
+    first, second = map(copies_in, children(pair.process.pid))
+    assert first == second
+    assert [version for _, version in first] == [TREES["binary"].version]
     assert RaggedClient(pair.address).server_info().limits.bytes_in_flight == 2 * GIB
 
 
@@ -124,3 +132,34 @@ def test_workers_that_cannot_start_are_an_error():
         on_cpu("--workers", "2", "--trees", "no/such/folder")
     with pytest.raises(InvalidArgumentError, match="a server for each GPU"):
         Settings(workers=2, device="cuda:0")
+
+
+def test_every_worker_can_serve_a_pruned_version_that_one_of_them_holds(tmp_path):
+    store, old = Store(tmp_path), TREES["words"]
+    for tree in (old, TREES["sparse"]):
+        store.publish("t", tree, renumber=True)
+    with on_cpu("--workers", "2", "--trees", tmp_path, "--poll-seconds", "0.05") as server:
+        workers = children(server.process.pid)
+
+        def holders():
+            return sum(old.version in dict(copies_in(each)).values() for each in workers)
+
+        tdm = TDMClient(server.address, version=old.version)
+        store.publish("t", TREES["shallow"], renumber=True)
+        store.prune("t", keep=1)
+        assert holders() == 1
+
+        def on_a_new_connection():
+            tdm.close()
+            assert tdm.children(0).version == old.version
+            return holders() == 2
+
+        eventually(on_a_new_connection)
+        assert not scrape(server)("jagtree_calls_total", status="NOT_FOUND")
+
+        def supervisors_copies():
+            listing = subprocess.getoutput(f"ls -l /proc/{server.process.pid}/fd")
+            return set(re.findall(r"memfd:jagtree-(\w+)", listing))
+
+        eventually(lambda: supervisors_copies() == {old.version, TREES["shallow"].version})
+        assert "Traceback" not in server.log

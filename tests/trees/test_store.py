@@ -17,7 +17,7 @@ VERSIONS = [tree.version for tree in TREES]
 def store(tmp_path):
     store = Store(tmp_path / "trees")
     for tree in TREES[:4]:
-        store.publish("shop", tree)
+        store.publish("shop", tree, renumber=True)
     return store
 
 
@@ -34,14 +34,18 @@ def test_versions_are_kept_in_the_order_they_were_published(store):
     assert paths(store.load("shop")) == paths(TREES[3])
     assert paths(store.load("shop", VERSIONS[1])) == paths(TREES[1])
     assert store.size("shop", VERSIONS[1]) == len(store.path("shop", VERSIONS[1]).read_bytes())
-    assert store.publish("shop", TREES[1]) == store.publish("shop", TREES[1]) == VERSIONS[1]
+    assert (
+        store.publish("shop", TREES[1], renumber=True)
+        == store.publish("shop", TREES[1], renumber=True)
+        == VERSIONS[1]
+    )
     assert store.versions("shop") == [VERSIONS[at] for at in (0, 2, 3, 1)]
     assert store.previous("shop") == VERSIONS[3]
 
 
 def test_rollback_skips_a_version_that_was_itself_rolled_back(store):
     assert store.rollback("shop") == VERSIONS[2]
-    store.publish("shop", TREES[4])
+    store.publish("shop", TREES[4], renumber=True)
     assert [store.rollback("shop") for _ in range(3)] == VERSIONS[2::-1]
     with pytest.raises(NotFoundError, match="no version from before"):
         store.rollback("shop")
@@ -63,9 +67,11 @@ def test_prune_keeps_the_current_version_and_trees_that_are_open(store):
 
 def test_an_edit_of_a_version_that_is_no_longer_current_is_refused(store):
     with pytest.raises(InvalidArgumentError, match="make the change again"):
-        store.publish("shop", TREES[4], replaces=VERSIONS[2])
+        store.publish("shop", TREES[4], replaces=VERSIONS[2], renumber=True)
     assert store.versions("shop") == VERSIONS[:4]
-    assert store.publish("shop", TREES[4], replaces=VERSIONS[3]) == store.current("shop")
+    assert store.publish("shop", TREES[4], replaces=VERSIONS[3], renumber=True) == store.current(
+        "shop"
+    )
 
 
 @pytest.mark.parametrize("name", ["", ".", "..", "../shop", "a/b", "shop\n", "a\0", "x" * 300, 7])
@@ -86,11 +92,11 @@ def test_a_name_stays_inside_the_folder(store, name):
     with pytest.raises(NotFoundError):
         inner.load(name, VERSIONS[0])
     with pytest.raises(InvalidArgumentError, match="cannot be named"):
-        inner.publish(name, TREES[0])
+        inner.publish(name, TREES[0], renumber=True)
 
 
 def test_a_version_stays_inside_its_tree(store):
-    store.publish("other", TREES[5])
+    store.publish("other", TREES[5], renumber=True)
     for version in (f"../other/{VERSIONS[5]}", "", "\0", "f" * 999):
         with pytest.raises(NotFoundError, match="has no version"):
             store.load("shop", version)
@@ -106,7 +112,7 @@ def test_a_damaged_version_never_becomes_current_and_publishing_mends_it(store):
         store.prune("shop", keep=1)
     assert str(store.folder) not in str(error.value)
     assert store.versions("shop") == VERSIONS[:4]
-    store.publish("shop", TREES[3])
+    store.publish("shop", TREES[3], renumber=True)
     assert paths(store.load("shop")) == paths(TREES[3])
 
 
@@ -126,7 +132,7 @@ def test_a_damaged_pointer_or_history_says_what_to_do(store):
 def test_publishers_pruners_and_readers_at_once(store):
     def work(tree):
         for _ in range(4):
-            Store(store.folder).publish("shop", tree)
+            Store(store.folder).publish("shop", tree, renumber=True)
             Store(store.folder).prune("shop", keep=1)
             assert all(store.load("shop").version in VERSIONS for _ in range(3))
 
@@ -152,13 +158,13 @@ def publish_until(lines_left):
             os.kill(os.getpid(), signal.SIGKILL)
         return trace
     sys.settrace(trace)
-    store.publish("shop", new)
+    store.publish("shop", new, renumber=True)
     os._exit(0)
 
 while True:
-    store.publish("shop", old)
+    store.publish("shop", old, renumber=True)
     store.prune("shop", keep=1)
-    assert len(list((store.folder / "shop").iterdir())) == 4, "a draft was left behind"
+    assert not list(store.folder.glob("shop/.tmp*")), "a draft was left behind"
     child = os.fork() or publish_until(len(outcomes))
     killed = os.waitpid(child, 0)[1]
     assert killed in (0, signal.SIGKILL)

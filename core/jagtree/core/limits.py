@@ -13,6 +13,9 @@ PIECE_BYTES = MIB
 MESSAGE_BYTES = 4 * MIB
 """The largest single message a server reads: it is in memory before any handler can refuse it."""
 
+BUSY_SECONDS = 60
+"""A version of a tree that has had a call within this time is in use."""
+
 
 @dataclass(frozen=True)
 class Limits:

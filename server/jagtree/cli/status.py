@@ -2,6 +2,7 @@
 
 import ipaddress
 from dataclasses import asdict
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,9 +11,9 @@ import typer
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from jagtree.client.connection import Connection
-from jagtree.core.errors import InvalidArgumentError, UnavailableError
-from jagtree.core.limits import format_bytes
-from jagtree.core.wire.tokens import read_tokens
+from jagtree.core.errors import UnavailableError
+from jagtree.core.limits import BUSY_SECONDS, format_bytes
+from jagtree.core.wire.tokens import first_token
 
 
 def _tls(text: str, metavar: str = "PATH") -> Any:
@@ -54,7 +55,7 @@ def status(
     if health != "SERVING":
         raise typer.Exit(1)
     if not quiet:
-        _describe(address, options | {"token": _first_token(token_file) if token_file else None})
+        _describe(address, options | {"token": first_token(token_file) if token_file else None})
 
 
 def reachable(address: str) -> str:
@@ -77,10 +78,11 @@ def _health(connection: Connection) -> str:
     return str(health_pb2.HealthCheckResponse.ServingStatus.Name(reply.status))
 
 
-def _first_token(path: Path) -> str:
-    if not (tokens := read_tokens(path)):
-        raise InvalidArgumentError(f"--token-file {path} has no token")
-    return tokens[0]
+def _use(idle_seconds: float | None) -> str:
+    if idle_seconds is None:
+        return "never called"
+    idle = timedelta(seconds=round(idle_seconds))
+    return f"{'in use' if idle_seconds < BUSY_SECONDS else 'idle'}, last called {idle} ago"
 
 
 def _describe(address: str, options: dict[str, Any]) -> None:
@@ -94,10 +96,27 @@ def _describe(address: str, options: dict[str, Any]) -> None:
         (plain(name, 100), plain(tree.version), len(tree.layer_sizes), tree.items)
         for name, tree in info.trees.items()
     ]
+    current = {(name, tree.version) for name, tree in info.trees.items()}
+    loaded = [
+        (
+            plain(each.name, 100),
+            plain(each.version),
+            "current"
+            if (each.name, each.version) in current
+            else "pruned"
+            if each.pruned
+            else "stored",
+            format_bytes(each.bytes),
+            _use(each.idle_seconds),
+        )
+        for each in info.loaded
+    ]
     limits = [
         (name.replace("_", " "), format_bytes(value) if "bytes" in name else f"{value:,}")
         for name, value in asdict(info.limits).items()
     ]
     say(f"release {plain(info.release)}, on {plain(info.device)}", "")
     say(table(("tree", "version", "layers", "items"), trees) if trees else "no trees", "")
+    if loaded:
+        say(table(("loaded", "version", "state", "size", "use"), loaded), "")
     say(table(("limit", "value"), limits))

@@ -15,10 +15,16 @@ from jagtree.server.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_ORPHANED = (
+    "revoking every token: the token file was replaced, but its mount still shows the old one. "
+    "Mount its folder instead, and restart"
+)
+
 
 class Tokens:
     def __init__(self, path: Path) -> None:
         self._path, self._problem = path, ""
+        self._had_links = path.stat().st_nlink > 0  # some file systems never count any
         self._accepted = self._read()
         if not self._accepted:
             raise InvalidArgumentError(f"--token-file {path} has no token")
@@ -34,15 +40,20 @@ class Tokens:
     def refresh(self) -> None:
         """An empty file revokes every token. One that cannot be read changes nothing."""
         try:
-            accepted, self._problem = self._read(), ""
+            accepted, problem = ([], _ORPHANED) if self._is_orphaned() else (self._read(), "")
         except (OSError, InvalidArgumentError) as error:
-            if str(error) != self._problem:
-                log.error("keeping the old tokens: %s", error)
-            self._problem = str(error)
-            return
+            accepted, problem = self._accepted, f"keeping the old tokens: {error}"
+        if problem and problem != self._problem:
+            log.error("%s", problem)
+        self._problem = problem
         if accepted != self._accepted:
             self._accepted = accepted
             log.info("the token file changed", extra={"tokens": len(accepted)})
+
+    def _is_orphaned(self) -> bool:
+        """Whether the path is a mount of one file, which has since been replaced or deleted."""
+        # Twice, since one look may fall inside an ordinary rename.
+        return self._had_links and not any(self._path.stat().st_nlink for _ in range(2))
 
     def _read(self) -> list[bytes]:
         return [token.encode() for token in read_tokens(self._path)]

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from dataclasses import dataclass, field
 from time import monotonic
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
@@ -18,17 +17,13 @@ from jagtree.core.errors import (
 from jagtree.core.limits import format_bytes
 from jagtree.core.tree import Tree
 from jagtree.server.placement import Placement
+from jagtree.server.retention import Loaded, within_budget
 from jagtree.server.settings import Settings
+from jagtree.server.shared_trees import Key, SharedCopies, Usage, latest_usage
 from jagtree.server.tree_loader import TreeLoader
 from jagtree.trees import Store
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class _Pinned:
-    tree: Tree
-    used: float = field(default_factory=monotonic)
 
 
 class Catalog:
@@ -38,8 +33,13 @@ class Catalog:
     """
 
     def __init__(
-        self, settings: Settings, placement: Placement, registry: CollectorRegistry
+        self,
+        settings: Settings,
+        placement: Placement,
+        registry: CollectorRegistry,
+        copies: SharedCopies | None = None,
     ) -> None:
+        """`copies` is given to each of several workers."""
         folder = settings.trees
         if folder is not None and not folder.is_dir():
             raise InvalidArgumentError(
@@ -59,12 +59,21 @@ class Catalog:
         self._failures = Counter(
             "jagtree_tree_load_failures", "Loads that failed", ["tree"], registry=registry
         )
-        self._settings, self._store = settings, Store(folder or "")
-        self._loader = TreeLoader(self._store, placement, self._failures)
+        self._settings, self._store, self._copies = settings, Store(folder or ""), copies
+        self._loader = TreeLoader(self._store, placement, self._failures, copies)
         self._loading, self._stopping = threading.Lock(), threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="jagtree-trees", daemon=True)
-        self._pinned: dict[tuple[str, str], _Pinned] = {}
-        self.current: dict[str, Tree] = {}
+        self._older: dict[Key, Loaded] = {}
+        self._current: dict[str, Loaded] = {}
+
+    @property
+    def current(self) -> dict[str, Tree]:
+        return {name: loaded.tree for name, loaded in self._current.items()}
+
+    def usage(self) -> list[Usage]:
+        """Every version that this worker or another has loaded."""
+        others = self._copies.exchange_usage().values() if self._copies else ()
+        return sorted(latest_usage([*others, *self._own_usage()]).values())
 
     def start(self) -> None:
         """Loads and warms the current version of each tree, and then watches the store."""
@@ -80,47 +89,61 @@ class Catalog:
 
     def find(self, name: str, version: str) -> tuple[str, Tree]:
         """An empty name stands for the only tree, and an empty version for the current one."""
-        current = self.current
+        current = self._current
         if not name and len(current) == 1:
             [name] = current
         if not name or self._settings.trees is None:
             asked = f"no tree is named {brief(name)}" if name else "pass tree="
             raise NotFoundError(f"{asked}; this server has {brief(list(current), 200)}")
         try:
-            return name, self._loaded(name, version) or self._fetch(name, version)
+            loaded = self._loaded(name, version) or self._fetch(name, version)
         except OSError as error:  # its text would show the caller a path
             raise _unreadable(name, error) from None
+        loaded.last_call = monotonic()
+        return name, loaded.tree
 
-    def _loaded(self, name: str, version: str) -> Tree | None:
-        if (tree := self.current.get(name)) is not None and version in ("", tree.version):
-            return tree
-        if (pinned := self._pinned.get((name, version))) is None:
-            return None
-        pinned.used = monotonic()
-        return pinned.tree
+    def _loaded(self, name: str, version: str) -> Loaded | None:
+        if (loaded := self._current.get(name)) is not None and version in ("", loaded.tree.version):
+            return loaded
+        return self._older.get((name, version))
 
-    def _fetch(self, name: str, version: str) -> Tree:
-        size = self._store.size(name, version or None)  # what is not there waits for no lock
+    def _fetch(self, name: str, version: str) -> Loaded:
+        size, is_stored = self._size(name, version)  # what is not there waits for no lock
         with self._loading:
-            if tree := self._loaded(name, version):
-                return tree
+            if loaded := self._loaded(name, version):
+                return loaded
             if not version or self._is_published(name, version):  # since the last poll
                 return self._switch(name, version or self._store.current(name))
-            if size > (budget := self._settings.pinned_tree_bytes):
+            budget = self._settings.pinned_tree_bytes
+            room = budget - sum(e.size for e in self._older.values() if e.is_needed(budget))
+            if size > room and not self._held_elsewhere(name, version):
                 raise TooLargeError(
                     f"version {version} of tree {name!r} takes {format_bytes(size)}, and the "
-                    f"server has {format_bytes(budget)} for versions that are not current: raise "
-                    "--pinned-tree-bytes, or move to the current one with latest() on a client"
+                    f"server has {format_bytes(max(room, 0))} for versions that are not current: "
+                    "raise --pinned-tree-bytes, or move to the current one with latest()"
                 )
-            tree = self._loader.load(name, version)
-            self._hold(self.current, self._pinned | {(name, version): _Pinned(tree)})
+            loaded = Loaded.of(self._loader.load(name, version))
+            loaded.last_call, loaded.is_stored = monotonic(), is_stored
+            self._hold(self._current, self._older | {(name, version): loaded})
             log.info("loaded version %s of tree %r for a client", version, name)
-            return tree
+            return loaded
+
+    def _size(self, name: str, version: str) -> tuple[int, bool]:
+        """Also whether the version is in the store, and not only in another worker."""
+        try:
+            return self._store.size(name, version or None), True
+        except NotFoundError:
+            if (usage := self._held_elsewhere(name, version)) is None:
+                raise
+            return usage.size, False
+
+    def _held_elsewhere(self, name: str, version: str) -> Usage | None:
+        return self._copies.exchange_usage().get((name, version)) if self._copies else None
 
     def _is_published(self, name: str, version: str) -> bool:
         try:
             return self._store.current(name) == version
-        except CorruptTreeError:  # a damaged pointer takes nothing from those who name a version
+        except (CorruptTreeError, NotFoundError):  # those who name a version need no pointer
             return False
 
     def _watch(self) -> None:
@@ -132,63 +155,71 @@ class Catalog:
 
     def _poll(self) -> None:
         """A tree that the store has lost, as when its volume is away, is still served."""
-        for name in sorted({*self._store.names(), *self.current}):
+        for name in sorted({*self._store.names(), *self._current}):
             if self._stopping.is_set():
                 return
             self._failures.labels(name)  # from 0, or an alert would miss the first failure
             with self._loading:
                 try:
                     self._switch(name, self._store.current(name))
-                    self._drop_pruned(name)
                 except JagtreeError as error:
                     self._loader.report(name, error)
                 except OSError as error:
                     self._loader.report(name, _unreadable(name, error))
                 else:
                     self._loader.recovered(name)
+        with self._loading:
+            for key, loaded in self._older.items():
+                loaded.is_stored = self._is_stored(*key)
+            self._hold(self._current, self._older)
 
-    def _switch(self, name: str, version: str) -> Tree:
+    def _is_stored(self, name: str, version: str) -> bool:
+        try:
+            self._store.path(name, version)
+        except (JagtreeError, OSError):
+            return False
+        return True
+
+    def _switch(self, name: str, version: str) -> Loaded:
         """Makes a version current. The one before stays loaded for the clients bound to it."""
-        old = self.current.get(name)
-        if old is not None and old.version == version:
+        old = self._current.get(name)
+        if old is not None and old.tree.version == version:
             return old
-        tree = self._loaded(name, version) or self._loader.load(name, version)
-        pinned = {key: each for key, each in self._pinned.items() if key != (name, version)}
+        loaded = self._loaded(name, version) or Loaded.of(self._loader.load(name, version))
+        loaded.is_stored = True
+        older = {key: each for key, each in self._older.items() if key != (name, version)}
         if old is not None:
-            pinned[name, old.version] = _Pinned(old)
-            self._versions.remove(name, old.version)
-        self._hold(self.current | {name: tree}, pinned)
+            old.is_stored = self._is_stored(name, old.tree.version)
+            older[name, old.tree.version] = old
+            self._versions.remove(name, old.tree.version)
+        self._hold(self._current | {name: loaded}, older)
         self._versions.labels(name, version).set(1)
         log.info("serving version %s of tree %r", version, name)
-        return tree
+        return loaded
 
-    def _drop_pruned(self, name: str) -> None:
-        """So that replicas agree on what exists, and the file's space is freed."""
-        for key in [key for key in self._pinned if key[0] == name]:
-            try:
-                self._store.path(*key)
-            except NotFoundError:
-                self._hold(self.current, {k: v for k, v in self._pinned.items() if k != key})
-                log.info("dropped version %s of tree %r, which was pruned", key[1], name)
-
-    def _hold(self, current: dict[str, Tree], pinned: dict[tuple[str, str], _Pinned]) -> None:
-        """Of `pinned`, keeps those used last that fit the budget."""
-        kept, size = {}, 0
-        for (name, version), each in sorted(pinned.items(), key=lambda pair: -pair[1].used):
-            if size + _size(each.tree) <= self._settings.pinned_tree_bytes:
-                kept[name, version], size = each, size + _size(each.tree)
+    def _hold(self, current: dict[str, Loaded], older: dict[Key, Loaded]) -> None:
+        """Of `older`, keeps what `within_budget` does, going by the calls of every worker."""
+        for key, usage in (self._copies.exchange_usage() if self._copies else {}).items():
+            if loaded := older.get(key):
+                loaded.last_call = max(loaded.last_call, usage.last_call)
+        kept = within_budget(older, self._settings.pinned_tree_bytes)
+        for name, version in older.keys() - kept.keys():
+            if older[name, version].is_abandoned:
+                log.info("dropped version %s of tree %r, which was pruned", version, name)
             else:
                 log.warning(
                     "dropped version %s of tree %r to keep within --pinned-tree-bytes",
                     version,
                     name,
                 )
-        self._pinned, self.current = kept, current
-        self._loaded_bytes.set(size + sum(map(_size, current.values())))
+        self._older, self._current = kept, current
+        self._loaded_bytes.set(sum(each.size for each in (*kept.values(), *current.values())))
+        if self._copies:
+            self._copies.exchange_usage(self._own_usage())
 
-
-def _size(tree: Tree) -> int:
-    return sum(section.nbytes for section in tree.sections().values())
+    def _own_usage(self) -> list[Usage]:
+        held = [*self._current.items(), *((key[0], each) for key, each in self._older.items())]
+        return [Usage(name, e.tree.version, e.size, e.last_call, e.is_stored) for name, e in held]
 
 
 def _unreadable(name: str, error: OSError) -> CorruptTreeError:

@@ -23,6 +23,7 @@ from jagtree.server.op_handlers import OpHandlers
 from jagtree.server.placement import Placement
 from jagtree.server.router import Places, Route, Router
 from jagtree.server.settings import UNIX, Settings, split_address
+from jagtree.server.shared_trees import SharedCopies
 from jagtree.server.standard import Health, add_reflection
 from jagtree.server.stopping import Stop
 from jagtree.server.tree_handlers import TreeHandlers
@@ -33,9 +34,9 @@ _FEWEST_TURNS, _MOST_TURNS = 2, 8  # one sends while one computes; more only con
 _LAST_WORDS_SECONDS = 1.0  # for replies and statuses that are on their way
 
 
-def serve(settings: Settings, stop: Stop) -> None:
+def serve(settings: Settings, stop: Stop, copies: SharedCopies | None = None) -> None:
     keep_freed_memory()
-    server = _Server(settings, stop)
+    server = _Server(settings, stop, copies)
     # A worker that is not yet warm would take connections from those that are.
     address = server.listen() if settings.workers == 1 else None
     log.info("warming up on %s", server.placement.name)
@@ -51,7 +52,7 @@ def serve(settings: Settings, stop: Stop) -> None:
 
 
 class _Server:
-    def __init__(self, settings: Settings, stop: Stop) -> None:
+    def __init__(self, settings: Settings, stop: Stop, copies: SharedCopies | None) -> None:
         self._settings, self._stop = settings, stop
         self.tokens = Tokens(settings.token_file) if settings.token_file else None
         self._certificates = Certificates.of(settings)
@@ -60,7 +61,7 @@ class _Server:
         admission = self._admission = Admission(settings, turns)
         metrics = Metrics(list(RPCS), admission)
         router = self._router = Router(_options(settings), self.tokens, admission)
-        self._catalog = Catalog(settings, self.placement, metrics.registry)
+        self._catalog = Catalog(settings, self.placement, metrics.registry, copies)
         self.health = Health(router)
         add_reflection(router)
         self._add_service(metrics)

@@ -5,12 +5,15 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from jagtree.core.errors import UnavailableError
 from jagtree.server.exposition import expose, new_registry
 from jagtree.server.launch import announce, announced
 from jagtree.server.settings import Settings
+from jagtree.server.shared_trees import CopyBroker
 from jagtree.server.stopping import Stop
 from jagtree.server.summed_metrics import SummedMetrics
 
@@ -23,13 +26,16 @@ _EXIT_SECONDS = 5
 
 
 class _Worker:
-    def __init__(self, settings: Settings) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "jagtree.server.worker", settings.to_json()],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+    def __init__(self, settings: Settings, broker: CopyBroker) -> None:
+        command = [sys.executable, "-m", "jagtree.server.worker", settings.to_json()]
+        with broker.connect() as socket:
+            self.process = subprocess.Popen(
+                [*command, str(socket.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                pass_fds=[socket.fileno()],
+            )
         self.started = time.monotonic()
         self.metrics_address: str | None = None
         """Known once the worker is ready."""
@@ -55,9 +61,9 @@ class _Worker:
 class _Post:
     """A place for one worker. Each early death there doubles the wait for the next."""
 
-    def __init__(self, settings: Settings, metrics: SummedMetrics) -> None:
-        self._settings, self._metrics = settings, metrics
-        self.worker: _Worker | None = _Worker(settings)
+    def __init__(self, start: Callable[[], _Worker], metrics: SummedMetrics) -> None:
+        self._start, self._metrics = start, metrics
+        self.worker: _Worker | None = start()
         self._pause = self._due = 0.0
 
     def tend(self) -> None:
@@ -65,7 +71,7 @@ class _Post:
         if worker is None:
             if now >= self._due:
                 self._due = now + _LONGEST_PAUSE  # should there be no room for a process
-                self.worker = _Worker(self._settings)
+                self.worker = self._start()
                 self._metrics.restarts.inc()
         elif (status := worker.process.poll()) is not None:
             worker.end(now)
@@ -79,6 +85,7 @@ class _Post:
 def supervise(settings: Settings, address: str, stop: Stop) -> None:
     private = "off" if settings.metrics == "off" else "127.0.0.1:0"
     each = replace(settings, listen=address, metrics=private, device="cpu")
+    start = partial(_Worker, each, CopyBroker())
     posts: list[_Post] = []
     log.info("starting %d workers, on the CPU", settings.workers)
 
@@ -91,7 +98,7 @@ def supervise(settings: Settings, address: str, stop: Stop) -> None:
     metrics = SummedMetrics(ready, new_registry())
     metrics_address = expose(settings.metrics, metrics)
     try:
-        posts.extend(_Post(each, metrics) for _ in range(settings.workers))
+        posts.extend(_Post(start, metrics) for _ in range(settings.workers))
         while len(ready()) < settings.workers:
             if stop.wait(_TICK_SECONDS):
                 return

@@ -1,5 +1,8 @@
 """Info, and the calls on a tree."""
 
+import math
+from time import monotonic
+
 from jagtree.core import RELEASE
 from jagtree.core.arrays import HOST_DTYPES
 from jagtree.core.limits import PIECE_BYTES, Limits
@@ -13,6 +16,7 @@ from jagtree.kernels.sampling import Sampler, fits_int32
 from jagtree.server.call import Call, Handler
 from jagtree.server.catalog import Catalog
 from jagtree.server.placement import Placement, Work, is_one_step
+from jagtree.server.shared_trees import Usage
 from jagtree.v1 import service_pb2 as pb
 
 
@@ -32,11 +36,13 @@ class TreeHandlers:
 
     def info(self, call: Call, request: pb.InfoRequest, response: pb.InfoResponse) -> None:
         call.decoded(0)
-        trees = self._catalog.current
         if request.HasField("tree"):
-            trees = dict([self._catalog.find(request.tree.name, request.tree.version)])
+            trees, usage = dict([self._catalog.find(request.tree.name, request.tree.version)]), []
+        else:
+            trees, usage = self._catalog.current, self._catalog.usage()
         facts = {name: tree.info() for name, tree in trees.items()}
-        info = tree_calls.ServerInfo(RELEASE, self._placement.name, self._limits, facts)
+        loaded = tuple(map(_loaded_version, usage))
+        info = tree_calls.ServerInfo(RELEASE, self._placement.name, self._limits, facts, loaded)
         tree_calls.write_info(response, info)
 
     def sample(self, call: Call, request: pb.SampleRequest, response: pb.SampleResponse) -> None:
@@ -120,3 +126,8 @@ class TreeHandlers:
             pieces = call.in_steps(sampler.pieces(stored, PIECE_BYTES))
             call.writer.computed(response.nodes, (rows, width), sample.dtype, stored, pieces)
         return sampler
+
+
+def _loaded_version(usage: Usage) -> tree_calls.LoadedVersion:
+    idle = monotonic() - usage.last_call if math.isfinite(usage.last_call) else None
+    return tree_calls.LoadedVersion(*usage[:3], idle, pruned=not usage.is_stored)

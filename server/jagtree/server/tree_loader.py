@@ -10,6 +10,7 @@ from jagtree.core.errors import JagtreeError, NotFoundError
 from jagtree.core.tree import Tree
 from jagtree.kernels.tree_calls import warm_tree_calls
 from jagtree.server.placement import Placement
+from jagtree.server.shared_trees import SharedCopies
 from jagtree.trees import Store
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,10 @@ class _Failure(NamedTuple):
 class TreeLoader:
     """Each fault is logged and counted once, however often it is met. Names are the store's."""
 
-    def __init__(self, store: Store, placement: Placement, failures: Counter) -> None:
+    def __init__(
+        self, store: Store, placement: Placement, failures: Counter, copies: SharedCopies | None
+    ) -> None:
+        self._copies = copies
         self._store, self._placement, self._counter = store, placement, failures
         self._failures: dict[tuple[str, str], _Failure] = {}
 
@@ -38,7 +42,7 @@ class TreeLoader:
         if known := self._known((name, version), stamp):
             raise known.kind(known.message)
         try:
-            tree = self._store.load(name, version)
+            tree = self._read(name, version)
             self._placement.warm_tree(tree)
             warm_tree_calls(tree)
             tree.info()  # whose scans are kept
@@ -69,11 +73,16 @@ class TreeLoader:
     def recovered(self, name: str) -> None:
         self._failures.pop((name, ""), None)
 
+    def _read(self, name: str, version: str) -> Tree:
+        if self._copies is None:
+            return self._store.load(name, version)
+        return self._copies.load(self._store, name, version)
+
     def _stamp(self, name: str, version: str) -> object:
         """Changes whenever the file does."""
         try:
             status = self._store.path(name, version).stat()
-        except OSError:
+        except (OSError, NotFoundError):
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

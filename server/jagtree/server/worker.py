@@ -1,4 +1,4 @@
-"""One of several workers. Its supervisor runs `python -m jagtree.server.worker SETTINGS`."""
+"""One of several workers. Its supervisor runs `python -m jagtree.server.worker SETTINGS SOCKET`."""
 
 import sys
 import threading
@@ -10,14 +10,16 @@ from jagtree.server.settings import Settings
 from jagtree.server.stopping import Stop
 
 
-def _work(settings: Settings, stop: Stop) -> None:
+def _work(settings: Settings, broker_socket: int, stop: Stop) -> None:
     threading.Thread(target=_follow_supervisor, args=(stop,), daemon=True).start()
     from jagtree.kernels.cpu.threads import get_threads, set_threads
     from jagtree.server.server import serve
+    from jagtree.server.shared_trees import SharedCopies
 
     set_threads(max(get_threads() // settings.workers, 1))
     share = max(settings.limits.bytes_in_flight // settings.workers, 1)
-    serve(replace(settings, limits=replace(settings.limits, bytes_in_flight=share)), stop)
+    settings = replace(settings, limits=replace(settings.limits, bytes_in_flight=share))
+    serve(settings, stop, SharedCopies(broker_socket))
 
 
 def _follow_supervisor(stop: Stop) -> None:
@@ -28,4 +30,4 @@ def _follow_supervisor(stop: Stop) -> None:
 
 if __name__ == "__main__":
     _settings = Settings.from_json(sys.argv[1])
-    run_process(_settings.log_format, partial(_work, _settings))
+    run_process(_settings.log_format, partial(_work, _settings, int(sys.argv[2])))

@@ -32,3 +32,8 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def write_line(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text + "\n", "ascii")

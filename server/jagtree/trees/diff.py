@@ -1,5 +1,6 @@
 """What changed from one tree to another."""
 
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -28,18 +29,43 @@ class TreeDiff(NamedTuple):
     """Those that only one tree has, or that differ for an item of both."""
 
 
+class Correspondence:
+    """Where the items and nodes of a new tree are in an old one: an index, or -1."""
+
+    def __init__(self, old: Tree, new: Tree) -> None:
+        self._old, self._new = old, new
+        self.old_items = match_ids(new.item_ids, old.item_ids)
+        self.old_nodes = match_ids(new.node_ids, old.node_ids)
+
+    @cached_property
+    def has_same_parent(self) -> Host:
+        """[new nodes]"""
+        # One slot more, so that a parent of -1 maps to itself; nodes that are new map to -2.
+        was = np.append(np.where(self.old_nodes < 0, -2, self.old_nodes), -1)
+        same: Host = was[self._new.parents] == self._old.parents[self.old_nodes]
+        return same & (self.old_nodes >= 0)
+
+    def has_same_leaf(self, items: Indices) -> Host:
+        """Which of these items of the new tree are in the old one, under the same leaf id."""
+        before = self.old_items[items]
+        same: Host = self.old_nodes[self._new.item_leaves[items]] == self._old.item_leaves[before]
+        return same & (before >= 0)
+
+    def moved_items(self) -> Indices:
+        """The items of both trees whose paths differ, as indices into the new one's."""
+        new, same_path = self._new, self.has_same_parent.copy()
+        for start, end in pairwise(new.layer_offsets):
+            same_path[start:end] &= same_path[new.parents[start:end]]
+        kept = np.flatnonzero(self.old_items >= 0)
+        moved: Indices = kept[~(same_path[new.item_leaves[kept]] & self.has_same_leaf(kept))]
+        return moved
+
+
 def diff_trees(old: Tree, new: Tree) -> TreeDiff:
-    old_items, old_nodes = _match(new.item_ids, old.item_ids), _match(new.node_ids, old.node_ids)
+    common = Correspondence(old, new)
+    old_items, old_nodes = common.old_items, common.old_nodes
     kept = np.flatnonzero(old_items >= 0)
     old_leaves, new_leaves = old.item_leaves[old_items[kept]], new.item_leaves[kept]
-
-    # One slot more, so that a parent of -1 maps to itself; nodes that are new map to -2.
-    was = np.append(np.where(old_nodes < 0, -2, old_nodes), -1)
-    same_parent = (old_nodes >= 0) & (was[new.parents] == old.parents[old_nodes])
-    same_path = same_parent.copy()
-    for start, end in pairwise(new.layer_offsets):
-        same_path[start:end] &= same_path[new.parents[start:end]]
-    stayed = same_path[new_leaves] & (old_nodes[new_leaves] == old_leaves)
 
     def differs(before: Column | None, after: Column | None) -> Host:
         if before is None or after is None:
@@ -49,10 +75,10 @@ def diff_trees(old: Tree, new: Tree) -> TreeDiff:
     return TreeDiff(
         added_items=take(new.item_ids, np.flatnonzero(old_items < 0)),
         removed_items=take(old.item_ids, _unmatched(old_items, len(old.item_ids))),
-        moved_items=take(new.item_ids, kept[~stayed]),
+        moved_items=take(new.item_ids, common.moved_items()),
         added_nodes=new.node_ids[old_nodes < 0],
         removed_nodes=old.node_ids[_unmatched(old_nodes, len(old.node_ids))],
-        moved_nodes=new.node_ids[(old_nodes >= 0) & ~same_parent],
+        moved_nodes=new.node_ids[(old_nodes >= 0) & ~common.has_same_parent],
         reweighted_items=take(new.item_ids, kept[differs(old.weights, new.weights)]),
         changed_attributes=tuple(
             name
@@ -63,7 +89,8 @@ def diff_trees(old: Tree, new: Tree) -> TreeDiff:
     )
 
 
-def _match(ids: Column, among: Column) -> Indices:
+def match_ids(ids: Column, among: Column) -> Indices:
+    """Where each id is, or -1. An integer never equals a string."""
     alike = isinstance(ids, Strings) == isinstance(among, Strings)
     return find(ids, among) if alike else np.full(len(ids), -1)
 

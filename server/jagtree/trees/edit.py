@@ -1,7 +1,7 @@
 """Changes a tree without disturbing the embedding table that its node ids index.
 
-A node that survives keeps its id, and a new one gets an id that the tree has never used. Inner
-nodes' weights and attributes are worked out afresh from the items.
+A node that survives keeps its id, and a new one gets an id that neither the tree nor its store has
+ever used. Inner nodes' weights and attributes are worked out afresh from the items.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jagtree.core.arrays import INT64_MAX, Host, Indices, dtype_name, first_true
-from jagtree.core.coerce import as_int
+from jagtree.core.coerce import as_converted, as_int
 from jagtree.core.errors import InvalidArgumentError, TooLargeError, brief
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
@@ -154,15 +154,13 @@ def recluster(
 
 
 def _fresh_ids(tree: Tree, count: int) -> Indices:
-    if tree.next_id + count > INT64_MAX + 1:
-        raise TooLargeError(
-            f"the tree's node ids reach {tree.next_id - 1}; {count} more do not fit"
-        )
-    return np.arange(count) + min(tree.next_id, INT64_MAX)
+    if (first := tree.first_unused_id) + count > INT64_MAX + 1:
+        raise TooLargeError(f"the tree's node ids reach {first - 1}; {count} more do not fit")
+    return np.arange(count) + min(first, INT64_MAX)
 
 
 def _rebuilt(old: Tree, node_ids: Host, parents: Host, leaves: Host, cargo: _Cargo) -> Tree:
-    next_id = max(old.next_id, int(node_ids.max()) + 1)
+    next_id = max(old.first_unused_id, int(node_ids.max()) + 1)
     tree = Tree.from_parents(node_ids, parents, cargo.ids, leaves, next_id=next_id)
     order = sorted_distinct("item", cargo.ids)
     tree = Subtrees(tree).annotated(
@@ -208,12 +206,9 @@ def _conformed(name: str, given: Column, model: Column) -> Column:
     """New values in the type that the tree holds. Floats may round; nothing else may change."""
     if isinstance(given, Strings) and isinstance(model, Strings):
         return given
-    if not isinstance(given, Strings) and not isinstance(model, Strings):
-        with np.errstate(all="ignore"):
-            column: Host = given.astype(model.dtype)
-        same = np.isinf(column) == np.isinf(given) if model.dtype.kind == "f" else column == given
-        if same.all() and given.shape[1:] == model.shape[1:]:
-            return column
+    is_alike = not isinstance(model, Strings) and given.shape[1:] == model.shape[1:]
+    if is_alike and not isinstance(given, Strings):
+        return as_converted(f"attribute {name!r}", given, dtype_name(model.dtype))
     raise InvalidArgumentError(
         f"attribute {name!r} is {dtype_name(given.dtype)}{list(given.shape[1:]) or ''}, with "
         f"values that the tree's {dtype_name(model.dtype)}{list(model.shape[1:]) or ''} cannot hold"

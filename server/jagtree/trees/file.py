@@ -3,8 +3,9 @@
 import json
 import mmap
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from safetensors import SafetensorError
@@ -19,6 +20,7 @@ FORMAT_VERSION = 1
 
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # as in safetensors
+_BAD_HEADER = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _DTYPES = {"BOOL": "?"} | {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}"
     for kind, sizes in (("I", (1, 2, 4, 8)), ("U", (1, 2, 4, 8)), ("F", (2, 4, 8)))
@@ -37,20 +39,41 @@ def write_tree(tree: Tree, path: Path) -> None:
 
 
 def read_tree(path: Path) -> Tree:
-    """Maps the file read-only. No message names its path, since they can reach a client."""
+    """Into memory of its own, so that nothing done to the file afterwards can change it."""
     with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
+        contents = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
+        return _parse(contents[: file.readinto(contents.data)])
+
+
+def map_tree(file: BinaryIO) -> Tree:
+    """Without a copy. Writing to the file changes the tree, and truncating it kills the process."""
+    is_empty = not os.fstat(file.fileno()).st_size  # which cannot be mapped
+    mapped = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return _parse(np.frombuffer(mapped, np.uint8))
+
+
+def read_next_id(path: Path) -> int:
+    """That section alone, unchecked. 0 if the file is gone, or too damaged to tell."""
+    with suppress(OSError, *_BAD_HEADER), path.open("rb") as file:
         header_size = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-        if _LENGTH_BYTES + header_size > min(size, _MAX_HEADER_BYTES):
-            raise CorruptTreeError(f"the file has {size:,} bytes, and ends inside its header")
-        header = file.read(header_size)
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    data = np.frombuffer(mapped, np.uint8)[_LENGTH_BYTES + header_size :]
+        entries = json.loads(file.read(min(header_size, _MAX_HEADER_BYTES)))
+        file.seek(entries["next_id"]["data_offsets"][0], os.SEEK_CUR)
+        return int.from_bytes(file.read(8), "little")
+    return 0
+
+
+def _parse(contents: Host) -> Tree:
+    """No message names the file's path, since they can reach a client."""
+    header_end = _LENGTH_BYTES + int.from_bytes(contents[:_LENGTH_BYTES].tobytes(), "little")
+    if header_end > min(len(contents), _MAX_HEADER_BYTES):
+        raise CorruptTreeError(f"the file has {len(contents):,} bytes, and ends inside its header")
+    contents.flags.writeable = False
+    header, data = contents[_LENGTH_BYTES:header_end].tobytes(), contents[header_end:]
     try:
         entries = json.loads(header)
         checksum = _checksum(entries.pop("__metadata__"))
         sections = {name: _section(name, entry, data) for name, entry in entries.items()}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except _BAD_HEADER:
         raise CorruptTreeError("the file's header is not that of a tree file") from None
     if (spare := len(data) - sum(array.nbytes for array in sections.values())) != 0:
         raise CorruptTreeError(f"the file has {spare:,} bytes that belong to no section")

@@ -1,14 +1,12 @@
 """A folder of named trees: immutable versions, and a pointer to the current one of each."""
 
 import fcntl
-import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import NamedTuple
 
 from jagtree.core.coerce import as_int
 from jagtree.core.errors import (
@@ -19,24 +17,17 @@ from jagtree.core.errors import (
     brief,
 )
 from jagtree.core.tree import Tree
-from jagtree.trees.atomic import DRAFT_PREFIX, replacing, sync
-from jagtree.trees.file import read_tree, write_tree
+from jagtree.trees.atomic import DRAFT_PREFIX, sync, write_line
+from jagtree.trees.file import map_tree, read_next_id, read_tree, write_tree
+from jagtree.trees.history import Release, by_importance, read_history, write_history
 
 # Names and versions can come from a remote caller. What matches these cannot leave the folder.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 _VERSION = re.compile(r"[0-9a-f]{16}")
 
-_SUFFIX = ".safetensors"
+_TREE, _PINNED, _STAGED = ".safetensors", ".pinned", ".staged"  # each follows a version
 _POINTER = "current"
-_HISTORY = "history.json"
-
-
-class Release(NamedTuple):
-    """A stored version: when it was last published, in UTC, and the version that it replaced."""
-
-    version: str
-    published: str | None = None
-    replaced: str | None = None
+_ID_FLOOR = "id_floor"
 
 
 class Store:
@@ -45,13 +36,19 @@ class Store:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
 
-    def names(self) -> list[str]:
-        found = (pointer.parent.name for pointer in self.folder.glob(f"*/{_POINTER}"))
+    def names(self, *, staged: bool = False) -> list[str]:
+        """The trees that have a current version; with `staged`, those that only await one too."""
+        patterns = [f"*/{_POINTER}", f"*/*{_STAGED}"][: 1 + staged]
+        found = {file.parent.name for pattern in patterns for file in self.folder.glob(pattern)}
         return sorted(filter(_NAME.fullmatch, found))
 
     def current(self, name: str) -> str:
         """Reads one tiny file, so it can be polled."""
-        version = self._pointer(name)
+        if (version := self._pointer(name)) is None:
+            raise NotFoundError(
+                f"tree {name!r} has no current version; promote one of "
+                f"{brief(self._marked(name, _TREE), 200)}"
+            )
         if not _VERSION.fullmatch(version):
             raise CorruptTreeError(
                 f"tree {name!r} points to {brief(version)}, which is no version; "
@@ -79,14 +76,20 @@ class Store:
         self._pointer(name)
         return self._releases(name)
 
+    def pinned(self, name: str) -> list[str]:
+        """Oldest first."""
+        return self._stored_with(name, _PINNED)
+
+    def staged(self, name: str) -> list[str]:
+        """The versions that await `promote`, oldest first."""
+        return self._stored_with(name, _STAGED)
+
     def path(self, name: str, version: str | None = None) -> Path:
         """The file of a version, by default the current one."""
         self._pointer(name)
         version = self.current(name) if version is None else version
-        if _matches(_VERSION, version):
-            path = self.folder / name / f"{version}{_SUFFIX}"
-            if path.is_file():
-                return path
+        if _matches(_VERSION, version) and (path := self._file(name, version, _TREE)).is_file():
+            return path
         raise self._no_version(name, version)
 
     def size(self, name: str, version: str | None = None) -> int:
@@ -94,25 +97,44 @@ class Store:
         with self._reading(name, version) as path:
             return path.stat().st_size
 
-    def load(self, name: str, version: str | None = None) -> Tree:
-        """Maps a version read-only, and checks its checksum and that its positions are in range."""
+    def load(self, name: str, version: str | None = None, *, mmap: bool = False) -> Tree:
+        """Reads a version, and checks its checksum and that its positions are in range.
+
+        With `mmap`, the processes of a machine share one copy, but the file must then never be
+        written to. Changes to the tree use no id that any version has used.
+        """
         while version is None:
             current = self.current(name)
             try:
-                return self.load(name, current)
+                return self.load(name, current, mmap=mmap)
             except NotFoundError:
                 if self.current(name) == current:  # else it was replaced and pruned meanwhile
                     raise
+        tree = self.load_with(_map_tree if mmap else read_tree, name, version)
+        return tree.with_id_floor(self._id_floor(name))
+
+    def load_with(self, read: Callable[[Path], Tree], name: str, version: str) -> Tree:
+        """For a caller who chooses the memory that the tree goes to."""
         with self._reading(name, version) as path:
-            tree = read_tree(path)
+            tree = read(path)
             if tree.version != version:
                 raise CorruptTreeError(f"the file holds version {tree.version}")
         return tree
 
-    def publish(self, name: str, tree: Tree, *, replaces: str | None = None) -> str:
+    def publish(
+        self,
+        name: str,
+        tree: Tree,
+        *,
+        replaces: str | None = None,
+        renumber: bool = False,
+        current: bool = True,
+    ) -> str:
         """Stores the tree and makes it current. Returns its version, a hash of its contents.
 
-        Give `replaces` the version that an edit started from, and it cannot undo another's edit.
+        A tree that moves existing items, or uses an id again, is refused unless `renumber` is set.
+        With `current=False` any tree is only staged, for `promote`. Give `replaces` the version
+        that an edit started from, and it cannot undo another's edit.
         """
         require_name(name)
         if not isinstance(tree, Tree):
@@ -121,48 +143,128 @@ class Store:
         sync(self.folder)
         with self._locked(name) as home:
             previous = self._pointer(name) if (home / _POINTER).exists() else None
-            if replaces not in (None, previous):
-                raise InvalidArgumentError(
-                    f"tree {name!r} went from version {replaces} to {previous} meanwhile, so "
-                    "nothing was published; make the change again"
-                )
-            write_tree(tree, home / f"{tree.version}{_SUFFIX}")
-            if tree.version != previous:
-                now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-                releases = [each for each in self._releases(name) if each.version != tree.version]
-                releases.append(Release(tree.version, now, previous))
-                _write(home / _HISTORY, json.dumps([each._asdict() for each in releases], indent=1))
-                _write(home / _POINTER, tree.version)
+            _require_unchanged(name, replaces, previous, "make the change again")
+            if current and not renumber and previous not in (None, tree.version):
+                from jagtree.trees.renumbering import require_same_numbering  # needs PyArrow
+
+                require_same_numbering(name, tree, self._intact(name), self._id_floor(name))
+            is_new = not (path := self._file(name, tree.version, _TREE)).exists()
+            # A good file is never replaced: over NFS, that breaks those who have it open.
+            if is_new or not self._load_if_intact(name, tree.version):
+                write_tree(tree, path)
+            if current:
+                self._make_current(name, tree.version)
+            elif tree.version != previous:
+                write_line(self._file(name, tree.version, _STAGED), replaces or "")
+                if is_new:
+                    write_history(home, self._releases(name), Release(tree.version, _now()))
         return tree.version
+
+    def promote(self, name: str, version: str | None = None, *, force: bool = False) -> str:
+        """Makes a version current: by default, the one that is staged.
+
+        If it was staged with `replaces` and that is no longer current, it takes `force`.
+        """
+        self._pointer(name)
+        with self._locked(name):
+            staged = self.staged(name)
+            if version is None and len(staged) != 1:
+                raise InvalidArgumentError(
+                    f"tree {name!r} has staged {brief(staged, 200)}; name a version to promote"
+                )
+            version = staged[0] if version is None else version
+            self.load_with(read_tree, name, version)  # a damaged file never becomes current
+            if not force and version in staged:
+                replaces = self._file(name, version, _STAGED).read_text("ascii", "replace").strip()
+                advice = "make the change again, or undo the other with force=True (--force)"
+                _require_unchanged(name, replaces or None, self._pointer(name), advice)
+            self._make_current(name, version)
+        return version
 
     def rollback(self, name: str, version: str | None = None) -> str:
         """Makes a stored version current: by default, the one that the current one replaced."""
         self._pointer(name)
         with self._locked(name) as home:
             version = self.previous(name) if version is None else version
-            self.load(name, version)  # a damaged file never becomes current
-            _write(home / _POINTER, version)
+            if version in self._marked(name, _STAGED):
+                raise InvalidArgumentError(f"version {version} is staged; promote it instead")
+            self.load_with(read_tree, name, version)  # a damaged file never becomes current
+            write_line(home / _POINTER, version)
         return version
 
-    def prune(self, name: str, *, keep: int = 3) -> list[str]:
-        """Keeps `keep` versions, the current one and the newest others. Returns those deleted."""
-        keep = as_int("keep", keep, 1)
+    def pin(self, name: str, version: str | None = None) -> str:
+        """Keeps a version, by default the current one, from being pruned."""
+        self._pointer(name)
+        with self._locked(name):
+            version = self.path(name, version).stem
+            write_line(self._file(name, version, _PINNED), _now())
+        return version
+
+    def unpin(self, name: str, version: str | None = None) -> str:
+        """Lets `prune` delete a version that was pinned or staged."""
         self._pointer(name)
         with self._locked(name) as home:
-            current = self.load(name).version  # if it is damaged, the others are needed
-            others = [version for version in self.versions(name) if version != current]
-            deleted = others[: max(len(others) - keep + 1, 0)]
+            version = self.path(name, version).stem
+            for mark in (_PINNED, _STAGED):
+                self._file(name, version, mark).unlink(missing_ok=True)
+            sync(home)
+        return version
+
+    def prune(self, name: str, *, keep: int = 3, dry_run: bool = False) -> list[str]:
+        """Deletes all but `keep` versions, and returns those. `dry_run` only returns them.
+
+        It keeps the current version, then those that rollbacks would reach, then the newest others.
+        Pinned and staged versions stay as well.
+        """
+        keep = as_int("keep", keep, 1)
+        self._pointer(name)
+        if dry_run:
+            return self._surplus(name, keep)
+        with self._locked(name) as home:
+            if deleted := self._surplus(name, keep):
+                write_line(home / _ID_FLOOR, str(self._id_floor(name)))  # before it is lost
             for version in deleted:
-                (home / f"{version}{_SUFFIX}").unlink()
+                self._file(name, version, _TREE).unlink()
         return deleted
 
-    def _pointer(self, name: str) -> str:
-        """The pointer's text. Also the check that a tree has this name."""
+    def _surplus(self, name: str, keep: int) -> list[str]:
+        current = self.load(name).version  # if it is damaged, the others are needed
+        releases, protected = self._releases(name), {*self.pinned(name), *self.staged(name)}
+        others = [each for each in by_importance(releases, current)[1:] if each not in protected]
+        return [each.version for each in releases if each.version in others[keep - 1 :]]
+
+    def _make_current(self, name: str, version: str) -> None:
+        home, previous = self.folder / name, self._pointer(name)
+        if version != previous:
+            write_history(home, self._releases(name), Release(version, _now(), previous))
+            write_line(home / _POINTER, version)
+        self._file(name, version, _STAGED).unlink(missing_ok=True)
+
+    def _id_floor(self, name: str) -> int:
+        """Above every node id that a version has used, be it stored or pruned."""
+        stored = [read_next_id(self._file(name, each, _TREE)) for each in self._marked(name, _TREE)]
+        with suppress(OSError, ValueError):  # read last, since a prune writes it first
+            stored.append(int((self.folder / name / _ID_FLOOR).read_bytes()))
+        return max(stored, default=0)
+
+    def _intact(self, name: str) -> Iterator[Tree]:
+        """The versions that can be loaded, one at a time, the current one first."""
+        versions = by_importance(self._releases(name), self._pointer(name) or "")
+        return filter(None, (self._load_if_intact(name, version) for version in versions))
+
+    def _load_if_intact(self, name: str, version: str) -> Tree | None:
+        with suppress(CorruptTreeError, NotFoundError):
+            return self.load_with(read_tree, name, version)
+        return None
+
+    def _pointer(self, name: str) -> str | None:
+        """The pointer's text, or None if there are only versions. Also the check of the name."""
         try:
             if _matches(_NAME, name):
                 return (self.folder / name / _POINTER).read_text("ascii", "replace").strip()
         except (FileNotFoundError, NotADirectoryError):
-            pass
+            if self._marked(name, _TREE):
+                return None
         except OSError as error:
             raise CorruptTreeError(f"tree {name!r} cannot be read: {error.strerror}") from None
         names = self.names()
@@ -172,26 +274,30 @@ class Store:
             + "make it with `jagtree tree build` or `jagtree tree import`"
         )
 
+    def _file(self, name: str, version: str, suffix: str) -> Path:
+        return self.folder / name / f"{version}{suffix}"
+
+    def _marked(self, name: str, suffix: str) -> list[str]:
+        """The versions that have a file with this suffix."""
+        files = (self.folder / name).glob(f"*{suffix}")
+        return sorted(filter(_VERSION.fullmatch, (file.stem for file in files)))
+
+    def _stored_with(self, name: str, suffix: str) -> list[str]:
+        return [each for each in self.versions(name) if self._file(name, each, suffix).exists()]
+
     def _releases(self, name: str) -> list[Release]:
-        home = self.folder / name
-        stored = set(filter(_VERSION.fullmatch, (path.stem for path in home.glob(f"*{_SUFFIX}"))))
-        try:
-            logged = [Release(**each) for each in json.loads((home / _HISTORY).read_bytes())]
-            logged = [release for release in logged if release.version in stored]
-        except FileNotFoundError:
-            logged = []
-        except (ValueError, TypeError):
-            raise CorruptTreeError(
-                f"{_HISTORY} of tree {name!r} is damaged; delete it, and only the order of the "
-                "versions is lost"
-            ) from None
-        return [*map(Release, sorted(stored - {each.version for each in logged})), *logged]
+        return read_history(self.folder / name, set(self._marked(name, _TREE)))
 
     def _no_version(self, name: str, version: str) -> NotFoundError:
+        advice = "Publish it again"
+        with suppress(CorruptTreeError, NotFoundError):
+            advice += (
+                f", or move to the current one, {self.current(name)}, with latest() on a client; "
+                "its node ids may differ"
+            )
         return NotFoundError(
             f"tree {name!r} has no version {brief(version)}: it was pruned, or never published "
-            f"here. Publish it again, or move to the current one, {self.current(name)}, with "
-            "latest() on a client; its node ids may differ"
+            f"here. {advice}"
         )
 
     @contextmanager
@@ -236,6 +342,18 @@ def _matches(pattern: re.Pattern[str], text: object) -> bool:
     return isinstance(text, str) and pattern.fullmatch(text) is not None
 
 
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text + "\n", "ascii")
+def _require_unchanged(name: str, replaces: str | None, current: str | None, advice: str) -> None:
+    if replaces not in (None, current):
+        raise InvalidArgumentError(
+            f"tree {name!r} went from version {replaces} to {current} meanwhile, so nothing was "
+            f"published; {advice}"
+        )
+
+
+def _map_tree(path: Path) -> Tree:
+    with path.open("rb") as file:
+        return map_tree(file)
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")

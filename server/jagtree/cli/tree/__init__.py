@@ -12,7 +12,13 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
     "Make": {"build": files.build, "import": files.import_, "export": files.export},
     "Inspect": {"list": look.list_, "show": look.show, "diff": look.diff},
     "Change": {"insert": change.insert, "remove": change.remove, "recluster": change.recluster},
-    "Versions": {"rollback": versions.rollback, "prune": versions.prune},
+    "Versions": {
+        "promote": versions.promote,
+        "rollback": versions.rollback,
+        "pin": versions.pin,
+        "unpin": versions.unpin,
+        "prune": versions.prune,
+    },
 }
 for _panel, _commands in _PANELS.items():
     for _name, _command in _commands.items():

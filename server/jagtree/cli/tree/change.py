@@ -32,8 +32,10 @@ def insert(
     ] = None,
     weight: options.Weight = None,
     max_children: Annotated[int | None, typer.Option(help="The most a parent may get.")] = None,
+    stage: options.Stage = False,
     header: options.Header = True,
     separator: options.Separator = None,
+    quotes: options.Quotes = None,
     decimal: options.Decimal = ".",
 ) -> None:
     """Add items. No node changes its id or its place.
@@ -51,6 +53,7 @@ def insert(
         embedding=embedding or (),
         header=header,
         separator=separator,
+        quotes=quotes,
         decimal=decimal,
     )
     carried = {key: column for key, column in tree.attributes.items() if key != SOURCE_ID}
@@ -73,7 +76,7 @@ def insert(
         attributes=items.columns,
         max_children=max_children,
     )
-    publish(store, name, grown, tree.version)
+    publish(store, name, grown, tree.version, stage=stage)
     say(f"Added {counted(len(items.ids), 'item')}. Embedding table: {grown.next_id:,} rows.")
 
 
@@ -83,8 +86,10 @@ def remove(
     file: Annotated[Path | None, typer.Argument(help="CSV or Parquet, a row per item.")] = None,
     id: Annotated[str | None, options.column("--id", "The item ids in FILE.")] = None,
     item: Annotated[list[str] | None, typer.Option(help="An item, instead of a file.")] = None,
+    stage: options.Stage = False,
     header: options.Header = True,
     separator: options.Separator = None,
+    quotes: options.Quotes = None,
 ) -> None:
     """Remove items, and the nodes that they leave empty. Those ids are never used again."""
     if bool(file) == bool(item) or bool(file) != bool(id):
@@ -92,11 +97,13 @@ def remove(
     tree = (store := Store(folder)).load(name)
     if file and id:
         column = options.like_items(tree, id)
-        listed = trees.read_items(file, id=column, header=header, separator=separator)
+        listed = trees.read_items(
+            file, id=column, header=header, separator=separator, quotes=quotes
+        )
         shrunk = trees.remove_items(tree, listed.ids)
     else:
         shrunk = trees.remove_items(tree, options.parse_items(tree, item or []))
-    publish(store, name, shrunk, tree.version)
+    publish(store, name, shrunk, tree.version, stage=stage)
     say(f"Removed {counted(len(tree.item_ids) - len(shrunk.item_ids), 'item')}.")
 
 
@@ -111,13 +118,20 @@ def recluster(
     folder: options.Folder,
     branching: Annotated[int | None, typer.Option(min=2, help="By default, the tree's.")] = None,
     seed: options.Seed = 0,
+    renumber: options.Renumber = False,
+    stage: options.Stage = False,
     header: options.Header = True,
     separator: options.Separator = None,
+    quotes: options.Quotes = None,
     decimal: options.Decimal = ".",
 ) -> None:
     """Build a tree again from learned embeddings. Leaves keep their ids."""
     from jagtree.trees.formats.parquet import write_columns
 
+    if not (renumber or stage):
+        raise options.renumbering_refused(name, "re-clustering")
+    if not reset.parent.is_dir():
+        raise InvalidArgumentError(f"--reset is in {reset.parent}, which is not a folder")
     tree = (store := Store(folder)).load(name)
     items = trees.read_items(
         file,
@@ -125,6 +139,7 @@ def recluster(
         embedding=embedding or (),
         header=header,
         separator=separator,
+        quotes=quotes,
         decimal=decimal,
     )
     new = trees.recluster(
@@ -132,7 +147,7 @@ def recluster(
     )
     # First, so that the tree is never current without it.
     write_columns(reset, {"node_id": new.reset_ids, "embedding": new.embeddings})
-    publish(store, name, new.tree, tree.version)
+    publish(store, name, new.tree, tree.version, renumber=renumber, stage=stage)
     say(f"Before training on it, reset {counted(len(new.reset_ids), 'node embedding')}.")
 
 

@@ -1,5 +1,6 @@
 """Commands that make a tree from files, or files from a tree."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,8 @@ import typer
 from jagtree import trees
 from jagtree.cli.tree import options
 from jagtree.cli.tree.output import outline, publish, say
-from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.errors import CorruptTreeError, InvalidArgumentError, NotFoundError
+from jagtree.core.tree.columns import Column
 from jagtree.trees import Store
 from jagtree.trees.store import require_name
 
@@ -29,14 +31,21 @@ def build(
     ] = None,
     branching: Annotated[int, typer.Option(min=2, help="Children per node.")] = 2,
     seed: options.Seed = 0,
+    renumber: options.Renumber = False,
+    stage: options.Stage = False,
     header: options.Header = True,
     separator: options.Separator = None,
+    quotes: options.Quotes = None,
     decimal: options.Decimal = ".",
 ) -> None:
     """Build a balanced tree, by category or by k-means over embeddings."""
     require_name(name)
     if bool(category) == bool(embedding):
         raise InvalidArgumentError("give either --category or --embedding")
+    store = Store(folder)
+    must_keep_ids = name in store.names() and not (renumber or stage)
+    if must_keep_ids and embedding:
+        raise options.renumbering_refused(name, "a new build")
     items = trees.read_items(
         file,
         id=id,
@@ -45,8 +54,11 @@ def build(
         weight=weight,
         header=header,
         separator=separator,
+        quotes=quotes,
         decimal=decimal,
     )
+    if must_keep_ids and _has_other_items(store, name, items.ids):
+        raise options.renumbering_refused(name, "a new build")
     shared: dict[str, Any] = {
         "branching": branching,
         "weights": items.weights,
@@ -59,16 +71,29 @@ def build(
         tree = trees.build_by_kmeans(
             items.ids, items.embeddings, seed=seed, progress=True, **shared
         )
-    publish(Store(folder), name, tree)
+    publish(store, name, tree, renumber=renumber, stage=stage)
+
+
+def _has_other_items(store: Store, name: str, ids: Column) -> bool:
+    """With the same items, only the build itself shows whether their categories move any."""
+    from jagtree.trees.diff import match_ids
+
+    with suppress(CorruptTreeError, NotFoundError):  # publishing again is how those are mended
+        known = store.load(name).item_ids
+        return len(ids) != len(known) or bool((match_ids(ids, known) < 0).any())
+    return False
 
 
 def import_(
     path: Annotated[Path, typer.Argument(help="A file, or the folder of a tree's tables.")],
     name: options.NewName,
     folder: options.Folder,
+    renumber: options.Renumber = False,
+    stage: options.Stage = False,
 ) -> None:
     """Import a tree from Paddle, XDL, TorchEasyRec or an export."""
-    publish(Store(folder), require_name(name), trees.import_tree(path))
+    require_name(name)
+    publish(Store(folder), name, trees.import_tree(path), renumber=renumber, stage=stage)
 
 
 def export(

@@ -23,18 +23,21 @@ def list_(
     """List the trees, or the versions of one. Every file listed is checked."""
     store = Store(folder)
     if name is not None:
-        current, history = store.current(name), store.history(name)
+        history = store.history(name)
+        current = store.current(name) if name in store.names() else None
+        marks = {"pinned": store.pinned(name), "staged": store.staged(name)}
         rows = [
             (
                 "*" * (version == current),
                 version,
                 plain(time or ""),
                 *_contents(store, name, version),
+                ", ".join(mark for mark, versions in marks.items() if version in versions),
             )
             for version, time, _ in reversed(history)
         ]
-        say(table(("", "version", "published", "size", "contents"), rows))
-    elif names := store.names():
+        say(table(("", "version", "published", "size", "contents", ""), rows))
+    elif names := store.names(staged=True):
         say(
             table(
                 ("name", "current", "versions", "size", "contents"),

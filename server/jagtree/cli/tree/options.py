@@ -24,6 +24,12 @@ Folder = Annotated[
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A tree in the store.")]
 NewName = Annotated[str, typer.Option("--name", help="The name to publish under.")]
 Version = Annotated[str | None, typer.Option(help="By default, the current one.")]
+Renumber = Annotated[
+    bool, typer.Option("--renumber", help="Make it current even if it moves existing items.")
+]
+Stage = Annotated[
+    bool, typer.Option("--stage", help="Only store it, for `jagtree tree promote` later.")
+]
 Seed = Annotated[int, typer.Option(help="For k-means.")]
 
 ItemFile = Annotated[Path, typer.Argument(metavar="FILE", help="CSV or Parquet, a row per item.")]
@@ -34,6 +40,13 @@ Embedding = Annotated[
 Weight = Annotated[str | None, column("--weight", "Item weights, such as clicks.")]
 Header = Annotated[bool, _text_file(text="Without a header, columns are named 1, 2, 3.")]
 Separator = Annotated[str | None, _text_file(text="By default, the one in the header.")]
+Quotes = Annotated[
+    bool | None,
+    _text_file(
+        "--quotes/--no-quotes",
+        text="Whether double quotes enclose cells, or are text. By default, as the file shows.",
+    ),
+]
 Decimal = Annotated[str, _text_file(text="The decimal mark: . or ,")]
 
 
@@ -53,3 +66,12 @@ def parse_integers(flag: str, texts: list[str]) -> list[int]:
         return [int(text) for text in texts]
     except ValueError:
         raise InvalidArgumentError(f"{flag} is {brief(texts)}; expected integers") from None
+
+
+def renumbering_refused(name: str, work: str) -> InvalidArgumentError:
+    """For a command to raise before its long work, rather than have the store refuse the result."""
+    return InvalidArgumentError(
+        f"{work} moves the items of tree {name!r}, so models that were trained on it would be "
+        "wrong. Pass --renumber to make the new version current anyway, or --stage to store it for "
+        "`jagtree tree promote`. `insert` and `remove` change the items and move none"
+    )

@@ -38,9 +38,17 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Table
     return grid
 
 
-def publish(store: Store, name: str, tree: Tree, replaces: str | None = None) -> None:
-    version = store.publish(name, tree, replaces=replaces)
-    say(f"Published {name} {version}: {outline(tree)}")
+def publish(
+    store: Store,
+    name: str,
+    tree: Tree,
+    replaces: str | None = None,
+    *,
+    renumber: bool = False,
+    stage: bool = False,
+) -> None:
+    version = store.publish(name, tree, replaces=replaces, renumber=renumber, current=not stage)
+    say(f"{'Staged' if stage else 'Published'} {name} {version}: {outline(tree)}")
 
 
 def outline(tree: Tree) -> str:

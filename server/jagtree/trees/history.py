@@ -1,0 +1,54 @@
+"""The record of a tree's versions, and which of them matter most."""
+
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jagtree.core.errors import CorruptTreeError
+from jagtree.trees.atomic import write_line
+
+_FILE = "history.json"
+
+
+class Release(NamedTuple):
+    """A stored version: when it was last published, in UTC, and the version that it replaced."""
+
+    version: str
+    published: str | None = None
+    replaced: str | None = None
+
+
+def read_history(home: Path, stored: Collection[str]) -> list[Release]:
+    """The `stored` versions, oldest first. Files that were copied in by hand count as oldest."""
+    try:
+        logged = [Release(**each) for each in json.loads((home / _FILE).read_bytes())]
+        logged = [release for release in logged if release.version in stored]
+    except FileNotFoundError:
+        logged = []
+    except (ValueError, TypeError):
+        raise CorruptTreeError(
+            f"{_FILE} of tree {home.name!r} is damaged; delete it, and only the order of the "
+            "versions is lost"
+        ) from None
+    return [*map(Release, sorted(set(stored) - {each.version for each in logged})), *logged]
+
+
+def write_history(home: Path, earlier: Sequence[Release], newest: Release) -> None:
+    releases = [*(each for each in earlier if each.version != newest.version), newest]
+    write_line(home / _FILE, json.dumps([each._asdict() for each in releases], indent=1))
+
+
+def rollback_chain(releases: Sequence[Release], current: str) -> list[str]:
+    """`current`, then the versions that one rollback after another would reach."""
+    replaced = {release.version: release.replaced for release in releases}
+    chain = [current]
+    while (version := replaced.get(chain[-1])) and version in replaced and version not in chain:
+        chain.append(version)
+    return chain
+
+
+def by_importance(releases: Sequence[Release], current: str) -> list[str]:
+    """The rollback chain, then the versions that were rolled back or passed over, newest first."""
+    newest_first = [release.version for release in reversed(releases)]
+    return list(dict.fromkeys([*rollback_chain(releases, current), *newest_first]))

@@ -1,0 +1,41 @@
+"""Refuses a new version in which node ids would no longer mean what models have learned."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from jagtree.core.arrays import Indices
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.tree import Tree
+from jagtree.core.tree.columns import show
+from jagtree.trees.diff import Correspondence
+
+_WAYS_ON = (
+    "pass renumber=True (--renumber) to make it current anyway, or current=False (--stage) to "
+    "store it for a later promote"
+)
+
+
+def require_same_numbering(name: str, tree: Tree, stored: Iterator[Tree], id_floor: int) -> None:
+    """`stored` gives the current version first. Ids below `id_floor` have been handed out."""
+    if (current := next(stored, None)) is None:
+        return
+    common = Correspondence(current, tree)
+    if len(moved := common.moved_items()):
+        raise InvalidArgumentError(
+            f"this version moves {len(moved):,} of the {len(current.item_ids):,} items of tree "
+            f"{name!r}, such as {show(tree.item_ids, moved[0])}, so models that were trained on "
+            f"{current.version} would be wrong on it. Nothing was published: {_WAYS_ON}"
+        )
+    # A leaf may have an id that was handed out only if it went to the same item.
+    doubtful: Indices = np.flatnonzero(tree.node_ids[tree.item_leaves] < id_floor)
+    for other in chain([common], (Correspondence(each, tree) for each in stored)):
+        if not len(doubtful := doubtful[~other.has_same_leaf(doubtful)]):
+            return
+    raise InvalidArgumentError(
+        f"this version gives item {show(tree.item_ids, doubtful[0])} the node id "
+        f"{tree.node_ids[tree.item_leaves[doubtful[0]]]}, but tree {name!r} has used the ids below "
+        f"{id_floor} for others. Nothing was published: make the change again on what "
+        f"Store.load gives, or {_WAYS_ON}"
+    )

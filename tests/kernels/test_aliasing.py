@@ -73,3 +73,9 @@ def test_single_calls(kind):
     ]
     require_apart(x, *results)
     assert all(result.weights.tolist() == [1] * 4 for result in results)
+
+
+def test_writing_to_offsets_changes_no_later_reading():
+    x = Ragged(torch.arange(4), [0, 3, 4])
+    x.offsets[0][1] = 1
+    assert x.offsets[0].tolist() == x.to_nested().offsets().tolist() == [0, 3, 4]

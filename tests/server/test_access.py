@@ -200,6 +200,11 @@ def test_tokens_rotate_without_a_restart(guarded, files):
         staged.replace(files.tokens)
         eventually(lambda: "keeping the old tokens" in guarded.log)
         assert is_accepted(OTHER)
+        staged.write_text("s3cret with spaces\ns3cret-third\n")
+        staged.replace(files.tokens)
+        eventually(lambda: not is_accepted(OTHER))
+        assert is_accepted("s3cret-third")
+        assert "skipping a line: line 1" in guarded.log
     finally:
         files.tokens.write_text(original)
         eventually(lambda: is_accepted(TOKEN))

@@ -399,12 +399,13 @@ def test_callers_create_no_series(driven):
 WARMED = """
 import sys
 from jagtree import kernels
-from jagtree.kernels.cpu import nodes, siblings, weight_tables, weighted
+from jagtree.kernels.cpu import inclusion, nodes, siblings, weight_tables, weighted
 from jagtree.kernels.tree_calls import warm_tree_calls
 from jagtree.trees import Store
 
 def compiled():
-    found = [each for m in (nodes, siblings, weight_tables, weighted) for each in vars(m).values()]
+    modules = inclusion, nodes, siblings, weight_tables, weighted
+    found = [each for module in modules for each in vars(module).values()]
     return sum(len(getattr(each, "signatures", ())) for each in found)
 
 for name in Store(sys.argv[1]).names():

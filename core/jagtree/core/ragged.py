@@ -44,7 +44,7 @@ class Ragged:
     """Values and weights as they are held: perhaps as `Chunks`, which ops read in place."""
     _max_len: int | None
     _min_len: int | None
-    _offsets: tuple[Array, ...] | None
+    _offsets: Array | None
 
     @untraced
     def __init__(
@@ -141,8 +141,12 @@ class Ragged:
     @untraced
     def offsets(self) -> tuple[Array, ...]:
         """One array per level, outermost first, of the same kind as the values. They are copies."""
+        return tuple(map(self._public, self.layout.levels))
+
+    def nested_offsets(self) -> Array:
+        """One tensor each time: torch only combines nested tensors that share their offsets."""
         if self._offsets is None:
-            self._offsets = tuple(map(self._public, self.layout.levels))
+            self._offsets = self._public(self.layout.levels[0])
         return self._offsets
 
     @property

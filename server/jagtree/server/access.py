@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.wire.tokens import HEADER, SCHEME, read_tokens
+from jagtree.core.wire.tokens import HEADER, SCHEME, read_tokens, scan_tokens
 from jagtree.server.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class Tokens:
     def __init__(self, path: Path) -> None:
         self._path, self._problem = path, ""
         self._had_links = path.stat().st_nlink > 0  # some file systems never count any
-        self._accepted = self._read()
+        self._accepted = [token.encode() for token in read_tokens(path)]
         if not self._accepted:
             raise InvalidArgumentError(f"--token-file {path} has no token")
 
@@ -38,11 +38,7 @@ class Tokens:
         return False
 
     def refresh(self) -> None:
-        """An empty file revokes every token. One that cannot be read changes nothing."""
-        try:
-            accepted, problem = ([], _ORPHANED) if self._is_orphaned() else (self._read(), "")
-        except (OSError, InvalidArgumentError) as error:
-            accepted, problem = self._accepted, f"keeping the old tokens: {error}"
+        accepted, problem = self._rescan()
         if problem and problem != self._problem:
             log.error("%s", problem)
         self._problem = problem
@@ -50,13 +46,23 @@ class Tokens:
             self._accepted = accepted
             log.info("the token file changed", extra={"tokens": len(accepted)})
 
+    def _rescan(self) -> tuple[list[bytes], str]:
+        """The tokens to accept now, and what to log. An empty file revokes every token."""
+        try:
+            if self._is_orphaned():
+                return [], _ORPHANED
+            tokens, error = scan_tokens(self._path)
+        except OSError as unreadable:
+            return self._accepted, f"keeping the old tokens: {unreadable}"
+        if error and not tokens:
+            return self._accepted, f"keeping the old tokens: {error}"
+        # A slip on one line must not keep alive a token that was taken off another.
+        return [token.encode() for token in tokens], f"skipping a line: {error}" if error else ""
+
     def _is_orphaned(self) -> bool:
         """Whether the path is a mount of one file, which has since been replaced or deleted."""
         # Twice, since one look may fall inside an ordinary rename.
         return self._had_links and not any(self._path.stat().st_nlink for _ in range(2))
-
-    def _read(self) -> list[bytes]:
-        return [token.encode() for token in read_tokens(self._path)]
 
 
 class Certificates:

@@ -47,7 +47,7 @@ def to_nested(x: Ragged) -> Array:
     shortest, longest = (int(lengths.min()), int(lengths.max())) if x.rows else (0, 0)
     # Told these, torch need not wait for the device to find them.
     return torch.nested.nested_tensor_from_jagged(
-        x.values, x.offsets[0], min_seqlen=shortest, max_seqlen=longest
+        x.values, x.nested_offsets(), min_seqlen=shortest, max_seqlen=longest
     )
 
 

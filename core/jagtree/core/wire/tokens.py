@@ -14,14 +14,23 @@ def check_token(name: str, token: object) -> str:
     return token
 
 
+def scan_tokens(path: Path) -> tuple[list[str], InvalidArgumentError | None]:
+    """One a line, and the first malformed line's error. Blank lines and comments are skipped."""
+    tokens, first_error = [], None
+    for number, line in enumerate(path.read_text("utf-8-sig", "replace").split("\n"), 1):
+        try:
+            if (line := line.strip()) and not line.startswith("#"):
+                tokens.append(check_token(f"line {number} of {path}", line))
+        except InvalidArgumentError as error:
+            first_error = first_error or error
+    return tokens, first_error
+
+
 def read_tokens(path: Path) -> list[str]:
-    """One a line. Blank lines and those that start with # are skipped."""
-    lines = [line.strip() for line in path.read_text("utf-8-sig", "replace").split("\n")]
-    return [
-        check_token(f"line {number} of {path}", line)
-        for number, line in enumerate(lines, 1)
-        if line and not line.startswith("#")
-    ]
+    tokens, error = scan_tokens(path)
+    if error:
+        raise error
+    return tokens
 
 
 def first_token(path: Path) -> str:

@@ -87,11 +87,12 @@ def _concat(rows, longest, width):
     def rivals(left, right):
         def scatter():
             out = left.values.new_empty(len(left.values) + len(right.values), width)
-            for x, before in ((left, right.offsets[0]), (right, left.offsets[0][1:])):
-                row, place = _places(x.offsets[0].diff(), len(x.values))
-                out.index_copy_(0, x.offsets[0][row] + before[row] + place, x.values)
+            for x, own, before in ((left, lefts, rights), (right, rights, lefts[1:])):
+                row, place = _places(own.diff(), len(x.values))
+                out.index_copy_(0, own[row] + before[row] + place, x.values)
             return out
 
+        [lefts], [rights] = left.offsets, right.offsets
         return [scatter]
 
     sides = [ragged(heavy_tailed(rows, longest), "float32", width) for _ in range(2)]
@@ -109,9 +110,10 @@ def _tile(rows, longest, width):
     def rivals(x, table):
         def embed():
             indices = x.values.new_full((rows, longest), entries)
-            indices.index_put_(_places(x.offsets[0].diff(), len(x.values)), x.values)
+            indices.index_put_(_places(offsets.diff(), len(x.values)), x.values)
             return torch.embedding(with_zeros, indices)
 
+        [offsets] = x.offsets
         with_zeros = torch.nn.functional.pad(table, (0, 0, 0, 1))
         return [embed]
 

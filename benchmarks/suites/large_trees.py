@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import memory
 from benchmarks.inputs import random
 from benchmarks.measure import Row
-from jagtree.trees import Store, build_by_category, build_by_kmeans
+from jagtree.trees import Store, build_by_category, build_by_kmeans, insert_items
 
 
 def rows():
@@ -20,6 +20,7 @@ def rows():
                 ("build by k-means, 32 floats an item", _cluster),
                 ("build by category", _build),
                 ("load", _load),
+                ("publish an insert, which checks that no item moves", _publish_insert),
             ):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                     seconds, peak = fresh.submit(_measured, job, Store(folder), items).result()
@@ -44,8 +45,14 @@ def _build(store, items):
 
 def _cluster(store, items):
     ids, points = np.arange(items), random.standard_normal((items, 32), np.float32)
-    return lambda: store.publish("tree", build_by_kmeans(ids, points))
+    return lambda: store.publish("clustered", build_by_kmeans(ids, points))
 
 
 def _load(store, items):
     return lambda: store.load("tree")
+
+
+def _publish_insert(store, items):
+    grown = insert_items(store.load("tree"), [items])
+    memory.reset_peak()
+    return lambda: store.publish("tree", grown)

@@ -72,9 +72,10 @@ def _joining_rows(left, right):
     is_left = torch.cat([masks[0], torch.zeros_like(masks[1])], 1)[both]
     places = [is_left.nonzero()[:, 0], (~is_left).nonzero()[:, 0]]  # made beforehand, for torch
     order = torch.cat(places).argsort()
+    sides = [(x.values, x.offsets[0]) for x in (left, right)]
 
     def padded():
-        return torch.cat([_pad(x.values, x.offsets[0], LONGEST) for x in (left, right)], 1)[both]
+        return torch.cat([_pad(*side, LONGEST) for side in sides], 1)[both]
 
     def scattered():
         out = torch.empty(len(order), WIDTH)
@@ -143,9 +144,10 @@ def _tile_row(entries=100_000):
     table = torch.rand(entries, WIDTH)
     table[0] = 0  # torch pads with this row, which no index names
     table.requires_grad_()
+    [offsets] = x.offsets
 
     def theirs():
-        return torch.embedding(table, _pad(x.values, x.offsets[0], LONGEST), padding_idx=0)
+        return torch.embedding(table, _pad(x.values, offsets, LONGEST), padding_idx=0)
 
     ours = partial(kernels.tile, x, table, LONGEST)
     return _training_row(f"tile, {SHAPE}", (table,), ours, {"torch.embedding": theirs})
@@ -154,12 +156,12 @@ def _tile_row(entries=100_000):
 def _topk_row(keep=100):
     x = inputs.ids(inputs.heavy_tailed(16_384, 400)).to("cpu")
     cut = kernels.cutoff(x, keep, drop="left")
-    dropped, padded = cut.dropped, cut.padded
+    dropped, padded, [offsets] = cut.dropped, cut.padded, x.offsets
     topk = torch.from_numpy(random.integers(0, keep, (len(x), 32)))
 
     def theirs():
         is_kept = topk < (keep - padded)[:, None]
-        return (topk + (x.offsets[0][:-1] + dropped)[:, None])[is_kept], is_kept.sum(1).cumsum(0)
+        return (topk + (offsets[:-1] + dropped)[:, None])[is_kept], is_kept.sum(1).cumsum(0)
 
     ours = partial(kernels.topk_index, x, dropped, padded, topk, drop="left")
     require_same(ours().values, theirs()[0])

@@ -24,7 +24,8 @@ def _category_rows():
     build = partial(build_by_category, random.permutation(ITEMS), random.integers(0, 5000, ITEMS))
     with tempfile.TemporaryDirectory() as folder:
         store = Store(folder)
-        taken = [seconds(lambda: store.publish("tree", build())) for _ in range(3)]
+        names = iter(["first", "second", "tree"])  # a version that is stored is not written again
+        taken = [seconds(lambda: store.publish(next(names), build())) for _ in range(3)]
         yield summary(
             "build and publish a category tree, 4M items",
             taken,

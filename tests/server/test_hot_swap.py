@@ -336,6 +336,16 @@ def test_a_pruned_version_gives_way_to_no_stored_one_and_goes_once_abandoned(dri
         replica.version(FIRST)
 
 
+def test_pruned_versions_that_fill_the_budget_fail_no_call_on_a_stored_one(driven):
+    replica = driven(FIRST, SECOND, THIRD, pinned_tree_bytes=int(1.5 * SIZE))
+    replica.version(FIRST)
+    replica.store.prune("t", keep=2)
+    replica.poll()
+    for tree in (SECOND, FIRST, SECOND, FIRST):
+        assert replica.version(tree) == tree.version
+    assert replica.metric("loaded_bytes") == 2 * SIZE
+
+
 def test_a_staged_version_is_served_only_to_those_who_name_it(driven):
     replica = driven(FIRST)
     for name in ("t", "new"):

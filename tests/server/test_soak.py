@@ -11,7 +11,6 @@ import pytest
 
 from jagtree.client import (
     DeadlineExceededError,
-    NotFoundError,
     Pipeline,
     Ragged,
     RaggedClient,
@@ -43,8 +42,7 @@ def test_memory_is_flat_through_cancellations_bad_requests_and_swaps(tmp_path):
         assert ops.cutoff(ROWS, 50).kept.layout.size == 5000
 
     def training(_):
-        with suppress(NotFoundError):  # its version was pruned in the meantime
-            assert tdm.latest().sample(np.arange(4096), 20).mask.all()
+        assert tdm.latest().sample(np.arange(4096), 20).mask.all()
 
     def impatient(n):
         with suppress(DeadlineExceededError, UnavailableError):
@@ -77,7 +75,10 @@ def test_memory_is_flat_through_cancellations_bad_requests_and_swaps(tmp_path):
         time.sleep(0.05)
 
     flags = "--trees", tmp_path, "--poll-seconds", "0.2", "--max-result-bytes", "32MiB"
-    with on_cpu(*flags) as server, connect(server.address) as channel:
+    with (
+        on_cpu(*flags, "--pinned-tree-bytes", "64MiB") as server,
+        connect(server.address) as channel,
+    ):
         ops, tdm = RaggedClient(server.address), TDMClient(server.address, "swapped")
         mutator = Mutator(valid_requests(server.address), "soak")
         large, readings = OpExchanges().for_op(Modulo(IDS, 7)), []

@@ -115,8 +115,9 @@ def test_ids_of_an_abandoned_version_are_never_used_again(store, pruned):
     taken = leaf(store, 500)
     store.rollback("shop")
     store.prune("shop", keep=1 if pruned else 3)
-    with pytest.raises(InvalidArgumentError, match=f"item 501 the node id {taken}.*Store.load"):
-        store.publish("shop", insert_items(TREE, [501]))
+    for current in (True, False):
+        with pytest.raises(InvalidArgumentError, match=f"501 the node id {taken}.*Store.load"):
+            store.publish("shop", insert_items(TREE, [501]), current=current)
     grown = insert_items(remove_items(store.load("shop"), [0]), [501])
     store.publish("shop", grown)
     assert taken < leaf(store, 501) < grown.info().table_size

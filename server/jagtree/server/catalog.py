@@ -115,11 +115,10 @@ class Catalog:
             if not version or self._is_published(name, version):  # since the last poll
                 return self._switch(name, version or self._store.current(name))
             budget = self._settings.pinned_tree_bytes
-            room = budget - sum(e.size for e in self._older.values() if e.is_needed(budget))
-            if size > room and not self._held_elsewhere(name, version):
+            if size > budget and not self._held_elsewhere(name, version):
                 raise TooLargeError(
                     f"version {version} of tree {name!r} takes {format_bytes(size)}, and the "
-                    f"server has {format_bytes(max(room, 0))} for versions that are not current: "
+                    f"server has {format_bytes(budget)} for versions that are not current: "
                     "raise --pinned-tree-bytes, or move to the current one with latest()"
                 )
             loaded = Loaded.of(self._loader.load(name, version))

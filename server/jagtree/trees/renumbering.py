@@ -11,22 +11,27 @@ from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import show
 from jagtree.trees.diff import Correspondence
 
-_WAYS_ON = (
-    "pass renumber=True (--renumber) to make it current anyway, or current=False (--stage) to "
-    "store it for a later promote"
-)
 
+def require_same_numbering(
+    name: str, tree: Tree, stored: Iterator[Tree], id_floor: int, is_staged: bool
+) -> None:
+    """`stored` gives the current version first. Ids below `id_floor` have been handed out.
 
-def require_same_numbering(name: str, tree: Tree, stored: Iterator[Tree], id_floor: int) -> None:
-    """`stored` gives the current version first. Ids below `id_floor` have been handed out."""
+    A staged tree may be numbered anew. One that is only an edit is held to the ids all the same.
+    """
     if (current := next(stored, None)) is None:
         return
     common = Correspondence(current, tree)
-    if len(moved := common.moved_items()):
+    moved = common.moved_items()
+    if is_staged and (len(moved) or (common.old_items < 0).all()):
+        return
+    if len(moved):
         raise InvalidArgumentError(
             f"this version moves {len(moved):,} of the {len(current.item_ids):,} items of tree "
             f"{name!r}, such as {show(tree.item_ids, moved[0])}, so models that were trained on "
-            f"{current.version} would be wrong on it. Nothing was published: {_WAYS_ON}"
+            f"{current.version} would be wrong on it. Nothing was published: pass renumber=True "
+            "(--renumber) to make it current anyway, or current=False (--stage) to store it for a "
+            "later promote"
         )
     # A leaf may have an id that was handed out only if it went to the same item.
     doubtful: Indices = np.flatnonzero(tree.node_ids[tree.item_leaves] < id_floor)
@@ -36,6 +41,6 @@ def require_same_numbering(name: str, tree: Tree, stored: Iterator[Tree], id_flo
     raise InvalidArgumentError(
         f"this version gives item {show(tree.item_ids, doubtful[0])} the node id "
         f"{tree.node_ids[tree.item_leaves[doubtful[0]]]}, but tree {name!r} has used the ids below "
-        f"{id_floor} for others. Nothing was published: make the change again on what "
-        f"Store.load gives, or {_WAYS_ON}"
+        f"{id_floor} for others. Nothing was published: make the change again on what Store.load "
+        "gives, or pass renumber=True (--renumber)"
     )

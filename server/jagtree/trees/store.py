@@ -133,8 +133,8 @@ class Store:
         """Stores the tree and makes it current. Returns its version, a hash of its contents.
 
         A tree that moves existing items, or uses an id again, is refused unless `renumber` is set.
-        With `current=False` any tree is only staged, for `promote`. Give `replaces` the version
-        that an edit started from, and it cannot undo another's edit.
+        With `current=False` it is only staged, for `promote`, and may move items. Give `replaces`
+        the version that an edit started from, and it cannot undo another's edit.
         """
         require_name(name)
         if not isinstance(tree, Tree):
@@ -144,10 +144,11 @@ class Store:
         with self._locked(name) as home:
             previous = self._pointer(name) if (home / _POINTER).exists() else None
             _require_unchanged(name, replaces, previous, "make the change again")
-            if current and not renumber and previous not in (None, tree.version):
+            if not renumber and previous not in (None, tree.version):
                 from jagtree.trees.renumbering import require_same_numbering  # needs PyArrow
 
-                require_same_numbering(name, tree, self._intact(name), self._id_floor(name))
+                stored, id_floor = self._intact(name), self._id_floor(name)
+                require_same_numbering(name, tree, stored, id_floor, is_staged=not current)
             is_new = not (path := self._file(name, tree.version, _TREE)).exists()
             # A good file is never replaced: over NFS, that breaks those who have it open.
             if is_new or not self._load_if_intact(name, tree.version):

@@ -28,6 +28,14 @@ def server(tmp_path_factory):
         assert "Traceback" not in running.log
 
 
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """An empty store that a module's tests share, each under names of its own."""
+    from jagtree.trees import Store
+
+    return Store(tmp_path_factory.mktemp("trees"))
+
+
 @pytest.fixture(scope="session")
 def ops(server):
     from jagtree.client import RaggedClient

@@ -14,16 +14,10 @@ from torch.utils.data import DataLoader
 from jagtree import kernels
 from jagtree.client import AsyncTDMClient, InvalidArgumentError, NotFoundError, TDMClient
 from jagtree.server.local import LocalServer
-from jagtree.trees import Store
 from tests.client.ranks import NEW, OLD, Draws
 from tests.shared import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return Store(tmp_path_factory.mktemp("trees"))
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,8 @@ from typing import Any
 
 from jagtree.client import forks
 from jagtree.core.arrays import Indices
-from jagtree.core.coerce import as_int
 from jagtree.core.ranks import loader_worker, own_rank, process_group
-from jagtree.core.sampling import UINT64_MAX, Draw, as_seed, as_step, fingerprint
+from jagtree.core.sampling import Draw, as_rank, as_seed, as_step, fingerprint
 from jagtree.core.strings import Strings
 
 
@@ -18,7 +17,7 @@ class Steps:
     def __init__(self, seed: int | None, rank: int | None) -> None:
         self.seed = as_seed(seed)
         self._is_rank_named = rank is not None
-        self._rank = own_rank() if rank is None else as_int("rank", rank, 0, UINT64_MAX)
+        self._rank = as_rank(rank)
         self._rank_variable = os.environ.get("RANK")
         self._counters: dict[str, Counter] = {}
 

@@ -26,6 +26,7 @@ from jagtree.core.arrays import (
 )
 from jagtree.core.coerce import as_choice, as_dtype, as_indices, as_int, as_values, unwrapped
 from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.ranks import own_rank
 from jagtree.core.records import Record
 from jagtree.core.strings import Strings
 
@@ -82,6 +83,11 @@ def as_seed(seed: Any) -> int:
     if seed is None:
         return _entropy.getrandbits(64)
     return as_int("seed", seed, -(2**63), UINT64_MAX) & UINT64_MAX
+
+
+def as_rank(rank: Any) -> int:
+    """None takes this process's own."""
+    return own_rank() if rank is None else as_int("rank", rank, 0, UINT64_MAX)
 
 
 def as_step(step: Any) -> tuple[int, ...]:

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from jagtree.core.arrays import HOST_DTYPES, INT32_MAX, Array, Host, device_of, to_device, untraced
-from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.ranks import own_rank
 from jagtree.core.sampling import (
-    UINT64_MAX,
     Draw,
     Sample,
     SampleBatch,
     as_items,
+    as_rank,
     as_seed,
     as_step,
     columns_for,
@@ -72,8 +70,7 @@ def require_tree(tree: Any) -> Tree:
 
 
 def as_draw(seed: Any, rank: Any, step: Any) -> Draw:
-    rank = own_rank() if rank is None else as_int("rank", rank, 0, UINT64_MAX)
-    return Draw(as_seed(seed), rank, as_step(step))
+    return Draw(as_seed(seed), as_rank(rank), as_step(step))
 
 
 class Sampler:

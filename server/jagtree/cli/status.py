@@ -78,6 +78,12 @@ def _health(connection: Connection) -> str:
     return str(health_pb2.HealthCheckResponse.ServingStatus.Name(reply.status))
 
 
+def _state(is_current: bool, is_pruned: bool) -> str:
+    if is_current:
+        return "current"
+    return "pruned" if is_pruned else "stored"
+
+
 def _use(idle_seconds: float | None) -> str:
     if idle_seconds is None:
         return "never called"
@@ -101,11 +107,7 @@ def _describe(address: str, options: dict[str, Any]) -> None:
         (
             plain(each.name, 100),
             plain(each.version),
-            "current"
-            if (each.name, each.version) in current
-            else "pruned"
-            if each.pruned
-            else "stored",
+            _state((each.name, each.version) in current, each.pruned),
             format_bytes(each.bytes),
             _use(each.idle_seconds),
         )

@@ -61,29 +61,29 @@ class CopyBroker:
     def _serve(self, worker: Connection) -> None:
         with worker, suppress(EOFError, OSError):
             while True:
-                self._answer(worker, **json.loads(worker.recv_bytes()))
+                match json.loads(worker.recv_bytes()):
+                    case {"opens": [name, version]}:
+                        reduction.send_handle(worker, self._open(worker, (name, version)), None)
+                    case {"holds": holds}:
+                        worker.send_bytes(json.dumps(self._exchange_usage(worker, holds)).encode())
         with self._lock:
             self._held.pop(worker, None)
             self._close_unheld()
 
-    def _answer(
-        self, worker: Connection, holds: list[list[object]] | None, opens: list[str] | None
-    ) -> None:
+    def _open(self, worker: Connection, key: Key) -> int:
         with self._lock:
-            held = self._held.setdefault(worker, {})
+            self._held.setdefault(worker, {}).setdefault(key, None)
+            if key not in self._copies:
+                self._copies[key] = os.memfd_create(f"jagtree-{key[1]}")
+            return self._copies[key]
+
+    def _exchange_usage(self, worker: Connection, holds: list[list[object]] | None) -> list[Usage]:
+        with self._lock:
             if holds is not None:
-                held = self._held[worker] = {**latest_usage(map(Usage._make, holds))}
+                self._held[worker] = {**latest_usage(map(Usage._make, holds))}
                 self._close_unheld()
-            if opens is not None:
-                held.setdefault(key := (opens[0], opens[1]), None)
-                if key not in self._copies:
-                    self._copies[key] = os.memfd_create(f"jagtree-{key[1]}")
-                copy = self._copies[key]
             reports = [each for held in self._held.values() for each in held.values() if each]
-        if opens is None:
-            worker.send_bytes(json.dumps(list(latest_usage(reports).values())).encode())
-        else:
-            reduction.send_handle(worker, copy, None)
+        return list(latest_usage(reports).values())
 
     def _close_unheld(self) -> None:
         for key in self._copies.keys() - set().union(*self._held.values()):
@@ -99,14 +99,14 @@ class SharedCopies:
     def exchange_usage(self, holds: list[Usage] | None = None) -> dict[Key, Usage]:
         """The usage of every worker. With `holds`, this one lets go of all other copies."""
         with self._lock, suppress(EOFError, OSError):  # a worker outlives its supervisor to drain
-            self._ask(holds, None)
+            self._ask(holds=holds)
             return latest_usage(map(Usage._make, json.loads(self._broker.recv_bytes())))
         return {}
 
     def load(self, store: Store, name: str, version: str) -> Tree:
         """As `store.load`, but a version that another worker holds need not be in the store."""
         with self._lock:
-            self._ask(None, (name, version))
+            self._ask(opens=(name, version))
             descriptor = reduction.recv_handle(self._broker)
         with os.fdopen(descriptor, "r+b") as copy:
             fcntl.lockf(copy, fcntl.LOCK_EX)  # until the file is closed, or the process dies
@@ -117,8 +117,8 @@ class SharedCopies:
             fcntl.lockf(copy, fcntl.LOCK_UN)
             return map_tree(copy)
 
-    def _ask(self, holds: list[Usage] | None, opens: Key | None) -> None:
-        self._broker.send_bytes(json.dumps({"holds": holds, "opens": opens}).encode())
+    def _ask(self, **request: object) -> None:
+        self._broker.send_bytes(json.dumps(request).encode())
 
 
 def _fill(copy: BinaryIO, path: Path) -> Tree:

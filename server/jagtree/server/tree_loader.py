@@ -12,6 +12,7 @@ from jagtree.kernels.tree_calls import warm_tree_calls
 from jagtree.server.placement import Placement
 from jagtree.server.shared_trees import SharedCopies
 from jagtree.trees import Store
+from jagtree.trees.file import read_tree
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ class TreeLoader:
 
     def _read(self, name: str, version: str) -> Tree:
         if self._copies is None:
-            return self._store.load(name, version)
+            return self._store.load_with(read_tree, name, version)
         return self._copies.load(self._store, name, version)
 
     def _stamp(self, name: str, version: str) -> object:

@@ -19,7 +19,13 @@ from jagtree.core.errors import (
 from jagtree.core.tree import Tree
 from jagtree.trees.atomic import DRAFT_PREFIX, sync, write_line
 from jagtree.trees.file import map_tree, read_next_id, read_tree, write_tree
-from jagtree.trees.history import Release, by_importance, read_history, write_history
+from jagtree.trees.history import (
+    Release,
+    by_importance,
+    read_history,
+    rollback_chain,
+    write_history,
+)
 
 # Names and versions can come from a remote caller. What matches these cannot leave the folder.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -58,14 +64,13 @@ class Store:
 
     def previous(self, name: str) -> str:
         """The version that the current one replaced."""
-        replaced = {release.version: release.replaced for release in self.history(name)}
-        version = replaced.get(self.current(name))
-        if version is None or version not in replaced:
+        earlier = rollback_chain(self.history(name), self.current(name))[1:]
+        if not earlier:
             raise NotFoundError(
                 f"tree {name!r} has no version from before the current one; "
-                f"name one of {brief(list(replaced), 200)}"
+                f"name one of {brief(self.versions(name), 200)}"
             )
-        return version
+        return earlier[0]
 
     def versions(self, name: str) -> list[str]:
         """Oldest first."""

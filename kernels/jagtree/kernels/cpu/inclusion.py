@@ -16,7 +16,7 @@ import numpy as np
 from jagtree.core.arrays import Host
 from jagtree.kernels.cpu.jit import inlined, kernel
 
-# log(1 - exp(-exp(x))) - x, to interpolate in: calling exp and log would triple a draw's time.
+# log(1 - exp(-exp(x))) - x, to interpolate in, which spares each slot two exps and a log.
 _LOWEST, _HIGHEST, _STEPS = np.float32(-17), np.float32(3), np.float32(256)
 _PLACES = np.arange((_HIGHEST - _LOWEST) * _STEPS + 2, dtype=np.float64)
 _X = _LOWEST + _PLACES / _STEPS

@@ -85,12 +85,13 @@ class Cells:
         return np.asarray(integers)
 
     def floats(self) -> Host:
-        if pa.types.is_floating(self.array.type) or pa.types.is_integer(self.array.type):
+        if pa.types.is_floating(self.array.type):
+            return np.asarray(self.array.cast(pa.float64()))
+        if pa.types.is_integer(self.array.type):
             floats = np.asarray(self.array.cast(pa.float64(), safe=False))
         else:
             floats = np.asarray(self._cast(self._numerals(), pa.float64(), self._a_number))
-        if not pa.types.is_floating(self.array.type):
-            self._require_no_integer_rounded(floats)
+        self._require_no_integer_rounded(floats)
         return floats
 
     def weights(self) -> Host:
@@ -154,8 +155,7 @@ class Cells:
         if pa.types.is_integer(self.array.type) or pa.types.is_decimal(self.array.type):
             return self._cast(self.array, pa.int64(), self._an_int64)
         self._require_exact_floats()
-        text = self.text()
-        text = pc.if_else(pc.is_in(text, _MISSING), None, text)
+        text = _missing_as_null(self.text())
         if not pc.all(pc.match_substring_regex(text, _PLAIN_INTEGER), min_count=0).as_py():
             self.require(
                 pc.match_substring_regex(text, _WHOLE_NUMBER).fill_null(True), "an integer"
@@ -200,7 +200,7 @@ class Cells:
             # The marks trade places, so that 1.234 is refused rather than read as a fraction.
             for old, new in ((".", "'"), (self.decimal, ".")):
                 text = pc.replace_substring(text, old, new)
-        return pc.if_else(pc.is_in(text, _MISSING), None, text)
+        return _missing_as_null(text)
 
     def _cast(self, cells: Arrow, to: Any, expected: str) -> Arrow:
         """`cells` are these, or a cleaned copy of them."""
@@ -259,6 +259,10 @@ def _casts(array: Arrow, to: Any) -> bool:
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return False
     return True
+
+
+def _missing_as_null(text: Arrow) -> Arrow:
+    return pc.if_else(pc.is_in(text, _MISSING), None, text)
 
 
 def _mostly_numbers(text: Arrow) -> bool:

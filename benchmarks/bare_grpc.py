@@ -9,7 +9,7 @@ from functools import cache
 import grpc
 
 from jagtree.core.limits import PIECE_BYTES
-from jagtree.server.allocator import keep_freed_memory
+from jagtree.server.process.allocator import keep_freed_memory
 
 _ANY_SIZE = [("grpc.max_receive_message_length", -1)]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jagtree.core.arrays import offsets_of
+from jagtree.core.offsets import offsets_of
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Ragged
 from jagtree.core.tree import Tree

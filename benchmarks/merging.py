@@ -7,14 +7,14 @@ server that deal with others. `install(apart)` skips them too, so it shows what 
 import sys
 from functools import partial
 
-from jagtree.core.batch import RaggedBatch
 from jagtree.core.limits import Limits
+from jagtree.core.ragged.batch import RaggedBatch
 from jagtree.core.wire.incoming import receive
 from jagtree.core.wire.op_calls import read_cutoff
 from jagtree.kernels.context import Context
 from jagtree.kernels.ops.moves import cut
-from jagtree.server import router
-from jagtree.server.call import Call
+from jagtree.server.handlers.request import RequestContext
+from jagtree.server.transport import router
 from jagtree.v1 import service_pb2 as pb
 
 INSTALLED = "the prototype answers every call"
@@ -35,11 +35,11 @@ def apart(features, window):
 
 
 def install(launch):
-    def received(self, route, ticket, frame):
-        ticket.waiting_since = None
+    def received(self, route, permit, frame):
+        permit.waiting_since = None
         if not waiting:
             self.threads.soon(partial(_answer_all, launch, self.threads, route))
-        waiting.append((ticket, frame))
+        waiting.append((permit, frame))
 
     assert hasattr(router.Router, "_received")
     router.Router._received = received
@@ -49,9 +49,9 @@ def install(launch):
 def _answer_all(launch, threads, route):
     threads._catch_up()
     calls, features = [], []
-    for ticket, frame in waiting:
+    for permit, frame in waiting:
         request, payload = receive(pb.CutoffRequest, frame)
-        calls.append(call := Call(ticket, LIMITS, payload, len(frame)))
+        calls.append(call := RequestContext(permit, LIMITS, payload, len(frame)))
         [(x, window)] = read_cutoff(call.reader, request)
         call.decoded(x.rows)
         features.append(x)
@@ -63,7 +63,7 @@ def _answer_all(launch, threads, route):
         call.expect_result(call.writer.payload.size)
         reply = call.writer.payload.whole(response)
         route.metrics.succeeded(call.figures())
-        router._release(route.places, call.ticket, len(reply))
+        router._release(route.places, call.permit, len(reply))
         replies.append(reply)
     for call, reply in zip(calls, replies):
-        call.ticket.caller.finish(reply)
+        call.permit.caller.finish(reply)

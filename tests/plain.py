@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from jagtree.core.ops import Cut
 from jagtree.core.ragged import Ragged
-from jagtree.core.sampling import SampleBatch
+from jagtree.core.tdm.sampling import SampleBatch
 
 
 def plain(result):

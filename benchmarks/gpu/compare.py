@@ -7,7 +7,7 @@ import torch
 from jagtree.core.arrays import to_device, to_host
 from jagtree.core.ops.cutoff import Cut, CutBatch
 from jagtree.core.ragged import Ragged
-from jagtree.core.sampling import SampleBatch
+from jagtree.core.tdm.sampling import SampleBatch
 
 # For sums, which a GPU takes in another order: the error's norm over the result's.
 TOLERANCES = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import torch
 
-from jagtree.core.arrays import offsets_of
+from jagtree.core.offsets import offsets_of
 from jagtree.core.ragged import Ragged
 from jagtree.core.tree import Tree
 from jagtree.kernels.gpu.launch import INTERPRETED

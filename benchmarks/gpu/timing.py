@@ -63,7 +63,7 @@ def served():
     """Clients of a server that runs every call on the GPU, or None if it is not installed."""
     try:
         import jagtree.cli.app
-        import jagtree.server.server  # noqa: F401
+        import jagtree.server.process.server  # noqa: F401
         from jagtree.client import RaggedClient, TDMClient
         from jagtree.server.local import LocalServer
         from jagtree.trees import Store

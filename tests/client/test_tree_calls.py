@@ -9,7 +9,7 @@ import torch
 
 from jagtree import kernels
 from jagtree.client import AsyncTDMClient, CorruptTreeError, Ragged, TDMClient, TooLargeError
-from jagtree.core.routines import finish
+from jagtree.core.sansio import run_sync
 from jagtree.core.wire import tree_copy
 from jagtree.server.local import LocalServer
 from jagtree.trees import Store, Tree, build_by_category
@@ -165,7 +165,7 @@ def test_a_copy_that_changed_on_the_way_is_refused():
         return None, part ^ (section == "weights")
 
     with pytest.raises(CorruptTreeError, match="does not match its checksum"):
-        finish(tree_copy.copy_tree(read, tree.version))
+        run_sync(tree_copy.copy_tree(read, tree.version))
 
 
 @pytest.mark.parametrize(

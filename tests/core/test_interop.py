@@ -10,9 +10,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jagtree.core.batch import RaggedBatch
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.batch import RaggedBatch
 
 ITEMS = {
     pa.int64(): st.integers(-(2**63), 2**63 - 1),

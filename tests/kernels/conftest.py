@@ -10,7 +10,7 @@ import torch
 
 from jagtree import kernels
 from jagtree.kernels import context
-from jagtree.kernels.cpu import threads
+from jagtree.kernels.jit import parallel as threads
 from tests.kernels.effort import INTERPRETED
 
 POISON = 0xFF  # NaN in every float type, -1 in the signed integers, and not a valid bool

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from jagtree import kernels
-from jagtree.core import bundle, layout
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.kernels import Pipeline, Ragged, RaggedBatch, plan
+from jagtree.core.ragged import bundle, layout
+from jagtree.kernels import Pipeline, Ragged, RaggedBatch
+from jagtree.kernels.compiler import plan
 from jagtree.kernels.context import Context
 from tests import oracles
 from tests.kernels.cases import contents

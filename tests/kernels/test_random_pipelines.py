@@ -6,8 +6,8 @@ from hypothesis import given
 from jagtree import kernels
 from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS
 from jagtree.kernels import Pipeline, Ragged
+from jagtree.kernels.compiler.plan import Plan
 from jagtree.kernels.context import triton_device
-from jagtree.kernels.plan import Plan
 from tests.kernels.cases import SIDES, contents, host, numbers, sources
 from tests.kernels.effort import examples
 from tests.kernels.gpu.calls import as_served

@@ -11,13 +11,13 @@ import torch
 from jagtree import kernels
 from jagtree.core import ops
 from jagtree.core.arrays import BFLOAT16
-from jagtree.core.batch import DenseBatch
 from jagtree.core.errors import JagtreeError, TooLargeError
+from jagtree.core.ragged.batch import DenseBatch
 from jagtree.core.strings import Strings
 from jagtree.kernels import Pipeline, Ragged, RaggedBatch
+from jagtree.kernels.compiler.plan import Plan
 from jagtree.kernels.context import Budget, Context
 from jagtree.kernels.executor import execute
-from jagtree.kernels.plan import Plan
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -94,7 +94,7 @@ CALLS = [
 class Tight(Budget):
     left = 1 << 20
 
-    def spend(self, count):
+    def reserve_bytes(self, count):
         assert count >= 0
         self.left -= count
         if self.left < 0:

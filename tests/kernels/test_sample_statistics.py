@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jagtree.kernels import draws, sample
+from jagtree.kernels import sample
+from jagtree.kernels.primitives import permutation as draws
 from tests.kernels.effort import INTERPRETED, scaled
 from tests.kernels.sample_tables import layered_tree
 

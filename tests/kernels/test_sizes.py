@@ -9,7 +9,8 @@ import pytest
 
 from jagtree import kernels
 from jagtree.kernels import Ragged
-from jagtree.kernels.cpu import copy, cross, ids, matmul, threads
+from jagtree.kernels.cpu import copy, cross, ids, matmul
+from jagtree.kernels.jit import parallel as threads
 from jagtree.kernels.ops import positions
 from tests import oracles
 from tests.kernels.cases import read_only, unaligned

@@ -12,7 +12,7 @@ from pathlib import Path
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from jagtree.client.op_exchanges import OpExchanges
+from jagtree.client.op_calls import OpCalls
 from jagtree.core.wire.rpcs import ERROR_TRAILER
 from jagtree.server.local import LocalServer
 
@@ -71,7 +71,7 @@ def health(address):
 
 def start(channel, op, timeout=60):
     """The future of one unary call, with no retries."""
-    exchange = OpExchanges().for_op(op)
+    exchange = OpCalls().for_op(op)
     request = exchange.payload.whole(exchange.request)
     return channel.unary_unary(exchange.rpc.path()).future(request, timeout)
 

@@ -33,9 +33,9 @@ from jagtree.client import (
     UnavailableError,
 )
 from jagtree.core.wire.rpcs import RPCS
-from jagtree.server import listening
-from jagtree.server.access import Certificates, Tokens
+from jagtree.server.process import listening
 from jagtree.server.settings import Settings
+from jagtree.server.transport.access import Certificates, Tokens
 from jagtree.trees import Store
 from tests.served import TREES, scrape
 from tests.server.certificates import Authority

@@ -20,14 +20,14 @@ from jagtree.client import (
     RaggedClient,
     TooLargeError,
 )
-from jagtree.client.op_exchanges import OpExchanges
+from jagtree.client.op_calls import OpCalls
 from jagtree.core.limits import MIB
 from jagtree.core.ops import Cross, Modulo
 from jagtree.core.wire.rpcs import RPCS
 from jagtree.core.wire.writer import Writer
-from jagtree.server.admission import Admission, Ticket
 from jagtree.server.settings import Settings
-from jagtree.server.turns import Turns
+from jagtree.server.transport.admission import Admission, Permit
+from jagtree.server.transport.semaphore import PrioritySemaphore
 from jagtree.v1 import service_pb2 as pb
 from tests.served import scrape
 from tests.server.faulty import HELD
@@ -192,7 +192,7 @@ def test_stalled_callers_pass_their_turns_on_and_are_cancelled(tight, channel):
         announcing(channel, 10 * MIB, trickle=True) as slow,
         connect(tight.address, options=[("grpc.http2.bdp_probe", 0)]) as narrow,
     ):
-        exchange = OpExchanges().for_op(square(1400))
+        exchange = OpCalls().for_op(square(1400))
         path = exchange.rpc.path(in_pieces=True)
         unread = narrow.unary_stream(path)(exchange.frames(), 60)
         eventually(lambda: scrape(tight)("jagtree_calls_in_flight") == 3)
@@ -204,7 +204,7 @@ def test_stalled_callers_pass_their_turns_on_and_are_cancelled(tight, channel):
 
 
 def test_a_unary_reply_holds_its_bytes_until_it_is_read(tight, channel):
-    exchange = OpExchanges().for_op(square(1400))
+    exchange = OpCalls().for_op(square(1400))
     with connect(tight.address, options=[("grpc.http2.bdp_probe", 0)]) as narrow:
         before = scrape(tight)("jagtree_calls_total", status="OK")
         unread = narrow.unary_stream(exchange.rpc.path())(exchange.frames(), 60)
@@ -285,18 +285,18 @@ def test_a_large_call_leaves_the_polling_thread_unless_brief_and_alone(
 ):
     admission, stepped = Admission(Settings(), TURNS), []
     caller = SimpleNamespace(active=True)
-    *_, ticket = [
-        Ticket(admission, caller, "Run", lambda: stepped.append(1)) for _ in range(others + 1)
+    *_, permit = [
+        Permit(admission, caller, "Run", lambda: stepped.append(1)) for _ in range(others + 1)
     ]
-    ticket.hold(size - 1)
+    permit.reserve_bytes(size - 1)
     if is_slow:
-        ticket.expect_slow_work()
-    ticket.hold(1)
+        permit.expect_slow_work()
+    permit.reserve_bytes(1)
     assert len(stepped) == steps
 
 
 def test_turns_go_by_rank():
-    turns, order = Turns(1), []
+    turns, order = PrioritySemaphore(1), []
 
     def work(rank):
         turns.take(rank, rank)

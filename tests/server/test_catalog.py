@@ -9,8 +9,8 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from jagtree.client import CorruptTreeError, JagtreeError, NotFoundError, TooLargeError
-from jagtree.server import retention
-from jagtree.server.catalog import Catalog
+from jagtree.server.catalog import retention
+from jagtree.server.catalog.catalog import Catalog
 from jagtree.server.placement import Placement
 from jagtree.server.settings import Settings
 from jagtree.trees import Store
@@ -183,12 +183,12 @@ def test_callers_create_no_series(driven):
 WARMED = """
 import sys
 from jagtree import kernels
-from jagtree.kernels.cpu import inclusion, nodes, siblings, weight_tables, weighted
-from jagtree.kernels.tree_calls import warm_tree_calls
+from jagtree.kernels.tdm import inclusion, node_kernels, siblings, weight_tables, weighted
+from jagtree.kernels.tdm.calls import warm_tree_calls
 from jagtree.trees import Store
 
 def compiled():
-    modules = inclusion, nodes, siblings, weight_tables, weighted
+    modules = inclusion, node_kernels, siblings, weight_tables, weighted
     found = [each for module in modules for each in vars(module).values()]
     return sum(len(getattr(each, "signatures", ())) for each in found)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jagtree.client import JagtreeError, RaggedClient
-from jagtree.server.logs import TextFormatter
+from jagtree.server.process.logs import TextFormatter
 from tests.server.faulty import BUG, FORGERY
 from tests.server.running import Faults, jagtree, on_cpu
 

@@ -22,8 +22,8 @@ from jagtree.client import (
 )
 from jagtree.core.errors import UnknownPlanError
 from jagtree.core.limits import Limits
+from jagtree.server.handlers.plans import PlanCache
 from jagtree.server.local import LocalServer
-from jagtree.server.plans import PlanCache
 from jagtree.server.settings import Settings
 from jagtree.trees import Store
 from tests.plain import plain

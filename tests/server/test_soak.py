@@ -17,7 +17,7 @@ from jagtree.client import (
     TDMClient,
     UnavailableError,
 )
-from jagtree.client.op_exchanges import OpExchanges
+from jagtree.client.op_calls import OpCalls
 from jagtree.core.limits import MIB
 from jagtree.core.ops import Modulo
 from jagtree.core.wire.rpcs import RPCS
@@ -81,7 +81,7 @@ def test_memory_is_flat_through_cancellations_bad_requests_and_swaps(tmp_path):
     ):
         ops, tdm = RaggedClient(server.address), TDMClient(server.address, "swapped")
         mutator = Mutator(valid_requests(server.address), "soak")
-        large, readings = OpExchanges().for_op(Modulo(IDS, 7)), []
+        large, readings = OpCalls().for_op(Modulo(IDS, 7)), []
         descriptors = Path(f"/proc/{server.process.pid}/fd")
         works = online, training, impatient, leaving, malformed, swapping, arriving
         with Load(*works, seconds=SECONDS + 60):

@@ -6,7 +6,7 @@ from queue import Empty, SimpleQueue
 
 import pytest
 
-from jagtree.server.threads import Threads
+from jagtree.server.transport.leader_follower import LeaderFollowerPool
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def submit():
             threads.soon(partial(job, threads))
         return True
 
-    threads = Threads(poll)
+    threads = LeaderFollowerPool(poll)
     threads.start()
     return lambda *jobs: events.put(jobs)
 
@@ -43,7 +43,7 @@ def test_a_long_job_keeps_its_thread_and_another_leads(submit, says_so):
 
     def long_job(threads):
         if says_so:
-            threads.step_aside()
+            threads.hand_off()
         ran_on.put(threading.get_ident())
         release.wait(60)
 
@@ -58,7 +58,7 @@ def test_a_long_job_keeps_its_thread_and_another_leads(submit, says_so):
 
 
 def test_the_replies_of_waiting_jobs_leave_together(submit, monkeypatch):
-    monkeypatch.setattr("jagtree.server.threads._ROUND_SECONDS", 60)
+    monkeypatch.setattr("jagtree.server.transport.leader_follower._ROUND_SECONDS", 60)
     happened = SimpleQueue()
 
     def job(name, _):
@@ -71,12 +71,12 @@ def test_the_replies_of_waiting_jobs_leave_together(submit, monkeypatch):
 
 @pytest.mark.parametrize("says_so", [True, False])
 def test_a_reply_does_not_wait_for_a_long_job_in_its_round(submit, monkeypatch, says_so):
-    monkeypatch.setattr("jagtree.server.threads._ROUND_SECONDS", 60)
+    monkeypatch.setattr("jagtree.server.transport.leader_follower._ROUND_SECONDS", 60)
     release, sent = threading.Event(), SimpleQueue()
 
     def long_job(threads):
         if says_so:
-            threads.step_aside()
+            threads.hand_off()
         release.wait(60)
         return partial(sent.put, "long")
 

@@ -13,7 +13,7 @@ import pytest
 
 from jagtree.client import InvalidArgumentError, RaggedClient, TDMClient, UnavailableError
 from jagtree.core.limits import GIB, MIB
-from jagtree.server import listening
+from jagtree.server.process import listening
 from jagtree.server.settings import Settings
 from jagtree.trees import Store
 from tests.served import TREES, scrape

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jagtree.core.errors import InvalidArgumentError, TooLargeError
-from jagtree.kernels.cpu.threads import get_threads, set_threads
+from jagtree.kernels.jit.parallel import get_threads, set_threads
 from jagtree.trees import build_by_category, build_by_kmeans
 from jagtree.trees.shape import Shape
 from tests.trees.plain import (

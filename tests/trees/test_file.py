@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from jagtree.core.errors import CorruptTreeError, JagtreeError
-from jagtree.trees.file import NewerFormatError, read_tree, write_tree
+from jagtree.trees.io.tree_file import NewerFormatError, read_tree, write_tree
 from tests.trees.plain import uneven_tree
 
 GOLDEN = Path(__file__).with_name("format1.safetensors")

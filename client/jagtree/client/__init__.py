@@ -2,7 +2,6 @@
 
 from jagtree.client.ragged import AsyncRaggedClient, RaggedClient
 from jagtree.client.tdm import AsyncTDMClient, TDMClient
-from jagtree.core.batch import RaggedBatch
 from jagtree.core.errors import (
     CancelledError,
     CorruptTreeError,
@@ -16,12 +15,13 @@ from jagtree.core.errors import (
     UnavailableError,
     UnknownIdError,
 )
-from jagtree.core.lookups import Ancestors, Attributes, Children
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Ragged
-from jagtree.core.sampling import SampleBatch
-from jagtree.core.search import Retrieved
+from jagtree.core.ragged.batch import RaggedBatch
 from jagtree.core.strings import Strings
+from jagtree.core.tdm.lookups import Ancestors, Attributes, Children
+from jagtree.core.tdm.sampling import SampleBatch
+from jagtree.core.tdm.search import Retrieved
 
 __all__ = [
     "Ancestors",

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.ranks import loader_worker, process_group
+from jagtree.core.tdm.ranks import loader_worker, process_group
 
 _FOLLOW_SECONDS = 3.0
 """How long a rank that sees another version than the group's waits for the group to move."""

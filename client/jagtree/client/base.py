@@ -5,10 +5,10 @@ import functools
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from jagtree.client.call import PreparedCall
 from jagtree.client.connection import Connection
-from jagtree.client.exchange import Exchange
 from jagtree.client.transport import AsyncTransport, Transport
-from jagtree.core.arrays import untraced
+from jagtree.core.tracing import compile_disabled
 from jagtree.core.wire.payload import Payload
 from jagtree.core.wire.rpcs import RPCS
 from jagtree.core.wire.tree_calls import ServerInfo, read_info
@@ -17,13 +17,13 @@ from jagtree.v1 import service_pb2 as pb
 P = ParamSpec("P")
 R = TypeVar("R")
 C = TypeVar("C", bound="Client")
-B = TypeVar("B", bound="Blocking")
-A = TypeVar("A", bound="Awaiting")
+B = TypeVar("B", bound="BaseSyncClient")
+A = TypeVar("A", bound="BaseAsyncClient")
 
 
-def info_exchange(tree: pb.TreeId | None = None) -> Exchange[ServerInfo]:
+def info_exchange(tree: pb.TreeId | None = None) -> PreparedCall[ServerInfo]:
     request = pb.InfoRequest(tree=tree)
-    return Exchange(RPCS["Info"], request, Payload(), lambda _, response: read_info(response))
+    return PreparedCall(RPCS["Info"], request, Payload(), lambda _, response: read_info(response))
 
 
 class Client:
@@ -43,7 +43,7 @@ class Client:
         return f"{type(self).__name__}({self.connection.address!r})"
 
 
-class Blocking(Client):
+class BaseSyncClient(Client):
     def __init__(self, address: str | Sequence[str], **options: Any) -> None:
         super().__init__(address, **options)
         self._transport = Transport()
@@ -62,11 +62,11 @@ class Blocking(Client):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _call(self, exchange: Exchange[R]) -> R:
+    def _call(self, exchange: PreparedCall[R]) -> R:
         return self._transport.call(self.connection, exchange)
 
 
-class Awaiting(Client):
+class BaseAsyncClient(Client):
     def __init__(self, address: str | Sequence[str], **options: Any) -> None:
         super().__init__(address, **options)
         self._transport = AsyncTransport()
@@ -85,30 +85,30 @@ class Awaiting(Client):
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _call(self, exchange: Exchange[R]) -> R:
+    async def _call(self, exchange: PreparedCall[R]) -> R:
         return await self._transport.call(self.connection, exchange)
 
 
 def blocking(
-    prepare: Callable[Concatenate[Any, P], Exchange[R]],
-) -> Callable[Concatenate[Blocking, P], R]:
+    prepare: Callable[Concatenate[Any, P], PreparedCall[R]],
+) -> Callable[Concatenate[BaseSyncClient, P], R]:
     """A method that prepares an exchange, as one that carries it out."""
 
-    @untraced
+    @compile_disabled
     @functools.wraps(prepare)
-    def call(self: Blocking, /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def call(self: BaseSyncClient, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._call(prepare(self, *args, **kwargs))
 
     return call
 
 
 def awaiting(
-    prepare: Callable[Concatenate[Any, P], Exchange[R]],
-) -> Callable[Concatenate[Awaiting, P], Coroutine[Any, Any, R]]:
+    prepare: Callable[Concatenate[Any, P], PreparedCall[R]],
+) -> Callable[Concatenate[BaseAsyncClient, P], Coroutine[Any, Any, R]]:
     """The same for asyncio."""
 
     @functools.wraps(prepare)
-    async def call(self: Awaiting, /, *args: P.args, **kwargs: P.kwargs) -> R:
+    async def call(self: BaseAsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return await self._call(prepare(self, *args, **kwargs))
 
     return call

@@ -9,7 +9,7 @@ from typing import Any
 
 from jagtree.client.agreement import Group
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.ranks import loader_worker, process_group
+from jagtree.core.tdm.ranks import loader_worker, process_group
 from jagtree.core.tree import TreeInfo
 
 _bindings: "weakref.WeakValueDictionary[int, Binding]" = weakref.WeakValueDictionary()

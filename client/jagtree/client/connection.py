@@ -13,7 +13,7 @@ import grpc
 
 from jagtree.client.tokens import Token, TokenFile
 from jagtree.core.coerce import as_int
-from jagtree.core.errors import InvalidArgumentError, UnavailableError, brief
+from jagtree.core.errors import InvalidArgumentError, UnavailableError, short_repr
 from jagtree.core.wire.rpcs import KEEPALIVE_MILLISECONDS
 from jagtree.core.wire.tokens import HEADER, SCHEME
 
@@ -26,7 +26,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.dns_min_time_between_resolutions_ms", 2000),  # a restarted replica may have moved
-    ("grpc.enable_retries", 0),  # they would keep a copy of each request; `Attempts` retries
+    ("grpc.enable_retries", 0),  # they would keep a copy of each request; `RetryState` retries
     ("SingleThreadedUnaryStream", 1),  # the calling thread reads the pieces itself
     ("grpc.service_config", json.dumps({"loadBalancingConfig": [{"round_robin": {}}]})),
 ]
@@ -63,15 +63,15 @@ class Connection:
         listed = self.address if isinstance(self.address, list | tuple) else [self.address]
         if not listed or not all(isinstance(each, str) and each for each in listed):
             raise InvalidArgumentError(
-                f"address is {brief(self.address)}; expected 'host:port' or a list of them"
+                f"address is {short_repr(self.address)}; expected 'host:port' or a list of them"
             )
         if self.is_list and not all(_split(each)[1].isdecimal() for each in self.address):
             raise InvalidArgumentError(
-                f"address is {brief(self.address)}; each in a list must be 'host:port'"
+                f"address is {short_repr(self.address)}; each in a list must be 'host:port'"
             )
         if not isinstance(self.timeout, int | float) or not 0 < self.timeout < 1e9:
             raise InvalidArgumentError(
-                f"timeout is {brief(self.timeout)}; expected seconds above 0"
+                f"timeout is {short_repr(self.timeout)}; expected seconds above 0"
             )
         if self.retries is not None:
             as_int("retries", self.retries)
@@ -100,7 +100,7 @@ class Connection:
             return self.address if isinstance(self.address, str) else self.address[0]
         found = sorted({place for address in self.address for place in _resolve(address)})
         if not found:
-            raise UnavailableError(f"cannot resolve any of {brief(self.address)}")
+            raise UnavailableError(f"cannot resolve any of {short_repr(self.address)}")
         if not any(":" in host for host, _ in found):
             return "ipv4:" + ",".join(f"{host}:{port}" for host, port in found)
         mapped = [(host if ":" in host else f"::ffff:{host}", port) for host, port in found]
@@ -111,8 +111,8 @@ class Connection:
         if (credentials := self.credentials()) is None:
             return api.insecure_channel(target, _CHANNEL_OPTIONS)
         name = self.tls_server_name or (_split(self.address[0])[0] if self.is_list else None)
-        naming = [("grpc.ssl_target_name_override", name)] if name else []
-        return api.secure_channel(target, credentials, _CHANNEL_OPTIONS + naming)
+        override = [("grpc.ssl_target_name_override", name)] if name else []
+        return api.secure_channel(target, credentials, _CHANNEL_OPTIONS + override)
 
     def credentials(self) -> grpc.ChannelCredentials | None:
         """Read anew for each channel, which so has the latest certificates."""

@@ -3,9 +3,10 @@
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import Array, expand_ranges, to_device, to_host
+from jagtree.core.arrays import Array, to_device, to_host
 from jagtree.core.coerce import as_scalar
 from jagtree.core.errors import TooLargeError
+from jagtree.core.offsets import expand_ranges
 from jagtree.core.ops.window import sides
 
 

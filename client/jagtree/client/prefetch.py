@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 from jagtree.client import forks
-from jagtree.client.exchange import Exchange
+from jagtree.client.call import PreparedCall
 from jagtree.core.errors import InvalidArgumentError
 
 S = TypeVar("S")
@@ -50,8 +50,8 @@ class _Window(Generic[S, F]):
 
 def prefetched(
     sources: Iterable[S],
-    prepare: Callable[[S], Exchange[R]],
-    call: Callable[[Exchange[R]], R],
+    prepare: Callable[[S], PreparedCall[R]],
+    call: Callable[[PreparedCall[R]], R],
     depth: int,
 ) -> Generator[tuple[S, R], None, None]:
     """Each call blocks a thread of its own, so it retries and passes the fork gate as any does."""
@@ -67,13 +67,13 @@ def prefetched(
 
 async def prefetched_awaiting(
     sources: Iterable[S],
-    prepare: Callable[[S], Exchange[R]],
-    call: Callable[[Exchange[R]], Awaitable[R]],
+    prepare: Callable[[S], PreparedCall[R]],
+    call: Callable[[PreparedCall[R]], Awaitable[R]],
     depth: int,
 ) -> AsyncGenerator[tuple[S, R], None]:
     places = asyncio.Semaphore(depth)
 
-    async def in_turn(exchange: Exchange[R]) -> R:
+    async def in_turn(exchange: PreparedCall[R]) -> R:
         async with places:
             return await call(exchange)
 

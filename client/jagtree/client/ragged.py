@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from jagtree.client.base import Awaiting, Blocking, Client, awaiting, blocking
-from jagtree.client.exchange import Exchange
-from jagtree.client.op_exchanges import OpExchanges
+from jagtree.client.base import BaseAsyncClient, BaseSyncClient, Client, awaiting, blocking
+from jagtree.client.call import PreparedCall
+from jagtree.client.op_calls import OpCalls
 from jagtree.core import ops
 from jagtree.core.ops.base import described_as
 from jagtree.core.pipeline import Pipeline
@@ -17,21 +17,23 @@ R = TypeVar("R")
 class _OpClient(Client):
     def __init__(self, address: str | Sequence[str], **options: Any) -> None:
         super().__init__(address, **options)
-        self._exchanges = OpExchanges()
+        self._exchanges = OpCalls()
 
-    def _run(self, pipeline: Pipeline, inputs: Mapping[str, Any]) -> Exchange[Mapping[str, Any]]:
+    def _run(
+        self, pipeline: Pipeline, inputs: Mapping[str, Any]
+    ) -> PreparedCall[Mapping[str, Any]]:
         """The pipeline's outputs by name, from one call."""
         return self._exchanges.for_pipeline(pipeline, inputs)
 
 
-def _prepare(op: Callable[P, ops.Op[R]]) -> Callable[Concatenate[_OpClient, P], Exchange[R]]:
-    def prepare(self: _OpClient, /, *args: P.args, **kwargs: P.kwargs) -> Exchange[R]:
+def _prepare(op: Callable[P, ops.Op[R]]) -> Callable[Concatenate[_OpClient, P], PreparedCall[R]]:
+    def prepare(self: _OpClient, /, *args: P.args, **kwargs: P.kwargs) -> PreparedCall[R]:
         return self._exchanges.for_op(op(*args, **kwargs))
 
     return described_as(op, prepare, method=True)
 
 
-class RaggedClient(_OpClient, Blocking):
+class RaggedClient(_OpClient, BaseSyncClient):
     """Results are of the kind that went in: NumPy, or torch on the same device."""
 
     cutoff = blocking(_prepare(ops.Cutoff))
@@ -51,7 +53,7 @@ class RaggedClient(_OpClient, Blocking):
     run = blocking(_OpClient._run)
 
 
-class AsyncRaggedClient(_OpClient, Awaiting):
+class AsyncRaggedClient(_OpClient, BaseAsyncClient):
     """RaggedClient for asyncio."""
 
     cutoff = awaiting(_prepare(ops.Cutoff))

@@ -8,9 +8,9 @@ from typing import Any
 
 from jagtree.client import forks
 from jagtree.core.arrays import Indices
-from jagtree.core.ranks import loader_worker, own_rank, process_group
-from jagtree.core.sampling import Draw, as_rank, as_seed, as_step, fingerprint
 from jagtree.core.strings import Strings
+from jagtree.core.tdm.ranks import loader_worker, own_rank, process_group
+from jagtree.core.tdm.sampling import Draw, as_rank, as_seed, as_step, fingerprint
 
 
 class Steps:

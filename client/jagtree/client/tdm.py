@@ -6,21 +6,29 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mappi
 from typing import Any, TypeVar
 
 from jagtree.client.agreement import Group
-from jagtree.client.base import Awaiting, Blocking, Client, awaiting, blocking, info_exchange
+from jagtree.client.base import (
+    BaseAsyncClient,
+    BaseSyncClient,
+    Client,
+    awaiting,
+    blocking,
+    info_exchange,
+)
 from jagtree.client.binding import Binding
-from jagtree.client.exchange import Exchange
+from jagtree.client.call import PreparedCall
 from jagtree.client.prefetch import prefetched, prefetched_awaiting
 from jagtree.client.steps import Counter, Steps
 from jagtree.client.transport import Transport
-from jagtree.core import lookups
-from jagtree.core.arrays import Device, device_of, untraced
+from jagtree.core.arrays import Device, device_of
 from jagtree.core.coerce import as_int
-from jagtree.core.errors import InvalidArgumentError, brief
-from jagtree.core.layers import draw_layers
-from jagtree.core.lookups import Ancestors, Attributes, Children, NodeQuery
-from jagtree.core.routines import Routine, finish, finish_awaiting
-from jagtree.core.sampling import UINT64_MAX, Sample, SampleBatch, as_items, columns_for
-from jagtree.core.search import Retrieved, Score, beam_search
+from jagtree.core.errors import InvalidArgumentError, short_repr
+from jagtree.core.sansio import SansIO, run_async, run_sync
+from jagtree.core.tdm import lookups
+from jagtree.core.tdm.layers import draw_layers
+from jagtree.core.tdm.lookups import Ancestors, Attributes, Children, NodeQuery
+from jagtree.core.tdm.sampling import UINT64_MAX, Sample, SampleBatch, as_items, columns_for
+from jagtree.core.tdm.search import Retrieved, Score, beam_search
+from jagtree.core.tracing import compile_disabled
 from jagtree.core.tree import Tree, TreeInfo
 from jagtree.core.wire import lookup_calls, tree_calls, tree_copy
 from jagtree.core.wire.reader import Reader
@@ -91,7 +99,7 @@ class _Bound(Client):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a `state_dict()`, on its version. Blocks for a call if that is another."""
         if not isinstance(state, Mapping) or not isinstance(state.get("version"), str):
-            raise InvalidArgumentError(f"state is {brief(state)}; expected a state_dict()")
+            raise InvalidArgumentError(f"state is {short_repr(state)}; expected a state_dict()")
         seed, stream, draws = (
             as_int(f"state[{key!r}]", state.get(key), 0, UINT64_MAX)
             for key in ("seed", "stream", "draws")
@@ -116,8 +124,8 @@ class _Bound(Client):
     def _look_up(self, tree: str | None, version: str | None) -> tuple[str, TreeInfo]:
         for name, given in (("tree", tree), ("version", version)):
             if not isinstance(given, str | None):
-                raise InvalidArgumentError(f"{name} is {brief(given)}; expected a string")
-        transport = self._transport if isinstance(self, Blocking) else Transport()
+                raise InvalidArgumentError(f"{name} is {short_repr(given)}; expected a string")
+        transport = self._transport if isinstance(self, BaseSyncClient) else Transport()
         exchange = info_exchange(pb.TreeId(name=tree, version=version))
         [(name, info)] = transport.call(self.connection, exchange).trees.items()
         return name, info
@@ -155,11 +163,11 @@ class _Bound(Client):
         read: Callable[[Reader, Any], R],
         reply_bytes: int,
         device: Device = None,
-    ) -> Exchange[R]:
+    ) -> PreparedCall[R]:
         request, writer = RPCS[rpc].request(), Writer()
         request.tree.name, request.tree.version = self.name, tree.version
         write(writer, request)
-        return Exchange(RPCS[rpc], request, writer.payload, read, reply_bytes, device)
+        return PreparedCall(RPCS[rpc], request, writer.payload, read, reply_bytes, device)
 
     def _sample(
         self,
@@ -174,7 +182,7 @@ class _Bound(Client):
         first_row: int = 0,
         distribution: str = "uniform",
         alpha: float = 1.0,
-    ) -> Exchange[SampleBatch]:
+    ) -> PreparedCall[SampleBatch]:
         """Per item and layer: its ancestor there, then distinct negatives; see `kernels.sample`.
 
         Without `step` the client counts its own, and mixes in a hash of the items. With one, such
@@ -196,7 +204,7 @@ class _Bound(Client):
 
     def _ancestors(
         self, history: Any, *, unknown: str = "error", layers: Any = None, dtype: Any = "int64"
-    ) -> Exchange[Ancestors]:
+    ) -> PreparedCall[Ancestors]:
         """Each item of `history`, a Ragged or a flat list, lifted to every layer or to `layers`."""
         tree = self.info()
         call = lookups.ancestors_call(tree.layer_sizes, history, layers, dtype, unknown)
@@ -217,7 +225,7 @@ class _Bound(Client):
 
     def _children(
         self, nodes: Any, *, unknown: str = "error", dtype: Any = "int64"
-    ) -> Exchange[Children]:
+    ) -> PreparedCall[Children]:
         """The children of `nodes`, ids of any shape. The root is a node too."""
         tree, query = self.info(), NodeQuery.of(nodes, unknown, dtype)
 
@@ -226,7 +234,7 @@ class _Bound(Client):
             request.dtype = WIRE_DTYPES[query.dtype]
 
         def read(reader: Reader, response: pb.ChildrenResponse) -> Children:
-            found = lookup_calls.read_families(reader, response)
+            found = lookup_calls.read_children(reader, response)
             return Children.of(tree, found, query, device_of(nodes))
 
         reply_bytes = 10 * len(query.ids) * tree.layer_sizes[0]
@@ -234,7 +242,7 @@ class _Bound(Client):
 
     def _attributes(
         self, nodes: Any, names: Any = None, *, unknown: str = "error"
-    ) -> Exchange[Attributes]:
+    ) -> PreparedCall[Attributes]:
         """Attributes by name, by default all; see `kernels.attributes`."""
         tree = self.info()
         names = lookups.attribute_names(tree.attributes, names)
@@ -250,7 +258,7 @@ class _Bound(Client):
 
         return self._exchange(tree, "Attributes", write, read, 16 * len(query.ids) * len(names))
 
-    def _copy(self, call: Callable[[Exchange[Any]], Any]) -> Routine[Tree]:
+    def _copy(self, call: Callable[[PreparedCall[Any]], Any]) -> SansIO[Tree]:
         tree = self.info()
 
         def read(reader: Reader, response: pb.ReadTreeResponse) -> tuple[Any, Any]:
@@ -270,14 +278,14 @@ class _Bound(Client):
         depth: int,
         arguments: Callable[[S], Mapping[str, Any]] | None,
         options: dict[str, Any],
-    ) -> Callable[[S], Exchange[SampleBatch]]:
+    ) -> Callable[[S], PreparedCall[SampleBatch]]:
         as_int("depth", depth, 1, _MOST_AHEAD)
         if options.get("step") is not None:
             raise InvalidArgumentError(
                 "one step would give every batch the same draw; return each batch's from arguments="
             )
 
-        def prepare(batch: S) -> Exchange[SampleBatch]:
+        def prepare(batch: S) -> PreparedCall[SampleBatch]:
             given = options | ({"items": batch} if arguments is None else dict(arguments(batch)))
             items = given.pop("items", None)
             # The request is sent later, by when a loader may have reused the items' memory.
@@ -288,7 +296,7 @@ class _Bound(Client):
         return prepare
 
 
-class TDMClient(_Bound, Blocking):
+class TDMClient(_Bound, BaseSyncClient):
     """Calls on a served tree. Its DataLoader workers share its version, seed and rank."""
 
     sample = blocking(_Bound._sample)
@@ -296,13 +304,13 @@ class TDMClient(_Bound, Blocking):
     children = blocking(_Bound._children)
     attributes = blocking(_Bound._attributes)
 
-    @untraced
+    @compile_disabled
     def search(
         self, score: Score, queries: Any, beam: int, k: int, *, exclude: Any = None
     ) -> Retrieved:
         """Each query's `k` best items, with one call per layer; see `kernels.search`."""
         tdm = self._pinned()
-        return finish(beam_search(tdm.children, tdm.info(), score, queries, beam, k, exclude))
+        return run_sync(beam_search(tdm.children, tdm.info(), score, queries, beam, k, exclude))
 
     def prefetch(
         self,
@@ -321,7 +329,7 @@ class TDMClient(_Bound, Blocking):
 
     def tree(self) -> Tree:
         """A local copy, checked against its checksum, for the functions of `jagtree.kernels`."""
-        return finish(self._copy(self._call))
+        return run_sync(self._copy(self._call))
 
     def latest(self) -> "TDMClient":
         """A client for the tree's current version. This one keeps its own."""
@@ -332,7 +340,7 @@ class TDMClient(_Bound, Blocking):
         self._move_to(version)
 
 
-class AsyncTDMClient(_Bound, Awaiting):
+class AsyncTDMClient(_Bound, BaseAsyncClient):
     """TDMClient for asyncio. Making one blocks for one call, so make it at start-up."""
 
     sample = awaiting(_Bound._sample)
@@ -346,7 +354,7 @@ class AsyncTDMClient(_Bound, Awaiting):
         """As `TDMClient.search`. `score` may be a coroutine function."""
         tdm = self._pinned()
         routine = beam_search(tdm.children, tdm.info(), score, queries, beam, k, exclude)
-        return await finish_awaiting(routine)
+        return await run_async(routine)
 
     def prefetch(
         self,
@@ -362,7 +370,7 @@ class AsyncTDMClient(_Bound, Awaiting):
 
     async def tree(self) -> Tree:
         """A local copy, checked against its checksum, for the functions of `jagtree.kernels`."""
-        return await finish_awaiting(self._copy(self._call))
+        return await run_async(self._copy(self._call))
 
     async def latest(self) -> "AsyncTDMClient":
         """A client for the tree's current version. This one keeps its own."""

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import grpc
 
 from jagtree.client import forks, headroom
+from jagtree.client.call import PreparedCall, RetryState
 from jagtree.client.connection import Connection
-from jagtree.client.exchange import Attempts, Exchange
 from jagtree.core.errors import UnavailableError
 
 R = TypeVar("R")
@@ -20,7 +20,7 @@ _RESOLVE_SECONDS = 30  # for the names in a list; gRPC looks after a single one
 _LOST_STATUS = "Internal error from Core"
 
 
-class _Link:
+class _PooledChannel:
     """A channel, and so one connection to each replica."""
 
     def __init__(self, channel: Any) -> None:
@@ -29,7 +29,7 @@ class _Link:
         forks.channels.add(self)
         forks.keep_grpc_running()
 
-    def start(self, connection: Connection, attempts: Attempts[Any]) -> Any:
+    def start(self, connection: Connection, attempts: RetryState[Any]) -> Any:
         exchange = attempts.exchange
         if exchange.payload.size + exchange.reply_bytes >= headroom.WORTH_BYTES:
             headroom.keep()
@@ -47,15 +47,15 @@ class _Link:
         return method(exchange.frames(), timeout=attempts.timeout, metadata=connection.metadata())
 
 
-class _Links:
+class _ChannelPool:
     """The channels of one process and, for asyncio, one event loop. Busy clients have several."""
 
     def __init__(self, api: Any, owner: object) -> None:
-        self.owner, self.all = owner, list[_Link]()
+        self.owner, self.all = owner, list[_PooledChannel]()
         self._api, self._target, self._resolve_at = api, "", 0.0
         self._lock = threading.Lock()
 
-    def take(self, connection: Connection) -> _Link:
+    def take(self, connection: Connection) -> _PooledChannel:
         """The least busy one. The caller hands it to `give_back`."""
         if time.monotonic() >= self._resolve_at:
             self._resolve(connection)
@@ -65,12 +65,12 @@ class _Links:
                     break
             else:
                 if len(self.all) < connection.connections:
-                    self.all.append(_Link(connection.open(self._api, self._target)))
+                    self.all.append(_PooledChannel(connection.open(self._api, self._target)))
                 link = min(self.all, key=lambda link: link.calls)
             link.calls += 1
             return link
 
-    def give_back(self, link: _Link) -> None:
+    def give_back(self, link: _PooledChannel) -> None:
         with self._lock:
             link.calls -= 1
 
@@ -97,15 +97,15 @@ class _Transport:
     """Opens its channels on first use, and again in a forked or unpickled copy."""
 
     def __init__(self) -> None:
-        self._links: _Links | None = None
+        self._links: _ChannelPool | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
 
-    def _linked(self, api: Any, owner: object) -> _Links:
+    def _linked(self, api: Any, owner: object) -> _ChannelPool:
         links = self._links
         if links is None or links.owner != owner:
-            links = self._links = _Links(api, owner)
+            links = self._links = _ChannelPool(api, owner)
         return links
 
     def _unlink(self, owner: object) -> list[Any]:
@@ -119,13 +119,13 @@ class _Pause(float):
 
 
 class Transport(_Transport):
-    def call(self, connection: Connection, exchange: Exchange[R]) -> R:
-        attempts = Attempts(connection, exchange)
+    def call(self, connection: Connection, exchange: PreparedCall[R]) -> R:
+        attempts = RetryState(connection, exchange)
         while isinstance(outcome := self.attempt(connection, attempts), _Pause):
             time.sleep(outcome)
         return outcome
 
-    def attempt(self, connection: Connection, attempts: Attempts[R]) -> R | _Pause:
+    def attempt(self, connection: Connection, attempts: RetryState[R]) -> R | _Pause:
         with forks.gate:
             links = self._linked(grpc, forks.generation)
             link = links.take(connection)
@@ -148,13 +148,13 @@ class AsyncTransport(_Transport):
         super().__init__()
         self._blocking = Transport()
 
-    async def call(self, connection: Connection, exchange: Exchange[R]) -> R:
-        attempts = Attempts(connection, exchange)
+    async def call(self, connection: Connection, exchange: PreparedCall[R]) -> R:
+        attempts = RetryState(connection, exchange)
         while isinstance(outcome := await self._attempt(connection, attempts), _Pause):
             await asyncio.sleep(outcome)
         return outcome
 
-    async def _attempt(self, connection: Connection, attempts: Attempts[R]) -> R | _Pause:
+    async def _attempt(self, connection: Connection, attempts: RetryState[R]) -> R | _Pause:
         links = self._linked(grpc.aio, _loop_owner())
         link = links.take(connection)
         try:
@@ -173,7 +173,7 @@ class AsyncTransport(_Transport):
             await channel.close()
 
 
-def _read(exchange: Exchange[R], reply: Any) -> R:
+def _read(exchange: PreparedCall[R], reply: Any) -> R:
     if not exchange.in_pieces:
         return exchange.result(reply)
     try:
@@ -185,7 +185,7 @@ def _read(exchange: Exchange[R], reply: Any) -> R:
         reply.cancel()
 
 
-async def _await(exchange: Exchange[R], reply: Any) -> R:
+async def _await(exchange: PreparedCall[R], reply: Any) -> R:
     try:
         if exchange.in_pieces:
             return await exchange.awaited_result(reply)

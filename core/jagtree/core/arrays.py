@@ -1,28 +1,25 @@
 """NumPy arrays and torch tensors behind one set of helpers. Nothing here imports torch first."""
 
-import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from itertools import accumulate, pairwise
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from jagtree.core import buffers
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.tracing import require_untraced
 
 Array: TypeAlias = Any
 """A NumPy array or a torch tensor."""
 Device: TypeAlias = Any
 """A `torch.device`, or None for NumPy."""
-Host: TypeAlias = npt.NDArray[Any]
+NDArray: TypeAlias = npt.NDArray[Any]
 Indices: TypeAlias = npt.NDArray[np.int64]
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
 BFLOAT16 = np.dtype([("bfloat16", "<u2")])
 """NumPy has no bfloat16, so on the host its bits travel in this opaque type."""
@@ -117,7 +114,7 @@ def itemsize(array: Array) -> int:
     return HOST_DTYPES[dtype_name(array.dtype)].itemsize
 
 
-def to_host(array: Array) -> Host:
+def to_host(array: Array) -> NDArray:
     """The array as NumPy, without a copy unless it is on a GPU."""
     if type(array) is np.ndarray or not is_tensor(array := joined(array)):
         return array  # type: ignore[no-any-return]
@@ -158,7 +155,7 @@ def as_device(device: Any) -> Device:
         return torch.device(device)
     except (TypeError, RuntimeError) as error:
         raise InvalidArgumentError(
-            f"device is {brief(device)}; expected one such as 'cpu' or 'cuda:0'. To change a "
+            f"device is {short_repr(device)}; expected one such as 'cpu' or 'cuda:0'. To change a "
             "dtype, cast that array alone, as in x.with_values(x.values.to(dtype))"
         ) from error
 
@@ -205,56 +202,18 @@ def split(array: Array, bounds: Sequence[int]) -> Sequence[Array]:
     return [array[start:end] for start, end in pairwise(bounds)]
 
 
-def first_true(flags: Host) -> int | None:
+def first_true(flags: NDArray) -> int | None:
     """Where a check first fails, in flat order."""
     return int(flags.argmax()) if np.count_nonzero(flags) else None
 
 
-def require_within(name: str, values: Host, low: int, high: int, expected: str = "") -> None:
+def require_within(name: str, values: NDArray, low: int, high: int, expected: str = "") -> None:
     """Refuses the first of `values` outside `low..high`, both included."""
     if values.size and (values.min() < low or values.max() > high):
         place = np.unravel_index(((values < low) | (values > high)).argmax(), values.shape)
         where = f"[{', '.join(map(str, place))}]" if place else ""
         expected = expected or (f"{low} or more" if high == INT64_MAX else f"{low} to {high}")
         raise InvalidArgumentError(f"{name}{where} is {values[place]}; expected {expected}")
-
-
-def offsets_of(lengths: npt.ArrayLike) -> Indices:
-    """`[0, l0, l0 + l1, ...]`."""
-    lengths = np.asarray(lengths)
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    lengths.cumsum(out=offsets[1:])
-    return offsets
-
-
-def expand_ranges(starts: Host, counts: Host) -> Indices:
-    """`range(start, start + count)` for each pair, end to end."""
-    offsets = offsets_of(counts)
-    positions: Indices = np.repeat(starts - offsets[:-1], counts)
-    positions += np.arange(len(positions))
-    return positions
-
-
-def untraced(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes `torch.compile` break its graph here, rather than trace NumPy and Numba calls.
-
-    It is `torch.compiler.disable`, put off until the caller has imported the compiler.
-    """
-    eager: Callable[P, R] | None = None
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        nonlocal eager
-        if "torch._dynamo" not in sys.modules:
-            return function(*args, **kwargs)
-        if eager is None:
-            eager = sys.modules["torch"].compiler.disable(function)
-            # Every op shares this frame, which would else be compiled again for each.
-            sys.modules["torch._dynamo.eval_frame"].skip_code(call.__code__)  # type: ignore[attr-defined]
-        return eager(*args, **kwargs)
-
-    call._torchdynamo_disable = True  # type: ignore[attr-defined]
-    return call
 
 
 def wider_float(first: str, second: str) -> str:

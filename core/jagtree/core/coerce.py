@@ -13,8 +13,8 @@ from jagtree.core.arrays import (
     INT64_MAX,
     INTEGERS,
     Array,
-    Host,
     Indices,
+    NDArray,
     cast,
     dtype_name,
     first_true,
@@ -22,7 +22,7 @@ from jagtree.core.arrays import (
     require_within,
     to_host,
 )
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.foreign import EXACT_INTEGERS, to_numpy
 from jagtree.core.strings import Strings
 from jagtree.core.tracing import require_untraced
@@ -80,7 +80,7 @@ def as_int(name: str, value: Any, low: int = 0, high: int = INT64_MAX) -> int:
     if type(value) is not int:
         number = unwrapped(value)
         if not isinstance(number, int) or isinstance(number, bool):
-            raise InvalidArgumentError(f"{name} is {brief(value)}; expected an integer")
+            raise InvalidArgumentError(f"{name} is {short_repr(value)}; expected an integer")
         value = int(number)
     if not low <= value <= high:
         expected = f"{low} or more" if value < low and high == INT64_MAX else f"{low} to {high}"
@@ -96,7 +96,7 @@ def as_bounds(min_len: Any, max_len: Any) -> tuple[int | None, int | None]:
 def as_choice(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         expected = " or ".join(map(repr, choices))
-        raise InvalidArgumentError(f"{name} is {brief(value)}; expected {expected}")
+        raise InvalidArgumentError(f"{name} is {short_repr(value)}; expected {expected}")
     return value
 
 
@@ -106,25 +106,27 @@ def as_dtype(name: str, value: Any) -> str:
     if value is str or dtype in ("str", "string"):
         return "string"
     if dtype not in HOST_DTYPES:
-        raise InvalidArgumentError(f"{name} is {brief(value)}; expected one of {list(HOST_DTYPES)}")
+        raise InvalidArgumentError(
+            f"{name} is {short_repr(value)}; expected one of {list(HOST_DTYPES)}"
+        )
     return dtype
 
 
-def as_scalar(name: str, value: Any, dtype: str) -> Host:
+def as_scalar(name: str, value: Any, dtype: str) -> NDArray:
     """`value` as one element of `dtype`: floats may round, but nothing wraps or truncates."""
     number = unwrapped(value)
     if not isinstance(number, int | float):
-        raise InvalidArgumentError(f"{name} is {brief(value)}; expected a number")
+        raise InvalidArgumentError(f"{name} is {short_repr(value)}; expected a number")
     if dtype in FLOATS and (isinstance(number, float) or number.bit_length() < 1000):
         with np.errstate(over="ignore"):
-            scalar: Host = cast(np.array([number], np.float64), dtype)
+            scalar: NDArray = cast(np.array([number], np.float64), dtype)
         if math.isinf(number) or not np.isinf(cast(scalar, "float64")[0]):
             return scalar
     elif dtype not in FLOATS and (isinstance(number, int) or number.is_integer()):
         bounds = np.iinfo(np.uint8 if dtype == "bool" else dtype)
         if bounds.min <= number <= (1 if dtype == "bool" else bounds.max):
             return np.array([int(number)], dtype)
-    raise InvalidArgumentError(f"{name} is {brief(value)}, which {dtype} cannot hold")
+    raise InvalidArgumentError(f"{name} is {short_repr(value)}, which {dtype} cannot hold")
 
 
 def as_typed(name: str, items: list[Any], dtype: Any) -> Array:
@@ -138,11 +140,11 @@ def as_typed(name: str, items: list[Any], dtype: Any) -> Array:
     return as_converted(name, values, dtype)
 
 
-def as_converted(name: str, values: Host, dtype: str) -> Host:
+def as_converted(name: str, values: NDArray, dtype: str) -> NDArray:
     """The numbers as `dtype`. A quantity may round to a float; an id never does."""
     given = dtype_name(values.dtype)
     with np.errstate(invalid="ignore", over="ignore"):
-        typed: Host = cast(values, dtype)
+        typed: NDArray = cast(values, dtype)
         if dtype not in FLOATS:
             lost = typed != values
         else:
@@ -162,7 +164,7 @@ def as_converted(name: str, values: Host, dtype: str) -> Host:
     return typed
 
 
-def _from_objects(name: str, objects: Host) -> Array:
+def _from_objects(name: str, objects: NDArray) -> Array:
     items = objects.tolist()
     if objects.dtype.kind != "O" or (items and isinstance(items[0], str | bytes)):
         return Strings.from_list(items, name)
@@ -170,6 +172,6 @@ def _from_objects(name: str, objects: Host) -> Array:
         is_number = isinstance(item, float | np.number | np.bool_)
         if not is_number and not (isinstance(item, int) and -(2**63) <= item < 2**64):
             raise InvalidArgumentError(
-                f"{name}[{position}] is {brief(item)}; expected a number of at most 64 bits"
+                f"{name}[{position}] is {short_repr(item)}; expected a number of at most 64 bits"
             )
     return to_numpy(name, items)

@@ -1,5 +1,7 @@
 """Every error jagtree raises. The library and the clients raise the same classes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 
@@ -94,7 +96,16 @@ class DeviceError(JagtreeError):
     status = "FAILED_PRECONDITION"
 
 
-def brief(value: object, limit: int = 80) -> str:
+def short_repr(value: object, limit: int = 80) -> str:
     """`repr(value)`, cut short: callers choose the values that messages quote."""
     text = repr(value[: limit + 1] if isinstance(value, str | bytes | list | tuple) else value)
     return text if len(text) <= limit else text[:limit] + "..."
+
+
+@contextmanager
+def error_prefix(place: str) -> Iterator[None]:
+    """Puts `place` before the message of any error from inside."""
+    try:
+        yield
+    except JagtreeError as error:
+        raise type(error)(f"{place}: {error}") from None

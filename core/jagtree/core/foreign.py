@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, NOT_AN_ARRAY, Host, first_true, require_within
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.arrays import INT64_MAX, NOT_AN_ARRAY, NDArray, first_true, require_within
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.tracing import require_untraced
 
 EXACT_INTEGERS = {"float16": 2**11, "bfloat16": 2**8, "float32": 2**24, "float64": 2**53}
@@ -19,7 +19,7 @@ EXACT_INTEGERS = {"float16": 2**11, "bfloat16": 2**8, "float32": 2**24, "float64
 _FLOAT_TYPES = {float, np.float16, np.float32, np.float64}
 
 
-def to_numpy(name: str, value: Any) -> Host:
+def to_numpy(name: str, value: Any) -> NDArray:
     """As `np.asarray`. `[]` is int64."""
     require_untraced(value)
     if isinstance(value, np.ndarray) and np.ma.is_masked(value):
@@ -27,7 +27,7 @@ def to_numpy(name: str, value: Any) -> Host:
     try:
         array = np.asarray(value)
     except NOT_AN_ARRAY:
-        raise InvalidArgumentError(f"{name} is {brief(value)}; expected an array") from None
+        raise InvalidArgumentError(f"{name} is {short_repr(value)}; expected an array") from None
     is_typed = hasattr(value, "dtype")
     if not array.size:
         return array if is_typed else array.astype(np.int64)
@@ -43,7 +43,7 @@ def _declared_type(value: Any) -> str:
     return str(getattr(value, "dtype", getattr(value, "type", ""))).lower()
 
 
-def _may_hide_integers(value: Any, floats: Host) -> bool:
+def _may_hide_integers(value: Any, floats: NDArray) -> bool:
     if declared := _declared_type(value):
         return not re.search(r"float|double|f\d", declared)
     is_small = np.abs(floats) < np.float64(EXACT_INTEGERS["float64"])  # which NaN is not
@@ -52,7 +52,7 @@ def _may_hide_integers(value: Any, floats: Host) -> bool:
     return not isinstance(value, list | tuple) or not set(map(type, value)) <= _FLOAT_TYPES
 
 
-def _with_integers_intact(name: str, value: Any, floats: Host) -> Host:
+def _with_integers_intact(name: str, value: Any, floats: NDArray) -> NDArray:
     """Integers if every entry is one. Else the floats, unless one is a null or was rounded."""
     entries = np.array(_as_lists(value), object)
     kinds = set(map(type, entries.flat))

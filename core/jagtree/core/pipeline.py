@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
@@ -12,7 +11,7 @@ import numpy as np
 
 from jagtree.core import ops
 from jagtree.core.arrays import is_tensor, to_host
-from jagtree.core.errors import InvalidArgumentError, JagtreeError, brief
+from jagtree.core.errors import InvalidArgumentError, error_prefix, short_repr
 from jagtree.core.ops.base import Op, described_as
 from jagtree.core.ops.dense import LONGEST
 from jagtree.core.ops.specs import Spec, Value, spec_of
@@ -26,18 +25,9 @@ _TAKE_MANY_FEATURES = (ops.Cutoff, ops.ToDense, ops.Tile)
 _PER_FEATURE_OPTIONS = ("keep", "drop", "pad")
 
 
-@contextmanager
-def naming(place: str) -> Iterator[None]:
-    """Puts `place` before the message of any error from inside."""
-    try:
-        yield
-    except JagtreeError as error:
-        raise type(error)(f"{place}: {error}") from None
-
-
 def node_label(index: int, op: Op[Any] | type[Op[Any]]) -> str:
     if isinstance(op, ops.Input):
-        return f"input {brief(op.name)}"
+        return f"input {short_repr(op.name)}"
     return f"node %{index} ({op.op_name})"
 
 
@@ -46,7 +36,7 @@ def _builder(op: Callable[P, Op[Any]]) -> "Callable[Concatenate[Pipeline, P], An
         arguments = dict(zip(op.__dataclass_fields__, args), **kwargs)  # type: ignore[attr-defined]
         if op in _TAKE_MANY_FEATURES and isinstance(arguments.get("x"), Mapping):
             return {name: build(self, **each) for name, each in _per_feature(arguments)}  # type: ignore[call-arg]
-        with naming(node_label(len(self.nodes), op)):  # type: ignore[arg-type]
+        with error_prefix(node_label(len(self.nodes), op)):  # type: ignore[arg-type]
             return self.add(_with_fixed_width(op(*args, **kwargs)))
 
     return described_as(op, build, method=True)
@@ -86,11 +76,11 @@ class Pipeline:
 
     def output(self, name: str, value: Value) -> None:
         """Makes `value` an entry of the result."""
-        with naming(f"output {brief(name)}"):
+        with error_prefix(f"output {short_repr(name)}"):
             if not isinstance(name, str) or name in self.outputs:
                 raise InvalidArgumentError("expected a name that no other output has")
             if type(value) is not Value or value.graph is not self:
-                raise InvalidArgumentError(f"{brief(value)} is not a Value of this pipeline")
+                raise InvalidArgumentError(f"{short_repr(value)} is not a Value of this pipeline")
             if isinstance(self.nodes[value.node], ops.Cutoff) and not value.part:
                 raise InvalidArgumentError("of a cutoff, pick .kept, .dropped or .padded")
         self.outputs[name] = value
@@ -102,7 +92,7 @@ class Pipeline:
         value = Value(self, len(self.nodes))
         spec = op.result_spec()
         if isinstance(op, ops.Input) and self.inputs.setdefault(op.name, value) is not value:
-            raise InvalidArgumentError(f"there is already an input named {brief(op.name)}")
+            raise InvalidArgumentError(f"there is already an input named {short_repr(op.name)}")
         self.nodes.append(op)
         self.specs.append(spec)
         self.derived = {}
@@ -110,7 +100,7 @@ class Pipeline:
 
     def pad_cutoff(self, cut: Value, fill: Any) -> Value:
         """`cut.to_dense(fill)`."""
-        with naming(node_label(len(self.nodes), ops.ToDense)):
+        with error_prefix(node_label(len(self.nodes), ops.ToDense)):
             if cut.part or not isinstance(op := self.nodes[cut.node], ops.Cutoff):
                 raise InvalidArgumentError(f"{cut} is not a cutoff; use pipeline.to_dense")
             return self.add(ops.ToDense(cut.kept, spec_of("x", cut.kept).max_len, fill, pad=op.pad))
@@ -147,7 +137,7 @@ class Pipeline:
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Pipeline":
         data = Path(path).read_bytes()
-        with naming(str(path)):
+        with error_prefix(str(path)):
             if _is_json(path):
                 return Pipeline.from_json(data.decode("utf-8-sig", "replace"))
             return Pipeline.from_bytes(data)

@@ -6,9 +6,9 @@ from typing import Any, overload
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices, expand_ranges, offsets_of
-from jagtree.core.errors import InvalidArgumentError, brief
-from jagtree.core.layout import check_level
+from jagtree.core.arrays import Indices, NDArray
+from jagtree.core.errors import InvalidArgumentError, short_repr
+from jagtree.core.offsets import check_level, expand_ranges, offsets_of
 
 
 class Strings:
@@ -17,7 +17,7 @@ class Strings:
     __slots__ = ("_data", "_offsets")
     dtype = "string"
 
-    def __init__(self, data: bytes | Host, offsets: Any) -> None:
+    def __init__(self, data: bytes | NDArray, offsets: Any) -> None:
         data = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.asarray(data)
         if data.dtype != np.uint8 or data.ndim != 1:
             raise InvalidArgumentError(
@@ -27,7 +27,7 @@ class Strings:
         self._offsets = check_level("string offsets", offsets, len(data), "bytes")
 
     @classmethod
-    def unchecked(cls, data: Host, offsets: Indices) -> "Strings":
+    def unchecked(cls, data: NDArray, offsets: Indices) -> "Strings":
         strings = cls.__new__(cls)
         strings._data, strings._offsets = data, offsets
         return strings
@@ -38,7 +38,7 @@ class Strings:
         for position, item in enumerate(items):
             if not isinstance(item, str | bytes):
                 raise InvalidArgumentError(
-                    f"{name}[{position}] is {brief(item)}; expected a string like the others"
+                    f"{name}[{position}] is {short_repr(item)}; expected a string like the others"
                 )
             encoded.append(item if isinstance(item, bytes) else _encode(item))
         data = np.frombuffer(bytearray().join(encoded), np.uint8)
@@ -50,7 +50,7 @@ class Strings:
         return cls.unchecked(np.concatenate([part._data for part in parts]), offsets_of(lengths))
 
     @property
-    def data(self) -> Host:
+    def data(self) -> NDArray:
         return self._data
 
     @property
@@ -73,8 +73,8 @@ class Strings:
     @overload
     def __getitem__(self, index: int) -> str: ...
     @overload
-    def __getitem__(self, index: slice | Host) -> "Strings": ...
-    def __getitem__(self, index: int | slice | Host) -> "str | Strings":
+    def __getitem__(self, index: slice | NDArray) -> "Strings": ...
+    def __getitem__(self, index: int | slice | NDArray) -> "str | Strings":
         """One string, a slice, or the strings at an array of positions."""
         if isinstance(index, int | np.integer):
             return self[np.array([index])].tolist()[0]
@@ -97,11 +97,13 @@ class Strings:
         return [item.decode(errors="surrogateescape") for item in self.to_bytes()]
 
     def __repr__(self) -> str:
-        return f"Strings({brief(self[:8].tolist())}, count={len(self)})"
+        return f"Strings({short_repr(self[:8].tolist())}, count={len(self)})"
 
 
 def _encode(text: str) -> bytes:
     try:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError as error:
-        raise InvalidArgumentError(f"{brief(text)} has no UTF-8 form: {error.reason}") from None
+        raise InvalidArgumentError(
+            f"{short_repr(text)} has no UTF-8 form: {error.reason}"
+        ) from None

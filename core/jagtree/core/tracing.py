@@ -1,9 +1,14 @@
 """Refuses to read a tensor that torch is tracing or transforming: it would miss the call."""
 
+import functools
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 from jagtree.core.errors import InvalidArgumentError
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def require_untraced(value: Any) -> None:
@@ -27,3 +32,25 @@ def require_untraced(value: Any) -> None:
         raise InvalidArgumentError(
             "a tensor has a forward-mode tangent, which jagtree would drop; use backward mode"
         )
+
+
+def compile_disabled(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes `torch.compile` break its graph here, rather than trace NumPy and Numba calls.
+
+    It is `torch.compiler.disable`, put off until the caller has imported the compiler.
+    """
+    eager: Callable[P, R] | None = None
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        nonlocal eager
+        if "torch._dynamo" not in sys.modules:
+            return function(*args, **kwargs)
+        if eager is None:
+            eager = sys.modules["torch"].compiler.disable(function)
+            # Every op shares this frame, which would else be compiled again for each.
+            sys.modules["torch._dynamo.eval_frame"].skip_code(call.__code__)  # type: ignore[attr-defined]
+        return eager(*args, **kwargs)
+
+    call._torchdynamo_disable = True  # type: ignore[attr-defined]
+    return call

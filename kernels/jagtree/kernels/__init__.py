@@ -4,18 +4,18 @@ Results are of the kind that went in, and ops that move floats have gradients.
 """
 
 from jagtree.core import ops as _ops
-from jagtree.core.batch import RaggedBatch
 from jagtree.core.errors import JagtreeError
 from jagtree.core.ops.base import function as _function
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.batch import RaggedBatch
+from jagtree.kernels.compiler.explain import explain
+from jagtree.kernels.compiler.plan import run
 from jagtree.kernels.context import backend
-from jagtree.kernels.cpu.threads import get_threads, set_threads
 from jagtree.kernels.executor import execute as _execute
-from jagtree.kernels.listing import explain
-from jagtree.kernels.plan import run
-from jagtree.kernels.sampling import sample
-from jagtree.kernels.tree_calls import ancestors, attributes, children, choose_layers, search
+from jagtree.kernels.jit.parallel import get_threads, set_threads
+from jagtree.kernels.tdm.calls import ancestors, attributes, children, choose_layers, search
+from jagtree.kernels.tdm.sampler import sample
 
 cutoff = _function(_ops.Cutoff, _execute)
 cross = _function(_ops.Cross, _execute)

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jagtree.core.arrays import Array, Chunks, Host, Indices, cast, dtype_name, split
-from jagtree.kernels import products
+from jagtree.core.arrays import Array, Chunks, Indices, NDArray, cast, dtype_name, split
 from jagtree.kernels.context import Context
-from jagtree.kernels.segments import Segments
+from jagtree.kernels.primitives import products
+from jagtree.kernels.primitives.segments import Segments
 
 
 class Copy(torch.autograd.Function):
     @staticmethod
     def forward(
-        saved: Any, context: Context, segments: Segments, fill: Host | None, *parts: Tensor
+        saved: Any, context: Context, segments: Segments, fill: NDArray | None, *parts: Tensor
     ) -> Array:
         source = Chunks(parts)
         saved.context, saved.segments, saved.bounds = context, segments, source.starts

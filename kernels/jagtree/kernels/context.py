@@ -19,7 +19,7 @@ from jagtree.core.arrays import (
     Array,
     Chunks,
     Device,
-    Host,
+    NDArray,
     cast,
     dtype_name,
     held_work,
@@ -32,8 +32,8 @@ from jagtree.core.coerce import as_choice
 from jagtree.core.errors import DeviceError, TooLargeError
 from jagtree.core.limits import format_bytes
 from jagtree.core.ragged import Ragged
-from jagtree.kernels.cpu import primitives as numba_primitives
-from jagtree.kernels.segments import Segments, Selection
+from jagtree.kernels.cpu import backend as numba_primitives
+from jagtree.kernels.primitives.segments import Segments, Selection
 
 _MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 # Room for a call's plans: a copy's takes 24 bytes a run, and up to 8 for each KiB that it writes.
@@ -44,7 +44,7 @@ _chosen_device: ContextVar[Device] = ContextVar("jagtree_device", default=None)
 class Budget:
     """What a call may allocate: in process, any array that fits the machine."""
 
-    def spend(self, count: float) -> None:
+    def reserve_bytes(self, count: float) -> None:
         """Called before each allocation whose size the caller controls."""
         if count > _MEMORY_BYTES:
             raise TooLargeError(
@@ -107,7 +107,7 @@ class Context:
         self.primitives: Any = numba_primitives
         self.staged: Any = None
         if triton is not None:
-            from jagtree.kernels.gpu import primitives
+            from jagtree.kernels.gpu import backend as primitives
 
             self.primitives = primitives
 
@@ -126,7 +126,7 @@ class Context:
         return Context(None, self.budget)
 
     @contextmanager
-    def one_upload(self, arrays: Sequence[Host], rows: int) -> Iterator[None]:
+    def one_upload(self, arrays: Sequence[NDArray], rows: int) -> Iterator[None]:
         """Inside, a call's arrays and plans go to Triton's device together, once a result is read.
 
         Work that no read has started by the end is dropped. There are no gradients.
@@ -168,14 +168,14 @@ class Context:
         """The array in another type, paid for first: widening makes several times the input."""
         if dtype_name(array.dtype) == dtype:
             return joined(array)
-        self.budget.spend(HOST_DTYPES[dtype].itemsize * math.prod(array.shape))
+        self.budget.reserve_bytes(HOST_DTYPES[dtype].itemsize * math.prod(array.shape))
         return cast(self.staged.find(array) if self.staged else array, dtype)
 
     def rows_like(self, x: Ragged, values: Array) -> Ragged:
         """New values on the rows of `x`. Its weights are shared, unless they are read-only."""
         if (weights := x.weights) is not None:
             if type(weights) is np.ndarray and not weights.flags.writeable:
-                self.budget.spend(weights.nbytes)
+                self.budget.reserve_bytes(weights.nbytes)
                 weights = weights.copy()
             weights = self.give(weights)
         return Ragged.unchecked(values, x.layout, weights, x.max_len, x.min_len)
@@ -184,18 +184,18 @@ class Context:
         """Float32 ones, if `x` has none."""
         if x.weights is not None:
             return x.weights
-        self.budget.spend(4 * x.layout.size)
+        self.budget.reserve_bytes(4 * x.layout.size)
         return np.ones(x.layout.size, np.float32)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         """An output for a primitive, paid for first."""
         size = HOST_DTYPES[dtype].itemsize * math.prod(shape)
-        self.budget.spend(size)
+        self.budget.reserve_bytes(size)
         if not size:
             require_shape(shape)
         return allocate(shape, dtype, self.triton)
 
-    def copy(self, source: Array, segments: Segments, fill: Host | None = None) -> Array:
+    def copy(self, source: Array, segments: Segments, fill: NDArray | None = None) -> Array:
         """Copies segments of `source` along its first axis, with `fill`, or zeros, between them."""
         if type(source) is Selection:
             source, segments = source.source, source.through(segments)

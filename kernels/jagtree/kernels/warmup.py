@@ -7,11 +7,11 @@ import numpy as np
 from jagtree.core import ops
 from jagtree.core.arrays import FLOATS, cast
 from jagtree.core.ragged import Ragged
-from jagtree.core.sampling import Draw, Sample, as_items, columns_for
+from jagtree.core.tdm.sampling import Draw, Sample, as_items, columns_for
 from jagtree.core.tree import Tree
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
-from jagtree.kernels.sampling import Sampler
+from jagtree.kernels.tdm.sampler import Sampler
 
 _OFFSETS = np.array([0, 1, 3])
 _CROSSED_LENGTHS = (1, 5000)  # a GPU sorts long rows, with kernels that torch loads on first use

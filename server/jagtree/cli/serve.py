@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from jagtree.core.limits import Limits
-from jagtree.server.launch import launch
+from jagtree.server.process.launch import launch
 from jagtree.server.settings import Settings
 
 _UNITS = {

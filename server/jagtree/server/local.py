@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from types import TracebackType
 
 from jagtree.core.errors import UnavailableError
-from jagtree.server.launch import announced
+from jagtree.server.process.launch import announced
 
 
 class LocalServer:

@@ -11,16 +11,16 @@ import numpy as np
 
 from jagtree.core import ops
 from jagtree.core.arrays import Array, Device
-from jagtree.core.errors import DeviceError, InvalidArgumentError, brief
+from jagtree.core.errors import DeviceError, InvalidArgumentError, short_repr
 from jagtree.core.limits import PIECE_BYTES, format_bytes
 from jagtree.core.ragged import Ragged
-from jagtree.core.sampling import Draw, Sample, columns_for
+from jagtree.core.tdm.sampling import Draw, Sample, columns_for
 from jagtree.core.tree import Tree
 from jagtree.kernels.context import Budget, Context, triton_device
 from jagtree.kernels.executor import execute
-from jagtree.kernels.sampling import Sampler
+from jagtree.kernels.tdm.sampler import Sampler
 from jagtree.kernels.warmup import warm_tree, warm_up
-from jagtree.server.call import Call
+from jagtree.server.handlers.request import RequestContext
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +48,13 @@ class Placement:
             return "cpu"
         return str(self.gpu) if self.gpu.type == "cuda" else "triton-interpreter"
 
-    def context(self, work: Work, size: float, call: Call, budget: Budget | None = None) -> Context:
+    def context(
+        self, work: Work, size: float, call: RequestContext, budget: Budget | None = None
+    ) -> Context:
         """For a call that has been read. On a GPU, it makes one transfer each way."""
         budget = budget or call
         if work is Work.PRODUCT:
-            call.ticket.expect_slow_work()
+            call.permit.expect_slow_work()
         if self.gpu is None or size < self.thresholds[work]:
             return Context(None, budget)
         from jagtree.kernels.gpu import transfer
@@ -99,7 +101,9 @@ def is_one_step(context: Context, reply_bytes: int) -> bool:
 def _find_gpu(device: str) -> Device:
     kind, _, index = device.partition(":")
     if device not in ("auto", "cpu", "cuda") and not (kind == "cuda" and index.isdecimal()):
-        raise InvalidArgumentError(f"device is {brief(device)}; expected auto, cpu, cuda or cuda:N")
+        raise InvalidArgumentError(
+            f"device is {short_repr(device)}; expected auto, cpu, cuda or cuda:N"
+        )
     if device == "cpu":
         return None
     try:

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.limits import GIB, MIB, Limits
 
 UNIX = "unix:"
@@ -66,5 +66,5 @@ def split_address(flag: str, address: str) -> tuple[str, int]:
     """`host:port`, with an IPv6 host in brackets."""
     host, _, port = address.rpartition(":")
     if not host or not (port.isascii() and port.isdigit()) or int(port) > 65535:
-        raise InvalidArgumentError(f"{flag} is {brief(address)}; expected HOST:PORT")
+        raise InvalidArgumentError(f"{flag} is {short_repr(address)}; expected HOST:PORT")
     return host, int(port)

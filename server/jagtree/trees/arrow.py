@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jagtree.core.arrays import Host, Indices
+from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.strings import Strings
 from jagtree.core.tree.columns import Column
 
@@ -19,7 +19,7 @@ _TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large
 class Coded(NamedTuple):
     """A column as `values[codes]`. The values are distinct and ascend, so the codes sort alike."""
 
-    codes: Host
+    codes: NDArray
     values: Column
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import Host
+from jagtree.core.arrays import NDArray
 from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.strings import Strings
@@ -78,7 +78,7 @@ def build_by_kmeans(
         return items.tree(cluster(points, items.order, items.shape, seed, advance))
 
 
-def as_embeddings(name: str, given: Any, item_ids: Column) -> Host:
+def as_embeddings(name: str, given: Any, item_ids: Column) -> NDArray:
     """Finite floats of shape [items, n]."""
     points = as_column(name, given, "item", len(item_ids))
     if isinstance(points, Strings) or points.ndim != 2:
@@ -108,5 +108,5 @@ class _Items:
         columns = as_attributes(attributes, "item", len(ids))
         self._attributes = {name: take(column, order) for name, column in columns.items()}
 
-    def tree(self, row: Host) -> Tree:
+    def tree(self, row: NDArray) -> Tree:
         return Subtrees(self.shape.tree(self.ids, row)).annotated(self._weights, self._attributes)

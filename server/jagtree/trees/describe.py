@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import Host
+from jagtree.core.arrays import NDArray
 from jagtree.core.tree import Tree
 from jagtree.trees.summarise import Subtrees
 
@@ -37,5 +37,5 @@ def describe_layers(tree: Tree) -> list[LayerSummary]:
     ]
 
 
-def _extremes(counts: Host) -> Extremes:
+def _extremes(counts: NDArray) -> Extremes:
     return Extremes(int(counts.min()), int(counts.max()))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices
+from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, take
@@ -20,9 +20,9 @@ class TreeDiff(NamedTuple):
     removed_items: Column
     moved_items: Column
     """Items of both trees whose paths, as node ids, differ."""
-    added_nodes: Host
-    removed_nodes: Host
-    moved_nodes: Host
+    added_nodes: NDArray
+    removed_nodes: NDArray
+    moved_nodes: NDArray
     """Nodes of both trees whose parents differ."""
     reweighted_items: Column
     changed_attributes: tuple[str, ...]
@@ -38,17 +38,19 @@ class Correspondence:
         self.old_nodes = match_ids(new.node_ids, old.node_ids)
 
     @cached_property
-    def has_same_parent(self) -> Host:
+    def has_same_parent(self) -> NDArray:
         """[new nodes]"""
         # One slot more, so that a parent of -1 maps to itself; nodes that are new map to -2.
         was = np.append(np.where(self.old_nodes < 0, -2, self.old_nodes), -1)
-        same: Host = was[self._new.parents] == self._old.parents[self.old_nodes]
+        same: NDArray = was[self._new.parents] == self._old.parents[self.old_nodes]
         return same & (self.old_nodes >= 0)
 
-    def has_same_leaf(self, items: Indices) -> Host:
+    def has_same_leaf(self, items: Indices) -> NDArray:
         """Which of these items of the new tree are in the old one, under the same leaf id."""
         before = self.old_items[items]
-        same: Host = self.old_nodes[self._new.item_leaves[items]] == self._old.item_leaves[before]
+        same: NDArray = (
+            self.old_nodes[self._new.item_leaves[items]] == self._old.item_leaves[before]
+        )
         return same & (before >= 0)
 
     def moved_items(self) -> Indices:
@@ -67,7 +69,7 @@ def diff_trees(old: Tree, new: Tree) -> TreeDiff:
     kept = np.flatnonzero(old_items >= 0)
     old_leaves, new_leaves = old.item_leaves[old_items[kept]], new.item_leaves[kept]
 
-    def differs(before: Column | None, after: Column | None) -> Host:
+    def differs(before: Column | None, after: Column | None) -> NDArray:
         if before is None or after is None:
             return np.full(len(kept), before is not after)
         return _differs(take(before, old_leaves), take(after, new_leaves))
@@ -99,7 +101,7 @@ def _unmatched(matches: Indices, size: int) -> Indices:
     return np.flatnonzero(np.bincount(matches + 1, minlength=size + 1)[1:] == 0)
 
 
-def _differs(before: Column, after: Column) -> Host:
+def _differs(before: Column, after: Column) -> NDArray:
     if before.dtype != after.dtype or before.shape != after.shape:
         return np.ones(len(before), bool)
     if isinstance(before, Strings) or isinstance(after, Strings):

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, Host, Indices, dtype_name, first_true
+from jagtree.core.arrays import INT64_MAX, Indices, NDArray, dtype_name, first_true
 from jagtree.core.coerce import as_converted, as_int
-from jagtree.core.errors import InvalidArgumentError, TooLargeError, brief
+from jagtree.core.errors import InvalidArgumentError, TooLargeError, short_repr
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, as_attributes, as_item_ids, as_weights, show, take
@@ -31,7 +31,7 @@ class Reclustered(NamedTuple):
     tree: Tree
     reset_ids: Indices
     """The inner nodes below the root, whose ids now stand for other items."""
-    embeddings: Host
+    embeddings: NDArray
     """[len(reset_ids), n]: the mean of each one's items."""
 
 
@@ -39,11 +39,11 @@ class _Cargo(NamedTuple):
     """Items, with what they carry."""
 
     ids: Column
-    weights: Host | None
+    weights: NDArray | None
     attributes: dict[str, Column]
 
     @classmethod
-    def of(cls, tree: Tree, numbers: Host) -> "_Cargo":
+    def of(cls, tree: Tree, numbers: NDArray) -> "_Cargo":
         leaves = tree.item_leaves[numbers]
         return cls(
             take(tree.item_ids, numbers),
@@ -107,8 +107,8 @@ def insert_items(
         neighbours = beside_equals(subtrees, old.attributes[by], take(new.attributes[by], order))
     else:
         raise InvalidArgumentError(
-            f"by is {brief(by)}; expected an attribute with one value per item, "
-            f"out of {brief(list(old.attributes), 200)}"
+            f"by is {short_repr(by)}; expected an attribute with one value per item, "
+            f"out of {short_repr(list(old.attributes), 200)}"
         )
     limit = None if max_children is None else as_int("max_children", max_children, 1, 2**31)
     parents = np.concatenate([tree.parents, parents_near(subtrees, neighbours, limit)])
@@ -159,7 +159,9 @@ def _fresh_ids(tree: Tree, count: int) -> Indices:
     return np.arange(count) + min(first, INT64_MAX)
 
 
-def _rebuilt(old: Tree, node_ids: Host, parents: Host, leaves: Host, cargo: _Cargo) -> Tree:
+def _rebuilt(
+    old: Tree, node_ids: NDArray, parents: NDArray, leaves: NDArray, cargo: _Cargo
+) -> Tree:
     next_id = max(old.first_unused_id, int(node_ids.max()) + 1)
     tree = Tree.from_parents(node_ids, parents, cargo.ids, leaves, next_id=next_id)
     order = sorted_distinct("item", cargo.ids)
@@ -192,8 +194,8 @@ def _arrivals(
     expected = [name for name in tree.attributes if name != SOURCE_ID]
     if set(columns) != set(expected):
         raise InvalidArgumentError(
-            f"the new items have the attributes {brief(list(columns), 200)}; "
-            f"expected the tree's, {brief(expected, 200)}"
+            f"the new items have the attributes {short_repr(list(columns), 200)}; "
+            f"expected the tree's, {short_repr(expected, 200)}"
         )
     return _Cargo(
         ids,

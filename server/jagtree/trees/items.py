@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from jagtree.core.arrays import Host, first_true
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.arrays import NDArray, first_true
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.tree.columns import Column, show
 from jagtree.trees.links import reading, require_distinct
 from jagtree.trees.sheets.cells import KINDS, Cells
@@ -21,9 +21,9 @@ _INNER_SEPARATORS = ":|;,\t ="
 
 class Items(NamedTuple):
     ids: Column
-    embeddings: Host | None
+    embeddings: NDArray | None
     """[items, n] float32."""
-    weights: Host | None
+    weights: NDArray | None
     columns: dict[str, Column]
     """By the names that they were asked for."""
 
@@ -87,16 +87,19 @@ def _require_whole_ids(ids: Cells, guessed: str, has_embedding: bool) -> None:
         joined = rf"^\d+[{mark}]|[{mark}] *{ends}$"
         if re.search(joined, text[0].as_py()) and pc.all(pc.match_substring(text, mark)).as_py():
             raise InvalidArgumentError(
-                f"{ids.place(0)}: the id would be {brief(text[0].as_py())}, and every other has "
+                f"{ids.place(0)}: the id would be {short_repr(text[0].as_py())}, and every other "
+                "has "
                 f"{mark!r} too, so the separator may be that and not {guessed!r}. Say which with "
                 "separator= (--separator)"
             )
 
 
-def _embeddings(sheet: Sheet, wanted: Sequence[str], id_name: str, ids: Column) -> Host:
+def _embeddings(sheet: Sheet, wanted: Sequence[str], id_name: str, ids: Column) -> NDArray:
     columns = [cells for name in wanted for cells in sheet.columns(name)]
     if sheet.column(id_name).name in [cells.name for cells in columns]:
-        raise InvalidArgumentError(f"the embedding {brief(list(wanted))} takes in the id column")
+        raise InvalidArgumentError(
+            f"the embedding {short_repr(list(wanted))} takes in the id column"
+        )
     parts = []
     for cells in columns:
         with np.errstate(over="ignore"):
@@ -106,6 +109,6 @@ def _embeddings(sheet: Sheet, wanted: Sequence[str], id_name: str, ids: Column) 
             row = at // part.shape[1]
             raise InvalidArgumentError(
                 f"{sheet.place(row)}: the embedding of item {show(ids, row)} has {part.flat[at]} "
-                f"in {brief(cells.name)}; expected a finite number that fits float32"
+                f"in {short_repr(cells.name)}; expected a finite number that fits float32"
             )
     return parts[0] if len(parts) == 1 else np.hstack(parts)

@@ -10,9 +10,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices
-from jagtree.kernels.cpu.jit import kernel
-from jagtree.kernels.cpu.threads import spread
+from jagtree.core.arrays import Indices, NDArray
+from jagtree.kernels.jit import kernel, parallel_for
 from jagtree.trees.shape import Shape
 from jagtree.trees.trade import Spans, add_rows, dot, improve, trade
 
@@ -26,8 +25,8 @@ _ROWS_PER_STEP = 1 << 22
 
 
 def cluster(
-    embeddings: Host, order: Indices, shape: Shape, seed: int, advance: Callable[[], None]
-) -> Host:
+    embeddings: NDArray, order: Indices, shape: Shape, seed: int, advance: Callable[[], None]
+) -> NDArray:
     """Arranges `embeddings[order]` from the first leaf to the last. Returns indices into `order`.
 
     Nodes share nothing, so threads cannot change the result.
@@ -44,12 +43,14 @@ def cluster(
         for first in range(0, width, step):
             nodes = min(step, width - first)
             cost = 4 * k * points.size * nodes / width
-            spread(_split_nodes, nodes, cost, points, row, cuts[first * k :], draws[first * k :], k)
+            parallel_for(
+                _split_nodes, nodes, cost, points, row, cuts[first * k :], draws[first * k :], k
+            )
         advance()
     return row
 
 
-def _normalised(embeddings: Host, order: Indices) -> Host:
+def _normalised(embeddings: NDArray, order: Indices) -> NDArray:
     """Centred and scaled, which moves no cluster and keeps float32 products in range."""
     scale = max(float(embeddings.max()), -float(embeddings.min())) or 1.0
     # The median, since an outlier would drag the mean away and take the others' digits with it.
@@ -67,7 +68,7 @@ def _normalised(embeddings: Host, order: Indices) -> Host:
 
 @kernel
 def _split_nodes(
-    start: int, stop: int, points: Host, row: Host, cuts: Indices, draws: Host, k: int
+    start: int, stop: int, points: NDArray, row: NDArray, cuts: Indices, draws: NDArray, k: int
 ) -> None:
     """points: [items, n]. One call owns the rows under some nodes; `cuts` bounds their children."""
     keys = np.empty((2, cuts[k] - cuts[0] + 1), np.int64)  # nodes differ by one row at most
@@ -98,7 +99,9 @@ def _split_nodes(
 
 
 @kernel
-def _best_axis(points: Host, on_left: int, draws: Host, sums: Host, axis: Host, keys: Host) -> None:
+def _best_axis(
+    points: NDArray, on_left: int, draws: NDArray, sums: NDArray, axis: NDArray, keys: NDArray
+) -> None:
     """Replaces `axis` if a start between two random points ends in a better split of a sample."""
     sample = points[:: len(points) // _SAMPLE + 1].copy()
     size, trial, best = len(sample), axis.copy(), -1.0
@@ -122,7 +125,13 @@ def _best_axis(points: Host, on_left: int, draws: Host, sums: Host, axis: Host, 
 
 @kernel
 def _settle(
-    points: Host, row: Host, spans: Spans, left: Host, right: Host, axis: Host, keys: Host
+    points: NDArray,
+    row: NDArray,
+    spans: Spans,
+    left: NDArray,
+    right: NDArray,
+    axis: NDArray,
+    keys: NDArray,
 ) -> None:
     """Lloyd's algorithm for two neighbours, from `axis`, which ends up joining their centres."""
     trade(points, row, spans, left, right, axis, keys)
@@ -133,7 +142,7 @@ def _settle(
 
 @kernel
 def _refine_pairs(
-    points: Host, row: Host, bounds: Indices, sums: Host, axis: Host, keys: Host
+    points: NDArray, row: NDArray, bounds: Indices, sums: NDArray, axis: NDArray, keys: NDArray
 ) -> None:
     changed_in = np.zeros(len(sums), np.int64)
     for sweep in range(1, _MAX_ROUNDS):
@@ -151,7 +160,9 @@ def _refine_pairs(
 
 
 @kernel
-def _principal_axis(points: Host, draw: float, axis: Host, mean: Host, turned: Host) -> None:
+def _principal_axis(
+    points: NDArray, draw: float, axis: NDArray, mean: NDArray, turned: NDArray
+) -> None:
     """Power iteration over a sample, starting towards the point that `draw`, in [0, 1), picks."""
     first, stride = int(draw * len(points)), len(points) // _SAMPLE + 1
     for i in range(len(axis)):

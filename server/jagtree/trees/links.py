@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices, first_true
-from jagtree.core.errors import InvalidArgumentError, JagtreeError, brief
+from jagtree.core.arrays import Indices, NDArray, first_true
+from jagtree.core.errors import InvalidArgumentError, JagtreeError, short_repr
 from jagtree.core.tree.arrange import MAX_LAYERS
 from jagtree.core.tree.columns import Column, show
 from jagtree.core.tree.order import sort_ids
@@ -34,7 +34,7 @@ def reading(path: Path) -> Iterator[None]:
 def damaged(path: Path, cause: Exception) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"the file is cut short or damaged; it ends at byte {path.stat().st_size:,}: "
-        f"{brief(str(cause), 200)}"
+        f"{short_repr(str(cause), 200)}"
     )
 
 
@@ -48,7 +48,7 @@ def require_distinct(kind: str, ids: Column, place: Place) -> Indices:
 
 
 def find_parents(
-    ids: Column, parent_ids: Column, is_top: Host, place: Place, kind: str = "node"
+    ids: Column, parent_ids: Column, is_top: NDArray, place: Place, kind: str = "node"
 ) -> Indices:
     """Indices into `ids`, and -1 where `is_top`. Refuses repeats, orphans and cycles."""
     require_distinct(kind, ids, place)
@@ -70,6 +70,6 @@ def find_parents(
     )
 
 
-def childless(parents: Indices) -> Host:
-    flags: Host = np.bincount(parents + 1, minlength=len(parents) + 1)[1:] == 0
+def childless(parents: Indices) -> NDArray:
+    flags: NDArray = np.bincount(parents + 1, minlength=len(parents) + 1)[1:] == 0
     return flags

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices, first_true
+from jagtree.core.arrays import Indices, NDArray, first_true
 from jagtree.core.errors import InvalidArgumentError, UnknownIdError
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
@@ -35,7 +35,7 @@ def item_numbers(tree: Tree, name: str, item_ids: Any, size: int | None = None) 
     return numbers
 
 
-def embeddings_of(tree: Tree, embeddings: Any, item_ids: Any) -> Host:
+def embeddings_of(tree: Tree, embeddings: Any, item_ids: Any) -> NDArray:
     """A row for each of the tree's items, out of rows for `item_ids`, if those are given."""
     if item_ids is None:
         return as_embeddings("embeddings", embeddings, tree.item_ids)
@@ -47,5 +47,5 @@ def embeddings_of(tree: Tree, embeddings: Any, item_ids: Any) -> Host:
             f"item {show(tree.item_ids, at)} has no embedding ({np.count_nonzero(rows < 0):,} "
             "of the tree's items have none)"
         )
-    points: Host = as_embeddings("embeddings", embeddings, ids)[rows]
+    points: NDArray = as_embeddings("embeddings", embeddings, ids)[rows]
     return points

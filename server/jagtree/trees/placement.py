@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices, offsets_of
+from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.offsets import offsets_of
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, as_column, take
 from jagtree.core.tree.order import stable_order
-from jagtree.kernels.cpu.jit import kernel
-from jagtree.kernels.cpu.threads import spread
+from jagtree.kernels.jit import kernel, parallel_for
 from jagtree.trees.arrow import coded, concatenate
 from jagtree.trees.build import as_embeddings
 from jagtree.trees.lookup import embeddings_of
@@ -34,7 +34,9 @@ def nearest_items(tree: Tree, embeddings: Any, queries: Any, *, item_ids: Any = 
         )
     leaves = np.empty(len(queries), np.int64)
     cost = queries.size * _BEAM * len(tree.layer_sizes)
-    spread(_search, len(queries), cost, tree.child_ranges, subtrees.sizes, centres, queries, leaves)
+    parallel_for(
+        _search, len(queries), cost, tree.child_ranges, subtrees.sizes, centres, queries, leaves
+    )
     return take(tree.item_ids, tree.node_items[leaves])
 
 
@@ -79,7 +81,12 @@ def parents_near(subtrees: Subtrees, neighbours: Indices, max_children: int | No
 
 @kernel
 def _claim(
-    parents: Host, child_ranges: Host, starts: Host, own_room: Host, room: Host, places: Indices
+    parents: NDArray,
+    child_ranges: NDArray,
+    starts: NDArray,
+    own_room: NDArray,
+    room: NDArray,
+    places: Indices,
 ) -> None:
     """Turns each place from a leaf into a parent. `room` counts the free slots in a subtree."""
     for item in range(len(places)):
@@ -103,10 +110,10 @@ def _claim(
 def _search(
     start: int,
     stop: int,
-    child_ranges: Host,
-    sizes: Host,
-    centres: Host,
-    queries: Host,
+    child_ranges: NDArray,
+    sizes: NDArray,
+    centres: NDArray,
+    queries: NDArray,
     leaves: Indices,
 ) -> None:
     """centres: [nodes, n]; queries: [count, n]. One call owns some queries."""

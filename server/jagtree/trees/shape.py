@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices, offsets_of
+from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.offsets import offsets_of
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.arrange import MAX_NODES, require_room
@@ -29,7 +30,7 @@ class Shape:
         """[width + 1]: the span of the row that is under each of a layer's nodes."""
         return np.arange(width + 1) * self.items // width
 
-    def tree(self, item_ids: Indices | Strings, row: Host) -> Tree:
+    def tree(self, item_ids: Indices | Strings, row: NDArray) -> Tree:
         """`item_ids` ascend, and `row` orders them from the first leaf to the last.
 
         Ids equal positions, so every field is known outright and nothing needs sorting.

@@ -14,11 +14,10 @@ from jagtree.core.errors import (
     InvalidArgumentError,
     NewerFormatError,
     NotFoundError,
-    brief,
+    short_repr,
 )
 from jagtree.core.tree import Tree
 from jagtree.trees.atomic import DRAFT_PREFIX, sync, write_line
-from jagtree.trees.file import map_tree, read_next_id, read_tree, write_tree
 from jagtree.trees.history import (
     Release,
     by_importance,
@@ -26,6 +25,7 @@ from jagtree.trees.history import (
     rollback_chain,
     write_history,
 )
+from jagtree.trees.io.tree_file import map_tree, read_next_id, read_tree, write_tree
 
 # Names and versions can come from a remote caller. What matches these cannot leave the folder.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -53,11 +53,11 @@ class Store:
         if (version := self._pointer(name)) is None:
             raise NotFoundError(
                 f"tree {name!r} has no current version; promote one of "
-                f"{brief(self._marked(name, _TREE), 200)}"
+                f"{short_repr(self._marked(name, _TREE), 200)}"
             )
         if not _VERSION.fullmatch(version):
             raise CorruptTreeError(
-                f"tree {name!r} points to {brief(version)}, which is no version; "
+                f"tree {name!r} points to {short_repr(version)}, which is no version; "
                 "publish it again, or roll it back to a version"
             )
         return version
@@ -68,7 +68,7 @@ class Store:
         if not earlier:
             raise NotFoundError(
                 f"tree {name!r} has no version from before the current one; "
-                f"name one of {brief(self.versions(name), 200)}"
+                f"name one of {short_repr(self.versions(name), 200)}"
             )
         return earlier[0]
 
@@ -143,7 +143,7 @@ class Store:
         """
         require_name(name)
         if not isinstance(tree, Tree):
-            raise InvalidArgumentError(f"tree is {brief(tree)}; expected a Tree")
+            raise InvalidArgumentError(f"tree is {short_repr(tree)}; expected a Tree")
         (self.folder / name).mkdir(parents=True, exist_ok=True)
         sync(self.folder)
         with self._locked(name) as home:
@@ -176,7 +176,7 @@ class Store:
             staged = self.staged(name)
             if version is None and len(staged) != 1:
                 raise InvalidArgumentError(
-                    f"tree {name!r} has staged {brief(staged, 200)}; name a version to promote"
+                    f"tree {name!r} has staged {short_repr(staged, 200)}; name a version to promote"
                 )
             version = staged[0] if version is None else version
             self.load_with(read_tree, name, version)  # a damaged file never becomes current
@@ -275,8 +275,8 @@ class Store:
             raise CorruptTreeError(f"tree {name!r} cannot be read: {error.strerror}") from None
         names = self.names()
         raise NotFoundError(
-            f"no tree is named {brief(name)}; "
-            + (f"use one of {brief(names, 200)}, or " if names else "there are none yet: ")
+            f"no tree is named {short_repr(name)}; "
+            + (f"use one of {short_repr(names, 200)}, or " if names else "there are none yet: ")
             + "make it with `jagtree tree build` or `jagtree tree import`"
         )
 
@@ -302,8 +302,8 @@ class Store:
                 "its node ids may differ"
             )
         return NotFoundError(
-            f"tree {name!r} has no version {brief(version)}: it was pruned, or never published "
-            f"here. {advice}"
+            f"tree {name!r} has no version {short_repr(version)}: it was pruned, or never "
+            f"published here. {advice}"
         )
 
     @contextmanager
@@ -338,8 +338,8 @@ class Store:
 def require_name(name: str) -> str:
     if not _matches(_NAME, name):
         raise InvalidArgumentError(
-            f"a tree cannot be named {brief(name)}; expected up to 128 of A-Z, a-z, 0-9, '_', '.' "
-            "and '-', starting with a letter or a digit"
+            f"a tree cannot be named {short_repr(name)}; expected up to 128 of A-Z, a-z, 0-9, '_', "
+            "'.' and '-', starting with a letter or a digit"
         )
     return name
 

@@ -7,13 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from jagtree.core.arrays import Host
+from jagtree.core.arrays import NDArray
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, take
-from jagtree.kernels.cpu.jit import kernel
-from jagtree.kernels.cpu.threads import spread
+from jagtree.kernels.jit import kernel, parallel_for
 from jagtree.trees.arrow import coded
 
 
@@ -24,18 +23,18 @@ class Subtrees:
         self.tree = tree
 
     @cached_property
-    def sizes(self) -> Host:
+    def sizes(self) -> NDArray:
         """The number of items under each node."""
         return self.sums(np.ones(len(self.tree.item_ids), np.int32))
 
     @cached_property
-    def starts(self) -> Host:
+    def starts(self) -> NDArray:
         """Number the leaves from left to right: a node's are the next `sizes` from here."""
         starts = np.zeros_like(self.sizes)
         _lay_out(self.tree.child_ranges, self.sizes, starts)
         return starts
 
-    def annotated(self, weights: Host | None, attributes: Mapping[str, Column]) -> Tree:
+    def annotated(self, weights: NDArray | None, attributes: Mapping[str, Column]) -> Tree:
         if weights is not None and np.isinf((weights := self.sums(weights))[0]):
             raise InvalidArgumentError("the weights add up to infinity; scale them down")
         columns = {name: self.summary(column) for name, column in attributes.items()}
@@ -50,13 +49,13 @@ class Subtrees:
                 return np.column_stack([np.asarray(self.modes(each)) for each in column.T])
         return self.modes(column)
 
-    def sums(self, values: Host) -> Host:
+    def sums(self, values: NDArray) -> NDArray:
         totals = np.zeros(len(self.tree.parents), values.dtype)
         totals[self.tree.item_leaves] = values
         add_up(self.tree.parents, totals)
         return totals
 
-    def means(self, values: Host, nodes: int | None = None) -> Host:
+    def means(self, values: NDArray, nodes: int | None = None) -> NDArray:
         """An item with a NaN is left out. `nodes` stops short of leaves that are not wanted."""
         tree, exact = self.tree, np.promote_types(values.dtype, np.float32)
         rows = np.ascontiguousarray(values.reshape(len(values), -1), exact)
@@ -73,12 +72,12 @@ class Subtrees:
         modes = np.zeros_like(self.sizes)
         for start, end in pairwise([0, *self.tree.layer_offsets]):
             layer = (each[start:end] for each in (self.starts, self.sizes, modes))
-            spread(_commonest, int(end - start), 3 * len(codes), in_row, len(values), *layer)
+            parallel_for(_commonest, int(end - start), 3 * len(codes), in_row, len(values), *layer)
         return take(values, modes)
 
 
 @kernel
-def add_up(parents: Host, totals: Host) -> None:
+def add_up(parents: NDArray, totals: NDArray) -> None:
     """Adds each node's total to its parent's, from the bottom up."""
     for node in range(len(parents) - 1, 0, -1):
         if parents[node] >= 0:
@@ -86,7 +85,7 @@ def add_up(parents: Host, totals: Host) -> None:
 
 
 @kernel
-def _lay_out(child_ranges: Host, sizes: Host, starts: Host) -> None:
+def _lay_out(child_ranges: NDArray, sizes: NDArray, starts: NDArray) -> None:
     for node in range(len(sizes)):
         first, at = child_ranges[node, 0], starts[node]
         for child in range(first, first + child_ranges[node, 1]):
@@ -95,7 +94,9 @@ def _lay_out(child_ranges: Host, sizes: Host, starts: Host) -> None:
 
 
 @kernel
-def _average(child_ranges: Host, node_items: Host, counts: Host, rows: Host, means: Host) -> None:
+def _average(
+    child_ranges: NDArray, node_items: NDArray, counts: NDArray, rows: NDArray, means: NDArray
+) -> None:
     """rows: [items, n]; means: [nodes, n]. `counts` weighs each child."""
     total = np.empty(means.shape[1], np.float64)
     for node in range(len(means) - 1, -1, -1):
@@ -116,7 +117,13 @@ def _average(child_ranges: Host, node_items: Host, counts: Host, rows: Host, mea
 
 @kernel
 def _commonest(
-    start: int, stop: int, codes: Host, distinct: int, starts: Host, sizes: Host, modes: Host
+    start: int,
+    stop: int,
+    codes: NDArray,
+    distinct: int,
+    starts: NDArray,
+    sizes: NDArray,
+    modes: NDArray,
 ) -> None:
     """One call owns some nodes of a layer. codes: [items], from the left leaf to the right."""
     tally = np.zeros(distinct, np.int32)

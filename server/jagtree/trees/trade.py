@@ -8,8 +8,8 @@ sums, are cheap to keep. `points` is [items, n], and `row` says which item each 
 import numba
 import numpy as np
 
-from jagtree.core.arrays import Host
-from jagtree.kernels.cpu.jit import inlined, kernel
+from jagtree.core.arrays import NDArray
+from jagtree.kernels.jit import inlined, kernel
 
 Spans = tuple[int, int, int, int]
 """The rows at which two clusters start and end."""
@@ -17,7 +17,13 @@ Spans = tuple[int, int, int, int]
 
 @inlined
 def improve(
-    points: Host, row: Host, spans: Spans, left: Host, right: Host, axis: Host, keys: Host
+    points: NDArray,
+    row: NDArray,
+    spans: Spans,
+    left: NDArray,
+    right: NDArray,
+    axis: NDArray,
+    keys: NDArray,
 ) -> int:
     to_left, to_right = 1 / (spans[1] - spans[0]), 1 / (spans[3] - spans[2])
     for i in range(len(axis)):
@@ -27,7 +33,13 @@ def improve(
 
 @kernel
 def trade(
-    points: Host, row: Host, spans: Spans, left: Host, right: Host, axis: Host, scratch: Host
+    points: NDArray,
+    row: NDArray,
+    spans: Spans,
+    left: NDArray,
+    right: NDArray,
+    axis: NDArray,
+    scratch: NDArray,
 ) -> int:
     """Gives the left cluster the points that are lowest along `axis`. Keeps both sums right."""
     keys, on_left = scratch[0], spans[1] - spans[0]
@@ -64,7 +76,7 @@ def trade(
 
 
 @inlined
-def _nth(keys: Host, size: int, n: int, work: Host) -> int:
+def _nth(keys: NDArray, size: int, n: int, work: NDArray) -> int:
     """The nth lowest of `keys[:size]`, which are distinct. Quickselect, without branches."""
     for i in range(size):
         work[i] = keys[i]
@@ -85,7 +97,7 @@ def _nth(keys: Host, size: int, n: int, work: Host) -> int:
 
 
 @inlined
-def add_rows(points: Host, start: int, stop: int, total: Host) -> None:
+def add_rows(points: NDArray, start: int, stop: int, total: NDArray) -> None:
     total[:] = 0
     for at in range(start, stop):
         point = points[at]
@@ -94,7 +106,7 @@ def add_rows(points: Host, start: int, stop: int, total: Host) -> None:
 
 
 @inlined
-def _swap(a: Host, b: Host, left: Host, right: Host) -> None:
+def _swap(a: NDArray, b: NDArray, left: NDArray, right: NDArray) -> None:
     for i in range(len(a)):
         change = np.float64(b[i]) - a[i]
         left[i] += change
@@ -104,7 +116,7 @@ def _swap(a: Host, b: Host, left: Host, right: Host) -> None:
 
 # The one place where sums may be reordered, so that they fill the vector unit.
 @numba.njit(fastmath={"reassoc", "contract"}, forceinline=True)  # type: ignore[untyped-decorator]
-def dot(points: Host, at: int, axis: Host) -> np.float32:
+def dot(points: NDArray, at: int, axis: NDArray) -> np.float32:
     total = np.float32(0)
     for i in range(len(axis)):
         total += points[at, i] * axis[i]

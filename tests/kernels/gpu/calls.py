@@ -4,9 +4,10 @@ import numpy as np
 import torch
 
 from jagtree.core import ops
-from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS, cast, offsets_of, to_device
+from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS, cast, to_device
+from jagtree.core.offsets import offsets_of
 from jagtree.core.ragged import Ragged
-from jagtree.core.sampling import Draw, Sample, as_items, columns_for
+from jagtree.core.tdm.sampling import Draw, Sample, as_items, columns_for
 from jagtree.core.tree import Tree
 from jagtree.core.wire.incoming import receive
 from jagtree.core.wire.reader import Reader
@@ -14,7 +15,7 @@ from jagtree.core.wire.writer import Writer
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
 from jagtree.kernels.gpu.transfer import download_together
-from jagtree.kernels.sampling import Sampler
+from jagtree.kernels.tdm.sampler import Sampler
 from jagtree.v1.service_pb2 import RunResponse
 
 # Triton would specialise on 1, on multiples of 16 and on whether a number fits 32 bits.

@@ -17,18 +17,18 @@ from jagtree.core import ops
 from jagtree.core.arrays import Chunks, to_host
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Ragged
-from jagtree.core.sampling import Draw, Sample, columns_for
+from jagtree.core.tdm.sampling import Draw, Sample, columns_for
 from jagtree.core.wire import graphs
 from jagtree.core.wire.incoming import receive
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer
+from jagtree.kernels.compiler.plan import Plan
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
 from jagtree.kernels.gpu.outbox import Outbox
 from jagtree.kernels.gpu.sample import resident
 from jagtree.kernels.gpu.transfer import download_together, upload
-from jagtree.kernels.plan import Plan
-from jagtree.kernels.sampling import Sampler
+from jagtree.kernels.tdm.sampler import Sampler
 from jagtree.kernels.warmup import warm_tree
 from jagtree.v1.service_pb2 import RunRequest, RunResponse
 from tests.kernels.gpu.calls import as_served

@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from jagtree.core.arrays import Device, device_of, untraced
-from jagtree.core.bundle import Member, Packed, slots_of
+from jagtree.core.arrays import Device, device_of
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.specs import Spec, Value
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.bundle import Member, Packed, slots_of
+from jagtree.core.tracing import compile_disabled
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -85,7 +86,7 @@ def device_among(arguments: Iterable[Any]) -> Device:
 def function(op: Callable[P, Op[R]], execute: Callable[[Op[R]], R]) -> Callable[P, R]:
     """The op as a function with the dataclass's signature."""
 
-    @untraced
+    @compile_disabled
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         return execute(op(*args, **kwargs))
 

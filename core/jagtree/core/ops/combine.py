@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from jagtree.core.arrays import FLOATS, INTEGERS
 from jagtree.core.coerce import as_choice, as_int
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.layout import Layout
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
 from jagtree.core.ops.ids import as_modulus
 from jagtree.core.ops.specs import Spec
 from jagtree.core.ops.window import is_per_row
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.layout import Layout
 
 
 @dataclass

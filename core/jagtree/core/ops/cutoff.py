@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import INTEGERS, Array, to_device, untraced
-from jagtree.core.batch import DenseBatch, RaggedBatch
-from jagtree.core.bundle import merge
+from jagtree.core.arrays import INTEGERS, Array, to_device
 from jagtree.core.coerce import as_choice
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.layout import Layout
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
 from jagtree.core.ops.dense import ToDense
 from jagtree.core.ops.specs import Spec
 from jagtree.core.ops.window import Window, batches_of, by_name, counts, for_batch, for_rows, sides
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.batch import DenseBatch, RaggedBatch
+from jagtree.core.ragged.bundle import merge
+from jagtree.core.ragged.layout import Layout
+from jagtree.core.tracing import compile_disabled
 
 Densify = Callable[[ToDense], Array]
 
@@ -31,16 +32,16 @@ class Cut:
         self._source, self._window, self._densify = source, window, densify
 
     @property
-    @untraced
+    @compile_disabled
     def dropped(self) -> Array:
         return self._counts(self._source.lengths() - self._window.keep)
 
     @property
-    @untraced
+    @compile_disabled
     def padded(self) -> Array:
         return self._counts(self._window.keep - self._source.lengths())
 
-    @untraced
+    @compile_disabled
     def to_dense(self, fill: Any = 0) -> Array:
         """The kept rows with their padding written: `keep` wide, padded on the `pad` side."""
         pad = np.where(self._window.pad_left, "left", "right")
@@ -62,22 +63,22 @@ class CutBatch(Mapping[str, Cut]):
         self._names, self._groups = names, groups
 
     @cached_property
-    @untraced
+    @compile_disabled
     def kept(self) -> Mapping[str, Ragged]:
         """A RaggedBatch, if the features are all of one type."""
         return merge(self._names, [batch for batch, _ in self._groups])
 
     @property
-    @untraced
+    @compile_disabled
     def dropped(self) -> Mapping[str, Array]:
         return self._per_feature("dropped")
 
     @property
-    @untraced
+    @compile_disabled
     def padded(self) -> Mapping[str, Array]:
         return self._per_feature("padded")
 
-    @untraced
+    @compile_disabled
     def to_dense(self, fill: Any = 0) -> Mapping[str, Array]:
         """Each feature's `to_dense`: one copy for those of one type, level and `keep`."""
         groups: list[Mapping[str, Array]] = []
@@ -92,7 +93,7 @@ class CutBatch(Mapping[str, Cut]):
             groups.append(_by_feature(batch, cut.to_dense(fill)))
         return merge(self._names, groups)
 
-    @untraced
+    @compile_disabled
     def __getitem__(self, name: str) -> Cut:
         batch, whole, index = self._places[name]
         start, stop = batch.row_starts[index : index + 2].tolist()

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jagtree.core.arrays import INTEGERS, MAX_AXES, NUMBERS, Array, Host, is_tensor, to_device
+from jagtree.core.arrays import INTEGERS, MAX_AXES, NUMBERS, Array, NDArray, is_tensor, to_device
 from jagtree.core.coerce import as_choice, as_int, as_scalar
-from jagtree.core.errors import InvalidArgumentError, brief
-from jagtree.core.layout import Layout
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
 from jagtree.core.ops.specs import Spec
 from jagtree.core.ops.window import by_name, for_rows, sides
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.layout import Layout
 
 LONGEST = "longest"
 
@@ -53,7 +53,7 @@ class ToDense(Op[Any]):
         return Spec(False, x.dtype, (x.rows, *known, *x.shape), rows=x.rows)
 
 
-def as_fill(fill: Any, dtype: str) -> Host | None:
+def as_fill(fill: Any, dtype: str) -> NDArray | None:
     """One element of `dtype`, or None for the usual 0."""
     return None if type(fill) is int and not fill else as_scalar("fill", fill, dtype)
 
@@ -69,7 +69,8 @@ def as_widths(name: str, widths: Any, levels: int | None) -> Any:
         return (outermost, *[None] * (levels - 1)) if levels else outermost
     if not widths or levels not in (None, len(widths)):
         raise InvalidArgumentError(
-            f"{name} is {brief(widths)}; expected one width for each of {levels or 'the'} levels"
+            f"{name} is {short_repr(widths)}; expected one width for each of {levels or 'the'} "
+            "levels"
         )
     checked = list(widths)
     for level, width in enumerate(widths):
@@ -185,7 +186,7 @@ class Tile(Op[Any]):
             for_rows("pad", self.pad, sides, rows)
         elif isinstance(self.width, Mapping):
             by_name("width", self.width, self.x)
-            self.width = {n: as_int(f"width[{brief(n)}]", self.width[n]) for n in self.x}
+            self.width = {n: as_int(f"width[{short_repr(n)}]", self.width[n]) for n in self.x}
         else:
             self.width = as_int("width", self.width)
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS, dtype_name
 from jagtree.core.coerce import as_values
-from jagtree.core.errors import InvalidArgumentError, brief
-from jagtree.core.layout import Layout
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.layout import Layout
 
 T = TypeVar("T")
 Shape = tuple[int | None, ...]
@@ -144,7 +144,7 @@ def agree(what: str, first: T | None, second: T | None) -> T | None:
             return first
     elif first == second:
         return first
-    raise InvalidArgumentError(f"{what} differ: {brief(first)} and {brief(second)}")
+    raise InvalidArgumentError(f"{what} differ: {short_repr(first)} and {short_repr(second)}")
 
 
 def axis(spec: Spec, index: int) -> int | None:

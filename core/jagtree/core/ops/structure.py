@@ -6,7 +6,7 @@ from typing import Any
 
 from jagtree.core.arrays import FLOATS
 from jagtree.core.coerce import as_bounds, as_dtype, as_int
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
 from jagtree.core.ops.specs import Spec
@@ -31,13 +31,15 @@ class Input(Op[Any]):
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
-            raise InvalidArgumentError(f"name is {brief(self.name)}; expected a string")
+            raise InvalidArgumentError(f"name is {short_repr(self.name)}; expected a string")
         if not isinstance(self.dense, bool):
-            raise InvalidArgumentError(f"dense is {brief(self.dense)}; expected True or False")
+            raise InvalidArgumentError(f"dense is {short_repr(self.dense)}; expected True or False")
         if self.dense and any(n is not None for n in (self.levels, self.min_len, self.max_len)):
             raise InvalidArgumentError("a dense input has no levels, min_len or max_len")
         if not isinstance(self.shape, list | tuple | None):
-            raise InvalidArgumentError(f"shape is {brief(self.shape)}; expected a list of sizes")
+            raise InvalidArgumentError(
+                f"shape is {short_repr(self.shape)}; expected a list of sizes"
+            )
         if self.shape is not None:
             self.shape = tuple(None if n is None else as_int("shape", n) for n in self.shape)
         self.min_len, self.max_len = as_bounds(self.min_len, self.max_len)

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, INTEGERS, Host, Indices, require_within
-from jagtree.core.batch import RaggedBatch, check_names
+from jagtree.core.arrays import INT64_MAX, INTEGERS, Indices, NDArray, require_within
 from jagtree.core.coerce import as_choice, as_indices, as_int
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ops import specs
-from jagtree.core.packing import pack
+from jagtree.core.ragged.batch import RaggedBatch, check_names
+from jagtree.core.ragged.features import pack
 from jagtree.core.strings import Strings
 
-Parser = Callable[[str, Any], Host]
+Parser = Callable[[str, Any], NDArray]
 
 _IS_LEFT = {"left": np.array([True]), "right": np.array([False])}
 
@@ -23,8 +23,8 @@ class Window(NamedTuple):
     """Each field has one entry per row, or one for all rows."""
 
     keep: Indices
-    drop_left: Host
-    pad_left: Host
+    drop_left: NDArray
+    pad_left: NDArray
 
     def rows(self, start: int, stop: int) -> "Window":
         return Window(*(field if len(field) == 1 else field[start:stop] for field in self))
@@ -45,7 +45,7 @@ def counts(name: str, value: Any) -> Indices:
     return numbers
 
 
-def sides(name: str, value: Any) -> Host:
+def sides(name: str, value: Any) -> NDArray:
     """Whether a side, or each of an array of sides, is "left"."""
     if type(value) is str and value in _IS_LEFT:
         return _IS_LEFT[value]
@@ -64,7 +64,7 @@ def is_per_row(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or bool(getattr(value, "shape", ()))
 
 
-def for_rows(name: str, value: Any, parse: Parser, rows: int | None) -> Host:
+def for_rows(name: str, value: Any, parse: Parser, rows: int | None) -> NDArray:
     """An option of one feature. In a graph, only what is known is checked."""
     if type(value) in (int, str):
         return parse(name, value)
@@ -86,7 +86,7 @@ def by_name(name: str, value: Any, features: Collection[str]) -> Mapping[str, An
         if value.keys() != set(features):
             odd = min(value.keys() ^ set(features), key=str)
             problem = "names no feature" if odd in value else "is missing"
-            raise InvalidArgumentError(f"{name}[{brief(odd)}] {problem}")
+            raise InvalidArgumentError(f"{name}[{short_repr(odd)}] {problem}")
         return value
     if not is_per_row(value):
         return None
@@ -100,7 +100,7 @@ def by_name(name: str, value: Any, features: Collection[str]) -> Mapping[str, An
 
 def for_batch(
     name: str, value: Any, parse: Parser, features: Collection[str], batch: RaggedBatch
-) -> Host:
+) -> NDArray:
     """An option of many features, for the rows of one batch of them."""
     if (named := by_name(name, value, features)) is None:
         return parse(name, value)
@@ -111,7 +111,7 @@ def for_batch(
         except InvalidArgumentError:
             pass  # the slow way below names the feature
     parts = [
-        np.broadcast_to(for_rows(f"{name}[{brief(feature)}]", each, parse, rows), rows)
+        np.broadcast_to(for_rows(f"{name}[{short_repr(feature)}]", each, parse, rows), rows)
         for feature, each, rows in zip(batch.names, given, batch.rows.tolist())
     ]
     return np.concatenate(parts)
@@ -125,7 +125,7 @@ def batches_of(
         check_names(list(features))
     batches, others = pack(features)
     for name, value in others.items():
-        specs.ragged(f"x[{brief(name)}]", value)
+        specs.ragged(f"x[{short_repr(name)}]", value)
     for batch in batches:
-        specs.ragged(f"x[{brief(batch.names[0])}]", batch.packed, dtypes, **checks)
+        specs.ragged(f"x[{short_repr(batch.names[0])}]", batch.packed, dtypes, **checks)
     return batches  # type: ignore[return-value]

@@ -5,17 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import (
-    INT32_MAX,
-    Host,
-    Indices,
-    expand_ranges,
-    first_true,
-    offsets_of,
-    require_within,
-)
+from jagtree.core.arrays import INT32_MAX, Indices, NDArray, first_true, require_within
 from jagtree.core.coerce import as_int
-from jagtree.core.errors import InvalidArgumentError, TooLargeError, brief
+from jagtree.core.errors import InvalidArgumentError, TooLargeError, short_repr
+from jagtree.core.offsets import expand_ranges, offsets_of
 from jagtree.core.tree.columns import as_attributes, as_flat, as_item_ids, as_weights, show, take
 from jagtree.core.tree.order import sorted_distinct, stable_order
 
@@ -70,14 +63,14 @@ def require_room(nodes: int) -> None:
 
 def _breadth_first(
     ids: Indices, parents: Indices, by_id: Indices, detached: Sequence[Indices]
-) -> tuple[Indices, Indices, Host]:
+) -> tuple[Indices, Indices, NDArray]:
     is_root = parents < 0
     for nodes in detached:
         is_root[nodes] = False
     roots = np.flatnonzero(is_root)
     if len(roots) != 1:
         raise InvalidArgumentError(
-            f"{len(roots)} nodes have no parent ({brief(ids[roots[:8]].tolist())}); "
+            f"{len(roots)} nodes have no parent ({short_repr(ids[roots[:8]].tolist())}); "
             "expected one, the root"
         )
     by_parent = by_id[stable_order(parents[by_id] + 1)]
@@ -107,7 +100,7 @@ def _breadth_first(
 
 
 def _item_index(
-    item_ids: Any, item_leaves: Any, position: Host, node_ids: Host, child_ranges: Host
+    item_ids: Any, item_leaves: Any, position: NDArray, node_ids: NDArray, child_ranges: NDArray
 ) -> dict[str, Any]:
     items = as_item_ids("item_ids", item_ids)
     if not len(items):

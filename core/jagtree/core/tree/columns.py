@@ -5,12 +5,12 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices, cast, dtype_name, first_true, to_host
+from jagtree.core.arrays import Indices, NDArray, cast, dtype_name, first_true, to_host
 from jagtree.core.coerce import as_indices, as_values
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.strings import Strings
 
-Column: TypeAlias = Host | Strings
+Column: TypeAlias = NDArray | Strings
 C = TypeVar("C", bound=Column)
 
 _STRINGS_AT_ONCE = 1 << 16
@@ -40,16 +40,16 @@ def as_column(name: str, given: Any, unit: str, size: int) -> Column:
 
 def as_attributes(given: Mapping[str, Any] | None, unit: str, size: int) -> dict[str, Column]:
     if not isinstance(given, Mapping | None):
-        raise InvalidArgumentError(f"attributes is {brief(given)}; expected names and columns")
+        raise InvalidArgumentError(f"attributes is {short_repr(given)}; expected names and columns")
     for name in given or ():
         if not isinstance(name, str) or not name or not name.isprintable():
             raise InvalidArgumentError(
-                f"an attribute is named {brief(name)}; expected printable text"
+                f"an attribute is named {short_repr(name)}; expected printable text"
             )
     return {name: as_column(name, column, unit, size) for name, column in (given or {}).items()}
 
 
-def as_weights(given: Any, unit: str, ids: Column) -> Host:
+def as_weights(given: Any, unit: str, ids: Column) -> NDArray:
     column = as_column("weights", given, unit, len(ids))
     if isinstance(column, Strings) or column.ndim != 1:
         raise InvalidArgumentError(f"weights must be one number per {unit}")
@@ -61,7 +61,7 @@ def as_weights(given: Any, unit: str, ids: Column) -> Host:
     return weights
 
 
-def take(column: C, rows: Host) -> C:
+def take(column: C, rows: NDArray) -> C:
     """`column[rows]`. Strings go in steps, since gathering them takes 16 bytes per byte."""
     if isinstance(column, Strings) and len(rows) > _STRINGS_AT_ONCE:
         steps = np.array_split(rows, len(rows) // _STRINGS_AT_ONCE)
@@ -71,4 +71,4 @@ def take(column: C, rows: Host) -> C:
 
 def show(column: Column, at: int) -> str:
     """One entry, as a message quotes it."""
-    return brief(column[int(at)]) if isinstance(column, Strings) else str(column[at])
+    return short_repr(column[int(at)]) if isinstance(column, Strings) else str(column[at])

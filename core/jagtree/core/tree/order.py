@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices, first_true
+from jagtree.core.arrays import Indices, NDArray, first_true
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.strings import Strings
 from jagtree.core.tree.columns import Column, show
@@ -10,7 +10,7 @@ from jagtree.core.tree.columns import Column, show
 _WORD_BYTES = 7
 
 
-def stable_order(keys: Host) -> Indices:
+def stable_order(keys: NDArray) -> Indices:
     """A stable argsort of keys in [0, 2**32). Sorting packed values is many times faster."""
     packed = keys.astype(np.int64)
     packed <<= 31
@@ -44,7 +44,7 @@ def sort_ids(ids: Column) -> tuple[Indices, list[int]]:
 def _string_ranks(strings: Strings) -> Indices:
     """How many strings sort before each. A round reads one more word of those still tied."""
     padded = np.concatenate([strings.data, np.zeros(8, np.uint8)])
-    word_at: Host = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))
+    word_at: NDArray = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))
     ranks = np.zeros(len(strings), np.int64)
     tied, done = np.arange(len(strings)), 0
     while len(tied):
@@ -64,6 +64,6 @@ def _string_ranks(strings: Strings) -> Indices:
     return ranks
 
 
-def _latest(flags: Host) -> Indices:
+def _latest(flags: NDArray) -> Indices:
     """At each position, the latest one that is flagged."""
     return np.maximum.accumulate(np.where(flags, np.arange(len(flags)), 0))

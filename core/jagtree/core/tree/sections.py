@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, Host, require_within
+from jagtree.core.arrays import INT64_MAX, NDArray, require_within
 from jagtree.core.errors import CorruptTreeError, InvalidArgumentError
-from jagtree.core.layout import check_level
+from jagtree.core.offsets import check_level
 from jagtree.core.strings import Strings
 from jagtree.core.tree.arrange import MAX_LAYERS
 
@@ -17,7 +17,7 @@ _ATTRIBUTE = "attributes/"
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
-def flatten(fields: Mapping[str, Any]) -> dict[str, Host]:
+def flatten(fields: Mapping[str, Any]) -> dict[str, NDArray]:
     """Attributes become `attributes/<number>/<name>`; strings add `string_offsets/<section>`."""
     columns = {name: column for name, column in fields.items() if column is not None}
     columns["next_id"] = np.array([columns["next_id"]], np.uint64)
@@ -32,7 +32,7 @@ def flatten(fields: Mapping[str, Any]) -> dict[str, Host]:
     return sections
 
 
-def unflatten(sections: Mapping[str, Host]) -> dict[str, Any]:
+def unflatten(sections: Mapping[str, NDArray]) -> dict[str, Any]:
     try:
         fields: dict[str, Any] = {"attributes": {}}
         for name in sorted(name for name in sections if not name.startswith(_STRING_ENDS)):
@@ -50,7 +50,7 @@ def unflatten(sections: Mapping[str, Host]) -> dict[str, Any]:
     return fields | {"next_id": int(fields["next_id"][0])}
 
 
-def _column(name: str, sections: Mapping[str, Host]) -> Host | Strings:
+def _column(name: str, sections: Mapping[str, NDArray]) -> NDArray | Strings:
     array = np.asarray(sections[name], order="C")
     if _STRING_ENDS + name not in sections:
         return array

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, Host, Indices, dtype_name, first_true, to_host
+from jagtree.core.arrays import INT64_MAX, Indices, NDArray, dtype_name, first_true, to_host
 from jagtree.core.coerce import as_indices, as_int, as_values
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.layout import check_level
+from jagtree.core.offsets import check_level
 from jagtree.core.tree.arrange import arrange
 from jagtree.core.tree.columns import as_item_ids
 from jagtree.core.tree.order import sorted_distinct
@@ -60,7 +60,7 @@ def read_tables(
     return arrange(ids, parents, items[held], reached[held], None, {}, None, detached)
 
 
-def _travel_table(travel: Any, layers: int) -> Host:
+def _travel_table(travel: Any, layers: int) -> NDArray:
     table = as_values("travel", travel)
     # The table is the largest thing here, so int32 is not widened.
     host = to_host(table) if dtype_name(table.dtype) == "int32" else as_indices("travel", table)
@@ -71,7 +71,7 @@ def _travel_table(travel: Any, layers: int) -> Host:
     return host
 
 
-def _rows_still_walking(column: Host, before: Indices, depth: int, padding: int) -> Indices:
+def _rows_still_walking(column: NDArray, before: Indices, depth: int, padding: int) -> Indices:
     is_node = column != padding
     rows: Indices = before[is_node[before]]
     if len(rows) != np.count_nonzero(is_node):
@@ -83,7 +83,7 @@ def _rows_still_walking(column: Host, before: Indices, depth: int, padding: int)
     return rows
 
 
-def _find(layer_ids: Indices, column: Host, rows: Indices, depth: int) -> Indices:
+def _find(layer_ids: Indices, column: NDArray, rows: Indices, depth: int) -> Indices:
     """Where each row's entry is in its layer."""
     wanted = column[rows].astype(np.int64)
     order = np.argsort(layer_ids)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices
+from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.strings import Strings
 from jagtree.core.tree.arrange import arrange
 from jagtree.core.tree.sections import flatten, unflatten
@@ -40,27 +40,27 @@ class Tree:
     children. A path is a walk up `parents`.
     """
 
-    node_ids: Host
+    node_ids: NDArray
     """[nodes] int32 if all fit, else int64."""
     layer_offsets: Indices
     """[layers + 1] The positions that bound each layer; starts at 1."""
-    parents: Host
+    parents: NDArray
     """[nodes] int32 positions; -1 for the root, and for a node of a table that is on no path."""
-    child_ranges: Host
+    child_ranges: NDArray
     """[nodes, 2] int32: the first child's position and the number of children."""
-    id_order: Host
+    id_order: NDArray
     """[nodes] int32 positions, by ascending node id."""
-    node_items: Host
+    node_items: NDArray
     """[nodes] int32: a leaf's index into `item_ids`, else -1."""
     item_ids: Indices | Strings
     """[items] Ascending; strings by their bytes."""
-    item_leaves: Host
+    item_leaves: NDArray
     """[items] int32 positions."""
     next_id: int
     """Above every id this tree has ever used, removed ones too."""
-    weights: Host | None = None
+    weights: NDArray | None = None
     """[nodes] float64."""
-    attributes: Mapping[str, Host | Strings] = field(default_factory=dict)
+    attributes: Mapping[str, NDArray | Strings] = field(default_factory=dict)
     """Columns of [nodes] or, for numbers, [nodes, n]."""
     id_floor: int = 0
     """Above every id that other versions in the tree's store have used. No part of the version."""
@@ -108,11 +108,11 @@ class Tree:
         )
 
     @classmethod
-    def from_sections(cls, sections: Mapping[str, Host]) -> "Tree":
+    def from_sections(cls, sections: Mapping[str, NDArray]) -> "Tree":
         """The inverse of `sections`, without a copy. Checks that positions are in range."""
         return cls(**unflatten(sections))
 
-    def sections(self) -> dict[str, Host]:
+    def sections(self) -> dict[str, NDArray]:
         """The tree as named plain arrays: how it is stored, sent and hashed."""
         names = [each.name for each in fields(self) if each.name != "id_floor"]
         return flatten({name: getattr(self, name) for name in names})
@@ -184,7 +184,7 @@ class Tree:
         has_leaf = np.maximum.reduceat(self.node_items, self.layer_offsets[:-1]) >= 0
         return tuple(np.flatnonzero(has_leaf).tolist())
 
-    def layer(self, index: int) -> Host:
+    def layer(self, index: int) -> NDArray:
         """The node ids of one layer."""
         index = range(len(self.layer_sizes))[index]
         return self.node_ids[self.layer_offsets[index] : self.layer_offsets[index + 1]]

@@ -5,12 +5,12 @@ from typing import Any
 
 from google.protobuf import json_format
 
-from jagtree.core.errors import InvalidArgumentError, TooLargeError, brief
-from jagtree.core.layout import Layout
+from jagtree.core.errors import InvalidArgumentError, TooLargeError, error_prefix, short_repr
 from jagtree.core.limits import Limits
 from jagtree.core.ops import OPS, Op
 from jagtree.core.ops.specs import Spec, Value
-from jagtree.core.pipeline import Pipeline, naming
+from jagtree.core.pipeline import Pipeline
+from jagtree.core.ragged.layout import Layout
 from jagtree.core.wire.incoming import Incoming, parse
 from jagtree.core.wire.reader import NO_LIMITS, Reader
 from jagtree.core.wire.writer import Writer
@@ -29,7 +29,9 @@ def write_node(writer: Writer, message: pipeline_pb2.Node, op: Op[Any]) -> None:
 
 def read_node(reader: Reader, message: pipeline_pb2.Node) -> Op[Any]:
     if (kind := OPS.get(message.op)) is None:
-        raise InvalidArgumentError(f"there is no op {brief(message.op)}; there are {sorted(OPS)}")
+        raise InvalidArgumentError(
+            f"there is no op {short_repr(message.op)}; there are {sorted(OPS)}"
+        )
     arguments = reader.entries(message.arguments)
     try:
         op = kind(**arguments)
@@ -46,7 +48,7 @@ def _require_names(kind: type[Op[Any]], arguments: dict[str, Any]) -> None:
     fields = kind.__dataclass_fields__
     if unknown := arguments.keys() - fields.keys():
         raise InvalidArgumentError(
-            f"{kind.op_name} has no argument {brief(min(unknown))}; it takes {list(fields)}"
+            f"{kind.op_name} has no argument {short_repr(min(unknown))}; it takes {list(fields)}"
         )
     for name, field in fields.items():
         if field.default is MISSING and name not in arguments:
@@ -82,19 +84,19 @@ def decode(message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMITS) -> Pipeli
         spec = pipeline.specs[reference.node]
         if reference.part and (isinstance(spec, Spec) or reference.part not in spec):
             raise InvalidArgumentError(
-                f"node %{reference.node} has no part {brief(reference.part)}"
+                f"node %{reference.node} has no part {short_repr(reference.part)}"
             )
         return Value(pipeline, reference.node, reference.part)
 
     reader = Reader(Incoming(), limits)
     reader.reference = earlier
     for index, node in enumerate(message.nodes):
-        with naming(f"node %{index} ({node.op[:40]})"):
+        with error_prefix(f"node %{index} ({node.op[:40]})"):
             pipeline.add(read_node(reader, node))
             spec = pipeline.specs[-1]
             for part in (spec,) if isinstance(spec, Spec) else spec.values():
                 _require_levels("it", part.levels or 0, limits)
-    with naming("outputs"):
+    with error_prefix("outputs"):
         outputs = reader.entries(message.outputs)
     for name, value in outputs.items():
         pipeline.output(name, value)

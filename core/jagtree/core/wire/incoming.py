@@ -8,7 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from jagtree.core import buffers
-from jagtree.core.arrays import Host
+from jagtree.core.arrays import NDArray
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.wire.payload import HAND_FRAMED_BYTES, MIN_PIECE_BYTES, PAYLOAD_TAG
 
@@ -69,7 +69,7 @@ class Incoming:
 
     def read(
         self, offset: int, count: int, stored: np.dtype[Any], dtype: np.dtype[Any], own: bool
-    ) -> Host:
+    ) -> NDArray:
         """`count` elements that travelled as `stored`, and that lie within `size`.
 
         Unless they are to be the caller's `own`, they may be a read-only and unaligned view.
@@ -97,7 +97,7 @@ class _Gathered(Incoming):
 
     def read(
         self, offset: int, count: int, stored: np.dtype[Any], dtype: np.dtype[Any], own: bool
-    ) -> Host:
+    ) -> NDArray:
         array = self._buffer[offset : offset + count * stored.itemsize].view(stored)
         return array if stored is dtype else buffers.converted(array, dtype)
 
@@ -114,7 +114,7 @@ class _InPieces(Incoming):
 
     def read(
         self, offset: int, count: int, stored: np.dtype[Any], dtype: np.dtype[Any], own: bool
-    ) -> Host:
+    ) -> NDArray:
         out, filled, spare = buffers.empty((count,), dtype), 0, b""
         for view in self._views(offset, offset + count * stored.itemsize):
             data = spare + view if spare else view  # an element may straddle two pieces

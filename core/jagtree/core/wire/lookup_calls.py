@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jagtree.core.lookups import Families, NodeQuery, ancestors_call
-from jagtree.core.sampling import Sample
+from jagtree.core.tdm.lookups import ChildTable, NodeQuery, ancestors_call
+from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree.columns import Column
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.tree_calls import read_dtype, read_optional, read_unknown
@@ -38,14 +38,14 @@ def read_nodes(
     return NodeQuery.of(reader.host(request.nodes, "nodes"), read_unknown(request), dtype)
 
 
-def write_families(writer: Writer, response: pb.ChildrenResponse, found: Families) -> None:
+def write_children(writer: Writer, response: pb.ChildrenResponse, found: ChildTable) -> None:
     for name, column in found._asdict().items():
         if column is not None:
             writer.tensor(getattr(response, name), column)
 
 
-def read_families(reader: Reader, response: pb.ChildrenResponse) -> Families:
-    return Families(*[read_optional(reader, response, name) for name in Families._fields])
+def read_children(reader: Reader, response: pb.ChildrenResponse) -> ChildTable:
+    return ChildTable(*[read_optional(reader, response, name) for name in ChildTable._fields])
 
 
 def write_columns(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jagtree.core import buffers, ops
-from jagtree.core.arrays import Host, dtype_name, to_device
+from jagtree.core.arrays import NDArray, dtype_name, to_device
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.window import Window, counts, for_rows, sides
 from jagtree.core.ragged import Ragged
@@ -52,7 +52,7 @@ def read_cutoff(reader: Reader, request: pb.CutoffRequest) -> list[tuple[Ragged,
     return stacks
 
 
-def _read_side(reader: Reader, stack: Any, name: str, rows: int) -> Host:
+def _read_side(reader: Reader, stack: Any, name: str, rows: int) -> NDArray:
     if not stack.HasField(field := f"row_{name}_left"):
         return sides(name, _SIDES.get(side := getattr(stack, name), side))
     is_left = reader.host(getattr(stack, field), field)

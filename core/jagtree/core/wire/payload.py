@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import Host
+from jagtree.core.arrays import NDArray
 from jagtree.core.limits import PIECE_BYTES
 
 PAYLOAD_TAG = 0x0A
@@ -19,7 +19,7 @@ HAND_FRAMED_BYTES = 1 << 15
 
 _PADDING = np.zeros(8, np.uint8)
 
-Part = Host | Callable[[], Iterable[Host]]
+Part = NDArray | Callable[[], Iterable[NDArray]]
 """A contiguous array, or what will make some when they are due."""
 
 
@@ -52,7 +52,7 @@ class Payload:
     def pieces(self, header: Any) -> Iterator[bytes]:
         header.payload_size = self.size
         rest = header.SerializeToString()
-        waiting: list[Host] = []
+        waiting: list[NDArray] = []
         size = 0
         for part in self._parts:
             for array in part() if callable(part) else (part,):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import HOST_DTYPES, Array, Device, Host, to_device
-from jagtree.core.batch import DenseBatch, RaggedBatch, check_names, check_rows
-from jagtree.core.bundle import Bundle, Packed, slots_of
-from jagtree.core.errors import InvalidArgumentError, JagtreeError, TooLargeError, brief
-from jagtree.core.layout import Layout
+from jagtree.core.arrays import HOST_DTYPES, Array, Device, NDArray, to_device
+from jagtree.core.errors import InvalidArgumentError, JagtreeError, TooLargeError, short_repr
 from jagtree.core.limits import Limits, format_bytes
 from jagtree.core.ops import Halves, Sparse
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.batch import DenseBatch, RaggedBatch, check_names, check_rows
+from jagtree.core.ragged.bundle import Bundle, Packed, slots_of
+from jagtree.core.ragged.layout import Layout
 from jagtree.core.strings import Strings
 from jagtree.core.wire.incoming import Incoming
 from jagtree.core.wire.writer import WIRE_DTYPES
@@ -48,7 +48,7 @@ class Reader:
         borrows: bool = False,
     ) -> None:
         self.payload, self.device, self.limits, self._borrows = payload, device, limits, borrows
-        self.arrays: list[Host] = []
+        self.arrays: list[NDArray] = []
         """Those that `tensor` has read: what a GPU would need."""
         self._layouts: dict[int | bytes, tuple[Sequence[pb.Tensor], Layout]] = {}
 
@@ -148,7 +148,7 @@ class Reader:
             return self.reference(message.reference)
         return None if kind is None else getattr(message, kind)
 
-    def _array(self, message: pb.Tensor, dtype: np.dtype[Any] | None, own: bool) -> Host:
+    def _array(self, message: pb.Tensor, dtype: np.dtype[Any] | None, own: bool) -> NDArray:
         if dtype is None:
             raise InvalidArgumentError(
                 f"the tensor is missing, or its dtype ({message.dtype}) is unknown"
@@ -156,7 +156,7 @@ class Reader:
         shape = message.shape[:]
         if (axes := len(shape)) != 1 or (count := shape[0]) < 0:
             if axes > _MAX_AXES or (axes and min(shape) < 0):
-                raise InvalidArgumentError(f"no array has the shape {brief(list(shape))}")
+                raise InvalidArgumentError(f"no array has the shape {short_repr(list(shape))}")
             count = math.prod(shape)
         # An empty array may still have many rows, and ops keep some words for each row.
         self._count(count * dtype.itemsize or 8 * math.prod(filter(None, shape)))
@@ -193,7 +193,7 @@ class Reader:
 
     def _ragged_batch(self, message: pb.RaggedBatch) -> RaggedBatch:
         names = check_names(message.names[:])
-        name = brief(names[0]) if len(names) == 1 else f"the batch of {brief(names[0])}"
+        name = short_repr(names[0]) if len(names) == 1 else f"the batch of {short_repr(names[0])}"
         copies = len(names) if message.shared_offsets else 1
         packed = self.ragged(message.packed, name, copies)
         shared = self.offsets(message.packed.offsets, name) if message.shared_offsets else None
@@ -208,13 +208,13 @@ class Reader:
             for feature, bound, (_, longest) in zip(names, max_lens, batch.extremes):
                 if 0 <= bound < longest:
                     raise InvalidArgumentError(
-                        f"{brief(feature)} has a row of {longest} items; max_len is {bound}"
+                        f"{short_repr(feature)} has a row of {longest} items; max_len is {bound}"
                     )
         return batch
 
     def _dense_batch(self, message: pb.DenseBatch) -> DenseBatch:
         names, sizes = check_names(message.names[:]), message.shapes[:]
-        packed, axes = self.tensor(message.packed, brief(names[0])), len(sizes) // len(names)
+        packed, axes = self.tensor(message.packed, short_repr(names[0])), len(sizes) // len(names)
         shapes = list(zip(*[iter(sizes)] * axes)) if 0 < axes <= _MAX_AXES else []
         fits = shapes and axes * len(names) == len(sizes) and min(sizes) >= 0
         if (
@@ -223,8 +223,8 @@ class Reader:
             or packed.shape[:1] != (sum(map(math.prod, shapes)),)
         ):
             raise InvalidArgumentError(
-                f"the batch of {brief(names[0])} has shapes {brief(sizes)}, which do not divide "
-                f"numbers of shape {tuple(packed.shape)}"
+                f"the batch of {short_repr(names[0])} has shapes {short_repr(sizes)}, which do not "
+                f"divide numbers of shape {tuple(packed.shape)}"
             )
         if 0 in sizes or 0 in packed.shape:
             item = math.prod(filter(None, packed.shape[1:]))

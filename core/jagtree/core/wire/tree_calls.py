@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from jagtree.core.limits import Limits
-from jagtree.core.sampling import (
+from jagtree.core.tdm.sampling import (
     DISTRIBUTIONS,
     Draw,
     Sample,
@@ -123,10 +123,12 @@ def read_sampled(reader: Reader, response: pb.SampleResponse, call: Sample) -> S
     depths = read_optional(reader, response, "depths")
     fills = read_optional(reader, response, "fills")
     # These come first, while the server draws the nodes.
-    marks = call.columns.marks(len(call.items), call.dtype, reader.device, depths, fills)
+    labels_and_mask = call.columns.labels_and_mask(
+        len(call.items), call.dtype, reader.device, depths, fills
+    )
     nodes = reader.tensor(response.nodes, "nodes")
     log_q = reader.tensor(response.log_q, "log_q") if call.distribution == "weight" else None
-    return SampleBatch(response.version, nodes, *marks, call.columns, log_q)
+    return SampleBatch(response.version, nodes, *labels_and_mask, call.columns, log_q)
 
 
 def read_dtype(request: Any) -> str:

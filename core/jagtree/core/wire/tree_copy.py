@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import HOST_DTYPES, Host, dtype_name
+from jagtree.core.arrays import HOST_DTYPES, NDArray, dtype_name
 from jagtree.core.coerce import as_int
-from jagtree.core.errors import CorruptTreeError, InvalidArgumentError, brief
+from jagtree.core.errors import CorruptTreeError, InvalidArgumentError, short_repr
 from jagtree.core.limits import MIB
-from jagtree.core.routines import Routine
+from jagtree.core.sansio import SansIO
 from jagtree.core.tree import Tree
 from jagtree.core.wire.reader import DTYPE_NAMES
 from jagtree.core.wire.writer import WIRE_DTYPES
@@ -25,15 +25,15 @@ def write_contents(response: pb.ReadTreeResponse, tree: Tree) -> None:
         response.sections.add(name=name, dtype=dtype, shape=array.shape)
 
 
-def part_of(tree: Tree, request: pb.ReadTreeRequest, most_bytes: int) -> Host:
+def part_of(tree: Tree, request: pb.ReadTreeRequest, most_bytes: int) -> NDArray:
     """A view of the bytes that were asked for."""
     if (section := tree.sections().get(request.section)) is None:
-        raise InvalidArgumentError(f"the tree has no section {brief(request.section)}")
+        raise InvalidArgumentError(f"the tree has no section {short_repr(request.section)}")
     start = as_int("start", request.start, 0, section.nbytes)
     return _bytes(section)[start : start + min(most_bytes, PART_BYTES)]
 
 
-def copy_tree(read: Callable[[str, int], Any], version: str) -> Routine[Tree]:
+def copy_tree(read: Callable[[str, int], Any], version: str) -> SansIO[Tree]:
     """`read(section, start)` gives a ReadTreeResponse and its data."""
     contents, _ = yield read("", 0)
     sections = {}
@@ -43,7 +43,9 @@ def copy_tree(read: Callable[[str, int], Any], version: str) -> Routine[Tree]:
         while len(missing):
             _, part = yield read(section.name, array.nbytes - len(missing))
             if part is None or not 0 < len(part) <= len(missing):
-                raise CorruptTreeError(f"section {brief(section.name)} came with the wrong size")
+                raise CorruptTreeError(
+                    f"section {short_repr(section.name)} came with the wrong size"
+                )
             missing[: len(part)] = part
             missing = missing[len(part) :]
     tree = Tree.from_sections(sections)
@@ -52,5 +54,5 @@ def copy_tree(read: Callable[[str, int], Any], version: str) -> Routine[Tree]:
     return tree
 
 
-def _bytes(array: Host) -> Host:
+def _bytes(array: NDArray) -> NDArray:
     return array.reshape(-1).view(np.uint8)

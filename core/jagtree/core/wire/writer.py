@@ -16,20 +16,20 @@ from jagtree.core.arrays import (
     INT64_MAX,
     Array,
     Chunks,
-    Host,
+    NDArray,
     dtype_name,
     is_tensor,
     joined,
     to_host,
 )
-from jagtree.core.batch import DenseBatch, RaggedBatch, check_names
 from jagtree.core.coerce import as_values
-from jagtree.core.errors import InvalidArgumentError, brief
-from jagtree.core.layout import Layout
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.limits import PIECE_BYTES
 from jagtree.core.ops.specs import Value
-from jagtree.core.packing import pack
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.batch import DenseBatch, RaggedBatch, check_names
+from jagtree.core.ragged.features import pack
+from jagtree.core.ragged.layout import Layout
 from jagtree.core.strings import Strings
 from jagtree.core.wire.payload import Payload
 from jagtree.v1 import values_pb2 as pb
@@ -48,7 +48,7 @@ class Writer:
 
     def __init__(self, inline: bool = False) -> None:
         self.payload = Payload()
-        self.fetch: Callable[[Sequence[Array]], Sequence[Host]] | None = None
+        self.fetch: Callable[[Sequence[Array]], Sequence[NDArray]] | None = None
         """How a server's results leave its GPU. They then wait for `finish`, to come together."""
         self._waiting: list[tuple[pb.Tensor, Array, bool]] = []
         self._inline = inline
@@ -86,7 +86,7 @@ class Writer:
         shape: tuple[int, ...],
         dtype: str,
         stored: str,
-        parts: Iterable[Host],
+        parts: Iterable[NDArray],
     ) -> None:
         """A tensor whose `parts`, of the type `stored`, are made as they are sent."""
         message.dtype, message.narrowed = WIRE_DTYPES[dtype], stored != dtype
@@ -130,7 +130,7 @@ class Writer:
     def entries(self, messages: Any, named: Mapping[str, Any]) -> None:
         for name, value in named.items():
             if not isinstance(name, str):
-                raise InvalidArgumentError(f"a name is {brief(name)}; expected a string")
+                raise InvalidArgumentError(f"a name is {short_repr(name)}; expected a string")
             self.value(messages.add(name=name).value, value, name)
 
     def value(self, message: pb.Value, value: Any, name: str = "the value") -> None:
@@ -163,7 +163,9 @@ class Writer:
         elif kind is Strings or is_tensor(value):
             self.tensor(message.tensor, value)
         elif value is not None:
-            raise InvalidArgumentError(f"{name} is {brief(value)}, which cannot be sent or saved")
+            raise InvalidArgumentError(
+                f"{name} is {short_repr(value)}, which cannot be sent or saved"
+            )
 
     def _other_kind(self, message: pb.Tensor, array: Array, widened: bool) -> None:
         if type(array) is Strings:
@@ -216,7 +218,7 @@ def _travels_as_it_is(chunks: Chunks) -> bool:
     return first.dtype != np.int64 or (first.size > 0 and abs(first.item(0)) > INT32_MAX)
 
 
-def _fits_int32(ids: Host) -> bool:
+def _fits_int32(ids: NDArray) -> bool:
     """Hashed ids show in the first of them, and cost no scan."""
     if abs(ids.item(0)) > INT32_MAX:
         return False
@@ -225,7 +227,7 @@ def _fits_int32(ids: Host) -> bool:
     return bool(ids.max() <= INT32_MAX and ids.min() >= -INT32_MAX - 1)
 
 
-def _narrowed(ids: Host) -> Iterable[Host]:
+def _narrowed(ids: NDArray) -> Iterable[NDArray]:
     flat, step = ids.reshape(-1), PIECE_BYTES // 4
     for start in range(0, len(flat), step):
         piece = buffers.empty((min(step, len(flat) - start),), HOST_DTYPES["int32"])

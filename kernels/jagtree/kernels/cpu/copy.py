@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from jagtree.core.arrays import Chunks, Host, Indices
-from jagtree.kernels.cpu.jit import inlined, kernel, read_only
-from jagtree.kernels.cpu.memory import (
+from jagtree.core.arrays import Chunks, Indices, NDArray
+from jagtree.kernels.jit import inlined, kernel, parallel_for, read_only
+from jagtree.kernels.jit.memory import (
     LINE_BYTES,
     copy_bytes,
     data_of,
@@ -16,8 +16,7 @@ from jagtree.kernels.cpu.memory import (
     write,
     zero_bytes,
 )
-from jagtree.kernels.cpu.threads import spread
-from jagtree.kernels.segments import Segments
+from jagtree.kernels.primitives.segments import Segments
 
 _NANOSECONDS_PER_BYTE = 0.02
 _NANOSECONDS_PER_SEGMENT = 6
@@ -25,13 +24,13 @@ _NANOSECONDS_PER_SEGMENT = 6
 _STREAMED_BYTES, _STREAMED_RUN_BYTES = 16 << 20, 256
 
 
-def copy_segments(out: Host, source: Chunks, segments: Segments, pattern: int) -> None:
+def copy_segments(out: NDArray, source: Chunks, segments: Segments, pattern: int) -> None:
     """`pattern` is the fill, repeated to 8 bytes. Shares split the output, long rows too."""
     item = out.itemsize * math.prod(out.shape[1:])
     parts = np.array([*source.starts, *map(id, source.parts)])
     cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(segments.counts) * _NANOSECONDS_PER_SEGMENT
     streams = out.nbytes >= _STREAMED_BYTES
-    spread(_copy_segments, len(out), cost, id(out), item, parts, *segments, pattern, streams)
+    parallel_for(_copy_segments, len(out), cost, id(out), item, parts, *segments, pattern, streams)
 
 
 @kernel
@@ -94,11 +93,11 @@ def _fill(address: int, count: int, pattern: int, limit: int) -> None:
         write(address + byte, np.uint8(pattern >> 8 * (byte & 7)))
 
 
-def gather_rows(out: Host, table: Host, indices: Indices) -> None:
+def gather_rows(out: NDArray, table: NDArray, indices: Indices) -> None:
     """`out[i] = table[indices[i]]`, or zeros where the index is -1."""
     row = out.nbytes // len(out)
     cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(out) * _NANOSECONDS_PER_SEGMENT
-    spread(_gather_rows, len(out), cost, out.ctypes.data, table.ctypes.data, row, indices)
+    parallel_for(_gather_rows, len(out), cost, out.ctypes.data, table.ctypes.data, row, indices)
 
 
 @kernel
@@ -119,14 +118,14 @@ def _gather_rows(start: int, stop: int, out: int, table: int, row: int, indices:
         i = end
 
 
-def scatter_add_rows(out: Host, rows: Host, indices: Indices) -> None:
+def scatter_add_rows(out: NDArray, rows: NDArray, indices: Indices) -> None:
     """`out[j]` is the sum, in order, of the `rows[i]` whose index is `j`. Both are [n, width]."""
     cost = (out.nbytes + rows.nbytes) * _NANOSECONDS_PER_BYTE
-    spread(_scatter_add_rows, len(out), cost, out, rows, indices)
+    parallel_for(_scatter_add_rows, len(out), cost, out, rows, indices)
 
 
 @kernel
-def _scatter_add_rows(start: int, stop: int, out: Host, rows: Host, indices: Indices) -> None:
+def _scatter_add_rows(start: int, stop: int, out: NDArray, rows: NDArray, indices: Indices) -> None:
     # A share owns a range of the output, so sums need no atomics and never change order.
     zero_bytes(out[start:stop].ctypes.data, (stop - start) * out.strides[0])
     for i in range(len(indices)):
@@ -136,16 +135,18 @@ def _scatter_add_rows(start: int, stop: int, out: Host, rows: Host, indices: Ind
                 out[entry, column] += rows[i, column]
 
 
-def trimmed_lengths(bits: Host, mask: int, low: int, high: int) -> Indices:
+def trimmed_lengths(bits: NDArray, mask: int, low: int, high: int) -> Indices:
     """Per row of signed bits: how many precede the last run of `low <= b & mask <= high`."""
     lengths = np.empty(len(bits), np.int64)
-    spread(_trimmed_lengths, len(bits), bits.size * 0.2, lengths, read_only(bits), mask, low, high)
+    parallel_for(
+        _trimmed_lengths, len(bits), bits.size * 0.2, lengths, read_only(bits), mask, low, high
+    )
     return lengths
 
 
 @kernel
 def _trimmed_lengths(
-    start: int, stop: int, lengths: Indices, bits: Host, mask: int, low: int, high: int
+    start: int, stop: int, lengths: Indices, bits: NDArray, mask: int, low: int, high: int
 ) -> None:
     block = 32
     for index in range(start, stop):

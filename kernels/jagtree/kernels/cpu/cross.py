@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import HOST_DTYPES, Host, Indices
-from jagtree.kernels.cpu import murmur, simd
-from jagtree.kernels.cpu.jit import inlined, kernel, read_only
-from jagtree.kernels.cpu.threads import spread
-from jagtree.kernels.sides import Distinct, Side
+from jagtree.core.arrays import HOST_DTYPES, Indices, NDArray
+from jagtree.kernels.cpu import murmur
+from jagtree.kernels.jit import inlined, kernel, parallel_for, read_only, simd
+from jagtree.kernels.primitives.distinct import Distinct, Side
 
 _LANES = simd.REGISTER_BYTES // 4
 _ROOMY_TABLE_BITS = 12  # collisions are rare in it, but a small call would pay for clearing it
@@ -24,7 +23,7 @@ _SALT = secrets.randbits(63) | 1
 
 def distinct(x: Side, y: Side, dtype: str, add: bool, with_slots: bool) -> Distinct:
     """Each row's distinct ids stay at the start of that row, so rows are independent."""
-    given: list[Host] = []
+    given: list[NDArray] = []
     for ids, weights, offsets in (x, y):
         weights = _NO_WEIGHTS[dtype] if weights is None else read_only(weights)
         given += read_only(ids), weights, offsets
@@ -35,7 +34,7 @@ def distinct(x: Side, y: Side, dtype: str, add: bool, with_slots: bool) -> Disti
         np.empty((rows, 2), HOST_DTYPES["int64"]),
         np.empty(size, HOST_DTYPES["int64"]) if with_slots else _NO_SLOTS,
     )
-    repeats = spread(_distinct, rows, size * 1.5, *given, add, _SALT, *found)
+    repeats = parallel_for(_distinct, rows, size * 1.5, *given, add, _SALT, *found)
     return Distinct(*found, sum(repeats))
 
 
@@ -48,7 +47,7 @@ def _table_bits(length: int, least: int) -> int:
 
 
 @inlined
-def _bucket_of(word: Any, salt: int, table: Host, bits: int, kept: Host, first: Any) -> Any:
+def _bucket_of(word: Any, salt: int, table: NDArray, bits: int, kept: NDArray, first: Any) -> Any:
     """Where the word is, or would go, among those kept from `first` on."""
     bucket = word * np.uint64(salt) >> np.uint64(64 - bits)
     while table[bucket] > first and kept[table[bucket] - _ONE] != word:
@@ -61,15 +60,15 @@ def _distinct(
     start: int,
     stop: int,
     x_ids: Indices,
-    x_weights: Host,  # empty for ones
+    x_weights: NDArray,  # empty for ones
     x_offsets: Indices,
     y_ids: Indices,
-    y_weights: Host,
+    y_weights: NDArray,
     y_offsets: Indices,
     add: bool,
     salt: int,
-    kept: Host,
-    kept_weights: Host,
+    kept: NDArray,
+    kept_weights: NDArray,
     spans: Indices,
     slots: Indices,
 ) -> int:
@@ -96,7 +95,7 @@ def _distinct(
 
 @inlined
 def _drop_repeats(
-    spans: Indices, size: int, kept: Host, weights: Host, slots: Indices, add: bool, salt: int
+    spans: Indices, size: int, kept: NDArray, weights: NDArray, slots: Indices, add: bool, salt: int
 ) -> int:
     """Shortens the spans, which hold `size` ids, and gives the number dropped."""
     longest, repeats = 0, 0
@@ -129,11 +128,13 @@ def _drop_repeats(
 
 
 def cross(
-    ids: Indices, weights: Host | None, found: Distinct, x: Indices, y: Indices, offsets: Indices
+    ids: Indices, weights: NDArray | None, found: Distinct, x: Indices, y: Indices, offsets: Indices
 ) -> None:
     """Output row `r`, at `offsets[r]`, pairs the spans `x[r]` and `y[r]` of `found`."""
     weights = _UNWANTED[found.weights.dtype] if weights is None else weights
-    spread(_cross, len(ids), len(ids) * 0.4, ids, weights, offsets, x, y, found.ids, found.weights)
+    parallel_for(
+        _cross, len(ids), len(ids) * 0.4, ids, weights, offsets, x, y, found.ids, found.weights
+    )
 
 
 @kernel
@@ -141,12 +142,12 @@ def _cross(
     start: int,
     stop: int,
     ids: Indices,
-    weights: Host,  # empty if they are not wanted
+    weights: NDArray,  # empty if they are not wanted
     offsets: Indices,
     x_spans: Indices,
     y_spans: Indices,
-    words: Host,
-    factors: Host,
+    words: NDArray,
+    factors: NDArray,
 ) -> None:
     # A share owns the runs, of one x against all of y, that begin in its range.
     for row in range(np.searchsorted(offsets, start, side="right") - 1, len(offsets) - 1):

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices
-from jagtree.kernels.cpu.jit import kernel, read_only
-from jagtree.kernels.cpu.simd import multiply_high
-from jagtree.kernels.cpu.threads import spread
+from jagtree.core.arrays import Indices, NDArray
+from jagtree.kernels.jit import kernel, parallel_for, read_only
+from jagtree.kernels.jit.simd import multiply_high
 
 _BLOCK = 256
 _FEW_BOUNDS = 48
@@ -14,7 +13,7 @@ _FEW_BOUNDS = 48
 def modulo(out: Indices, ids: Indices, n: int) -> None:
     """`out` may be `ids`."""
     reciprocal = np.uint64((2**64 - 1) // n)
-    spread(_modulo, len(out), len(out) * 0.6, out, read_only(ids), np.uint64(n), reciprocal)
+    parallel_for(_modulo, len(out), len(out) * 0.6, out, read_only(ids), np.uint64(n), reciprocal)
 
 
 @kernel
@@ -28,14 +27,14 @@ def _modulo(
         out[i] = min(rest, rest - n)
 
 
-def bucketize(out: Indices, values: Host, bounds: Host) -> None:
+def bucketize(out: Indices, values: NDArray, bounds: NDArray) -> None:
     """How many of `bounds`, which have the values' dtype, are not above each value."""
     cost = len(out) * 0.4 * max(len(bounds).bit_length(), 1)
-    spread(_bucketize, len(out), cost, out, read_only(values), bounds)
+    parallel_for(_bucketize, len(out), cost, out, read_only(values), bounds)
 
 
 @kernel
-def _bucketize(start: int, stop: int, out: Indices, values: Host, bounds: Host) -> None:
+def _bucketize(start: int, stop: int, out: Indices, values: NDArray, bounds: NDArray) -> None:
     # A block of values takes each step together, so that no step waits on the one before.
     for first in range(start, stop, _BLOCK):
         block, found = values[first : min(first + _BLOCK, stop)], out[first:]

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices
-from jagtree.kernels.cpu import simd
-from jagtree.kernels.cpu.jit import kernel, read_only
-from jagtree.kernels.cpu.threads import spread
-from jagtree.kernels.products import Products
+from jagtree.core.arrays import Indices, NDArray
+from jagtree.kernels.jit import kernel, parallel_for, read_only, simd
+from jagtree.kernels.primitives.products import Products
 
 MULTIPLIES_HALVES = False
 
@@ -14,22 +12,24 @@ MULTIPLIES_HALVES = False
 _LANES = 64 if simd.REGISTER_BYTES == 64 else 16
 
 
-def multiply(out: Host, a: Host, b: Host, bias: Host | None, products: Products) -> None:
+def multiply(
+    out: NDArray, a: NDArray, b: NDArray, bias: NDArray | None, products: Products
+) -> None:
     """All four are flat, and of one type."""
     tiles = products.tiles
     cost = int(tiles[:, 4] @ tiles[:, 5]) * products.columns * 0.02 + out.size * 0.2
     bias = np.empty(0, out.dtype) if bias is None else bias
-    spread(_multiply, len(tiles), cost, out, *map(read_only, (a, b, bias)), *products)
+    parallel_for(_multiply, len(tiles), cost, out, *map(read_only, (a, b, bias)), *products)
 
 
 @kernel
 def _multiply(
     start: int,
     stop: int,
-    out: Host,
-    a: Host,
-    b: Host,
-    bias: Host,
+    out: NDArray,
+    a: NDArray,
+    b: NDArray,
+    bias: NDArray,
     tiles: Indices,
     inner: int,
     transposed: bool,

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.kernels import hashes
-from jagtree.kernels.cpu.jit import inlined
+from jagtree.kernels.jit import inlined
+from jagtree.kernels.primitives import hashes
 
 MULTIPLIER = np.uint64(hashes.MURMUR_MULTIPLIER)
 PAIR_START = np.uint64(hashes.MURMUR_PAIR_START)

@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices
+from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.tree import Tree
-from jagtree.kernels import hashes
-from jagtree.kernels.cpu import simd
-from jagtree.kernels.cpu.jit import inlined, kernel
-from jagtree.kernels.cpu.threads import spread
+from jagtree.kernels.jit import inlined, kernel, parallel_for, simd
+from jagtree.kernels.primitives import hashes
 
 _LANES = simd.REGISTER_BYTES
 """Rows drawn at once: four registers, so that some work while others wait."""
@@ -19,19 +17,19 @@ _STEP = np.uint64(hashes.SPLITMIX_STEP)
 _FIRST, _SECOND = np.uint64(hashes.SPLITMIX_FIRST), np.uint64(hashes.SPLITMIX_SECOND)
 
 
-def paths(out: Host, tree: Tree, leaves: Host) -> None:
+def paths(out: NDArray, tree: Tree, leaves: NDArray) -> None:
     """`out[layer, i]` is the position of `leaves[i]`'s ancestor there, or -1 below the leaf."""
     links = tree.parents, tree.layer_offsets, tree.fan_out_bits
-    spread(_paths, len(leaves), out.size * 2, out, leaves, *links)
+    parallel_for(_paths, len(leaves), out.size * 2, out, leaves, *links)
 
 
 @kernel
 def _paths(
     start: int,
     stop: int,
-    out: Host,
-    leaves: Host,
-    parents: Host,
+    out: NDArray,
+    leaves: NDArray,
+    parents: NDArray,
     layer_offsets: Indices,
     fan_out_bits: Indices,
 ) -> None:
@@ -40,7 +38,12 @@ def _paths(
 
 @inlined
 def _climb(
-    out: Host, column: int, here: Host, parents: Host, layer_offsets: Indices, fan_out_bits: Indices
+    out: NDArray,
+    column: int,
+    here: NDArray,
+    parents: NDArray,
+    layer_offsets: Indices,
+    fan_out_bits: Indices,
 ) -> None:
     """All rows climb one layer at a time, so that their cache misses overlap."""
     for layer in range(len(out) - 1, -1, -1):
@@ -59,13 +62,21 @@ def _climb(
 
 
 def sample(
-    out: Host, tree: Tree, leaves: Host, blocks: Indices, positive: bool, key: int, first_row: int
+    out: NDArray,
+    tree: Tree,
+    leaves: NDArray,
+    blocks: Indices,
+    positive: bool,
+    key: int,
+    first_row: int,
 ) -> None:
     """Fills `out`, [rows, width], from the rows' leaves."""
     rows = len(leaves)
     cost = out.size + 8 * rows * len(tree.layer_sizes)
     nodes = tree.parents, tree.layer_offsets, tree.fan_out_bits, tree.node_ids, tree.ids_in_order
-    spread(_sample, -(-rows // _LANES), cost, out, *nodes, leaves, blocks, positive, key, first_row)
+    parallel_for(
+        _sample, -(-rows // _LANES), cost, out, *nodes, leaves, blocks, positive, key, first_row
+    )
 
 
 @inlined
@@ -100,13 +111,13 @@ def _permute(x: Any, key: Any, key_step: Any, low_bits: int, high_range: int, pa
 def _sample(
     start: int,
     stop: int,
-    out: Host,
-    parents: Host,
+    out: NDArray,
+    parents: NDArray,
     layer_offsets: Indices,
     fan_out_bits: Indices,
-    node_ids: Host,
+    node_ids: NDArray,
     in_order: bool,
-    leaves: Host,
+    leaves: NDArray,
     blocks: Indices,
     positive: bool,
     key: int,
@@ -160,7 +171,7 @@ def _sample(
                         rows[lane, np.uint64(column + j)] = base + drawn[np.uint64(line), lane]
                 elif line == simd.SQUARE - 1 or j == count - 1:
                     for lane in range(0, _LANES, simd.SQUARE):
-                        simd.store_turned(rows, lane, column + j - line, drawn, base)
+                        simd.store_transposed(rows, lane, column + j - line, drawn, base)
             if not is_range:  # in a pass of their own, so that the cache misses overlap
                 for lane in range(len(rows)):
                     for slot in range(np.uint64(column), np.uint64(column + count)):

@@ -8,7 +8,6 @@ import triton.language as tl
 from torch import Tensor
 
 from jagtree.core.arrays import Chunks, Indices
-from jagtree.kernels.cpu.jit import kernel
 from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import (
     find_runs,
@@ -18,7 +17,8 @@ from jagtree.kernels.gpu.tiling import (
     tile_positions,
 )
 from jagtree.kernels.gpu.transfer import download, upload_tables
-from jagtree.kernels.segments import Segments
+from jagtree.kernels.jit import kernel
+from jagtree.kernels.primitives.segments import Segments
 
 TILE = 1024
 _TRIM_ROWS, _TRIM_COLUMNS = 16, 128

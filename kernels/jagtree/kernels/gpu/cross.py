@@ -4,11 +4,11 @@ import triton.language as tl
 from torch import Tensor
 
 from jagtree.core.arrays import Indices
-from jagtree.kernels import hashes
 from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import find_runs, tile_owners, tile_positions
 from jagtree.kernels.gpu.transfer import upload_tables
-from jagtree.kernels.sides import Distinct
+from jagtree.kernels.primitives import hashes
+from jagtree.kernels.primitives.distinct import Distinct
 
 TILE = 512
 _MULTIPLIER = tl.constexpr(hashes.MURMUR_MULTIPLIER)

@@ -8,7 +8,7 @@ from jagtree.core.arrays import Indices, flush_held_work
 from jagtree.kernels.gpu.launch import gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import tile_positions
 from jagtree.kernels.gpu.transfer import download, upload, upload_tables
-from jagtree.kernels.sides import Distinct, Side
+from jagtree.kernels.primitives.distinct import Distinct, Side
 
 SHORT_ROW = 128
 """Up to this length, one quadratic launch a side replaces the dozens that sorting takes."""

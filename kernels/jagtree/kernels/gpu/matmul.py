@@ -8,7 +8,7 @@ from torch import Tensor
 
 from jagtree.kernels.gpu.launch import INTERPRETED, gpu_kernel, launch
 from jagtree.kernels.gpu.transfer import upload
-from jagtree.kernels.products import TILE_ROWS, Products
+from jagtree.kernels.primitives.products import TILE_ROWS, Products
 
 # The interpreter's bfloat16 arithmetic is silently wrong.
 MULTIPLIES_HALVES = not INTERPRETED

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jagtree.core.arrays import Device, Host, dtype_name, reinterpret
+from jagtree.core.arrays import Device, NDArray, dtype_name, reinterpret
 
 _ALIGNMENT = 16  # for the widest loads
 
@@ -23,11 +23,11 @@ class Outbox:
         self._device, self._room = device, room
         self._memory = torch.empty(0, dtype=torch.uint8, device=device)
         self._sent = self._filled = 0
-        self._uploads: list[tuple[int, Sequence[Host], tuple[int, ...]]] = []
+        self._uploads: list[tuple[int, Sequence[NDArray], tuple[int, ...]]] = []
         self._work: list[Callable[[], object]] = []
         self._read: list[Tensor] = []
 
-    def send(self, parts: Sequence[Host], shape: tuple[int, ...]) -> Tensor:
+    def send(self, parts: Sequence[NDArray], shape: tuple[int, ...]) -> Tensor:
         """Where the parts will be, end to end. They must not change until the flush."""
         size = math.prod(shape) * parts[0].itemsize
         if self._filled + size > len(self._memory):
@@ -70,7 +70,7 @@ class Outbox:
             step()
 
 
-def join_into(out: Host, parts: Sequence[Host]) -> None:
+def join_into(out: NDArray, parts: Sequence[NDArray]) -> None:
     if len(parts) == 1:
         out[...] = parts[0]
     else:

@@ -8,13 +8,13 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from jagtree.core.arrays import Device, Host, Indices, to_device
+from jagtree.core.arrays import Device, Indices, NDArray, to_device
 from jagtree.core.tree import Tree
-from jagtree.kernels import hashes
-from jagtree.kernels.draws import Block
 from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import tile_positions
 from jagtree.kernels.gpu.transfer import upload_tables
+from jagtree.kernels.primitives import hashes
+from jagtree.kernels.primitives.permutation import Block
 
 PATH_TILE = 128
 ROWS, COLUMNS = 32, 8
@@ -73,7 +73,13 @@ def _paths(
 
 
 def sample(
-    out: Tensor, tree: Tree, leaves: Host, blocks: Indices, positive: bool, key: int, first_row: int
+    out: Tensor,
+    tree: Tree,
+    leaves: NDArray,
+    blocks: Indices,
+    positive: bool,
+    key: int,
+    first_row: int,
 ) -> None:
     """Fills `out`, [rows, width], from the rows' leaves."""
     node_ids, *links = resident(tree, out.device)

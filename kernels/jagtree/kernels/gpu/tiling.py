@@ -4,8 +4,8 @@ import numpy as np
 import triton.language as tl
 
 from jagtree.core.arrays import Indices
-from jagtree.kernels.cpu.jit import kernel
 from jagtree.kernels.gpu.launch import device_function
+from jagtree.kernels.jit import kernel
 
 
 @kernel

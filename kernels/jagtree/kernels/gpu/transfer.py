@@ -13,16 +13,16 @@ from jagtree.core.arrays import (
     Array,
     Chunks,
     Device,
-    Host,
     Indices,
+    NDArray,
     dtype_name,
     flush_held_work,
     held_work,
     is_tensor,
-    offsets_of,
     reinterpret,
     to_host,
 )
+from jagtree.core.offsets import offsets_of
 from jagtree.core.tracing import require_untraced
 from jagtree.kernels.gpu.outbox import join_into
 
@@ -49,7 +49,7 @@ def upload_tables(tables: Sequence[Indices], device: Device) -> Sequence[Tensor]
 class Staged:
     """Host arrays that went to the device together, in one transfer. They must not change after."""
 
-    def __init__(self, arrays: Sequence[Host], device: Device) -> None:
+    def __init__(self, arrays: Sequence[NDArray], device: Device) -> None:
         self._arrays = sorted(arrays, key=lambda array: array.ctypes.data)
         self._addresses = [array.ctypes.data for array in self._arrays]
         parts = []
@@ -78,7 +78,7 @@ def use_own_stream(device: Device) -> None:
         torch.cuda.set_stream(torch.cuda.Stream(device))
 
 
-def download(tensor: Array) -> Host:
+def download(tensor: Array) -> NDArray:
     """Waits for the current stream. The result is pinned memory, which a GPU fills fastest."""
     if not is_tensor(tensor):
         return to_host(tensor)
@@ -87,7 +87,7 @@ def download(tensor: Array) -> Host:
     return to_host(staged.copy_(tensor.detach()))
 
 
-def download_together(arrays: Sequence[Array]) -> list[Host]:
+def download_together(arrays: Sequence[Array]) -> list[NDArray]:
     """One transfer and one wait. Joining them on the device costs a small part of that."""
     if len(arrays) == 1:
         return [download(arrays[0])]
@@ -103,7 +103,7 @@ def download_together(arrays: Sequence[Array]) -> list[Host]:
     ]
 
 
-def _send(parts: Sequence[Host], shape: tuple[int, ...], device: Device) -> Tensor:
+def _send(parts: Sequence[NDArray], shape: tuple[int, ...], device: Device) -> Tensor:
     """Through a pinned copy, which torch keeps until the transfer ends: the caller need not."""
     if outbox := held_work.get():
         return outbox.send(parts, shape)  # type: ignore[no-any-return]

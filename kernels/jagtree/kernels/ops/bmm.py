@@ -6,7 +6,7 @@ from jagtree.core import ops
 from jagtree.core.arrays import cast, dtype_name, wider_float
 from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context, needs_gradient
-from jagtree.kernels.products import row_products
+from jagtree.kernels.primitives.products import row_products
 
 
 def bmm_add(context: Context, op: ops.BmmAdd) -> Ragged:

@@ -13,16 +13,16 @@ from jagtree.core.arrays import (
     Indices,
     cast,
     dtype_name,
-    expand_ranges,
     require_within,
     wider_float,
 )
 from jagtree.core.coerce import as_indices
-from jagtree.core.layout import Layout
+from jagtree.core.offsets import expand_ranges
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.layout import Layout
 from jagtree.kernels.context import Context, allocate, needs_gradient
-from jagtree.kernels.cpu.jit import kernel
-from jagtree.kernels.sides import Distinct, Side
+from jagtree.kernels.jit import kernel
+from jagtree.kernels.primitives.distinct import Distinct, Side
 
 
 def cross(context: Context, op: ops.Cross) -> Ragged:
@@ -50,7 +50,7 @@ class Crossing:
         add = op.duplicates == "sum"
         self._found = context.primitives.distinct(x, y, self.working, add, self._is_differentiable)
         x_spans, y_spans = self._spans = _paired_spans(self._found.spans, op.x.rows, pairing)
-        context.budget.spend(8 * len(x_spans))
+        context.budget.reserve_bytes(8 * len(x_spans))
         offsets = np.empty(len(x_spans) + 1, HOST_DTYPES["int64"])
         roughly = _count_pairs(x_spans, y_spans, offsets)
         self.layout = Layout((offsets,), op.x.layout.narrow and op.y.layout.narrow)

@@ -7,27 +7,18 @@ from typing import Any
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import (
-    FLOATS,
-    NUMBERS,
-    Array,
-    Host,
-    dtype_name,
-    expand_ranges,
-    itemsize,
-    offsets_of,
-    reinterpret,
-)
-from jagtree.core.batch import DenseBatch, RaggedBatch
-from jagtree.core.bundle import merge
+from jagtree.core.arrays import FLOATS, NUMBERS, Array, NDArray, dtype_name, itemsize, reinterpret
 from jagtree.core.coerce import as_scalar
-from jagtree.core.errors import brief
-from jagtree.core.layout import Layout
+from jagtree.core.errors import short_repr
+from jagtree.core.offsets import expand_ranges, offsets_of
 from jagtree.core.ops.dense import as_fill, as_widths
 from jagtree.core.ops.window import Window, batches_of, for_all_rows, for_batch, sides
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.batch import DenseBatch, RaggedBatch
+from jagtree.core.ragged.bundle import merge
+from jagtree.core.ragged.layout import Layout
 from jagtree.kernels.context import Context, require_shape
-from jagtree.kernels.segments import Segments, cut_rows
+from jagtree.kernels.primitives.segments import Segments, cut_rows
 
 RIGHT = np.array([False])
 
@@ -49,7 +40,7 @@ def _batch_to_dense(context: Context, op: ops.ToDense, batch: RaggedBatch) -> De
     drop_left = for_batch("drop", op.drop, sides, op.x, batch)
     pad_left = for_batch("pad", op.pad, sides, op.x, batch)
     if isinstance(op.widths, Mapping):
-        given = [as_widths(f"widths[{brief(n)}]", op.widths[n], x.levels) for n in batch.names]
+        given = [as_widths(f"widths[{short_repr(n)}]", op.widths[n], x.levels) for n in batch.names]
     else:
         given = [as_widths("widths", op.widths, x.levels)] * len(batch)
     if x.levels == 1:
@@ -85,7 +76,9 @@ def _row_widths(given: Sequence[Any], batch: RaggedBatch) -> list[int]:
     return [w if type(w) is int else longest for w, (_, longest) in zip(widths, batch.extremes)]
 
 
-def padded(layout: Layout, widths: Sequence[int], drop_left: Host, pad_left: Host) -> Segments:
+def padded(
+    layout: Layout, widths: Sequence[int], drop_left: NDArray, pad_left: NDArray
+) -> Segments:
     """Where each innermost list goes in an array of `[rows, *widths]`, a possible shape."""
     offsets = layout.levels[0]
     window = Window(for_all_rows(widths[0]), drop_left, pad_left)
@@ -103,7 +96,9 @@ def padded(layout: Layout, widths: Sequence[int], drop_left: Host, pad_left: Hos
     return segments
 
 
-def padded_rows(batch: RaggedBatch, widths: list[int], drop_left: Host, pad_left: Host) -> Segments:
+def padded_rows(
+    batch: RaggedBatch, widths: list[int], drop_left: NDArray, pad_left: NDArray
+) -> Segments:
     """`padded` for one-level features, each with a width of its own."""
     keep = for_all_rows(widths[0]) if len(set(widths)) == 1 else np.repeat(widths, batch.rows)
     offsets = batch.packed.layout.levels[0]
@@ -111,7 +106,7 @@ def padded_rows(batch: RaggedBatch, widths: list[int], drop_left: Host, pad_left
 
 
 def _padded_lists(
-    batch: RaggedBatch, given: Sequence[Any], drop_left: Host, pad_left: Host
+    batch: RaggedBatch, given: Sequence[Any], drop_left: NDArray, pad_left: NDArray
 ) -> tuple[Segments, list[tuple[int, ...]]]:
     """`padded` for each feature in turn, as one copy."""
     pieces, shapes, items, size = [], [], 0, 0
@@ -130,11 +125,11 @@ def _padded_lists(
 
 
 def unpad(context: Context, op: ops.Unpad) -> Ragged:
-    context.budget.spend(op.offsets.nbytes)
+    context.budget.reserve_bytes(op.offsets.nbytes)
     return _unpad(context, op.dense, op.offsets, sides("pad", op.pad))
 
 
-def _unpad(context: Context, dense: Array, layout: Layout, pad_left: Host) -> Ragged:
+def _unpad(context: Context, dense: Array, layout: Layout, pad_left: NDArray) -> Ragged:
     require_shape(dense.shape)
     axes = 1 + len(layout.levels)
     segments = padded(layout, dense.shape[1:axes], RIGHT, pad_left)
@@ -144,7 +139,7 @@ def _unpad(context: Context, dense: Array, layout: Layout, pad_left: Host) -> Ra
 
 def from_dense(context: Context, op: ops.FromDense) -> Ragged:
     rows, width, *item = op.dense.shape
-    context.budget.spend(8 * rows)
+    context.budget.reserve_bytes(8 * rows)
     lengths = np.zeros(rows, np.int64)
     if rows and width and (elements := math.prod(item)):
         bits = _as_bits(context.take(op.dense).reshape(rows, width * elements))

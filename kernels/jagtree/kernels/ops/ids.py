@@ -11,7 +11,7 @@ from jagtree.core.arrays import (
     FLOATS,
     INT64_MAX,
     Array,
-    Host,
+    NDArray,
     cast,
     dtype_name,
     flush_held_work,
@@ -40,7 +40,7 @@ def modulo(context: Context, op: ops.Modulo) -> Any:
 
 def bucketize(context: Context, op: ops.Bucketize) -> Any:
     def fill(out: Array, values: Array) -> None:
-        context.budget.spend(8 * len(op.bounds))
+        context.budget.reserve_bytes(8 * len(op.bounds))
         dtype = dtype_name(values.dtype)
         if dtype in FLOATS:
             flat = context.take(values, wider_float(dtype, "float32"))
@@ -64,7 +64,7 @@ def _map(context: Context, worker: Context, x: Any, fill: Callable[[Array, Array
     return context.rows_like(x, context.give(out)) if type(x) is Ragged else context.give(out)
 
 
-def _float_bounds(bounds: Host, dtype: str) -> Host:
+def _float_bounds(bounds: NDArray, dtype: str) -> NDArray:
     """The bounds for values of `dtype`, as float32 or float64."""
     if dtype != "float64":
         # Rounded as the values were, so that 3.6 in any type is in the bucket that starts at 3.6.
@@ -78,7 +78,7 @@ def _float_bounds(bounds: Host, dtype: str) -> Host:
     return np.where(too_low, np.nextafter(rounded, np.inf), rounded)
 
 
-def _integer_bounds(bounds: Host, shift: int) -> Host:
+def _integer_bounds(bounds: NDArray, shift: int) -> NDArray:
     """Each bound rounded up to an integer, plus `shift`. Those above all integers are left out."""
     if bounds.dtype.kind == "i" and not shift:
         return bounds.astype(np.int64)

@@ -6,23 +6,17 @@ from typing import Any
 import numpy as np
 
 from jagtree.core import ops
-from jagtree.core.arrays import (
-    Array,
-    Indices,
-    dtype_name,
-    first_true,
-    offsets_of,
-    wider_float,
-)
-from jagtree.core.batch import RaggedBatch
+from jagtree.core.arrays import Array, Indices, dtype_name, first_true, wider_float
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.layout import Layout
+from jagtree.core.offsets import offsets_of
 from jagtree.core.ops.window import Window
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.batch import RaggedBatch
+from jagtree.core.ragged.layout import Layout
 from jagtree.core.strings import Strings
 from jagtree.kernels.context import Context, require_shape
 from jagtree.kernels.ops.dense import to_dense
-from jagtree.kernels.segments import Segments, Selection, cut_rows, slots_needed
+from jagtree.kernels.primitives.segments import Segments, Selection, cut_rows, slots_needed
 
 
 def cutoff(context: Context, op: ops.Cutoff) -> Any:
@@ -38,7 +32,7 @@ def cut(context: Context, x: Ragged, window: Window) -> Ragged:
     """The kept items of each row. With inner lists, rows are also padded with empty ones."""
     offsets, nested = x.layout.levels[0], x.levels > 1
     if nested:
-        context.budget.spend(8 * slots_needed(window.keep, x.rows))
+        context.budget.reserve_bytes(8 * slots_needed(window.keep, x.rows))
     segments = cut_rows(offsets[:-1], offsets[1:], window, padded=nested)
     outer = offsets_of(np.broadcast_to(window.keep, x.rows)) if nested else segments.targets
     return move(context, x, segments, outer)
@@ -93,7 +87,7 @@ def move(
     context: Context, x: Ragged, segments: Segments, outer: Indices, max_len: int | None = None
 ) -> Ragged:
     """Rows bounded by `outer`, of the segments of x's outermost items. A gap holds empty lists."""
-    context.budget.spend(outer.nbytes)
+    context.budget.reserve_bytes(outer.nbytes)
     levels = [outer]
     for offsets in x.layout.levels[1:]:
         moved, segments = _move_lists(context, offsets, segments)
@@ -133,7 +127,7 @@ def _as_ragged(context: Context, side: Any, other: Any) -> Ragged:
         return side
     rows, length, *item = side.shape
     require_shape(side.shape)
-    context.budget.spend(8 * rows)
+    context.budget.reserve_bytes(8 * rows)
     layout = Layout.uniform(rows, length, type(other) is Ragged and other.layout.narrow)
     return Ragged.unchecked(side.reshape(rows * length, *item), layout)
 

@@ -8,13 +8,12 @@ from jagtree.core import ops
 from jagtree.core.arrays import INT64_MAX, Indices, first_true, require_within
 from jagtree.core.coerce import as_indices
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.layout import Layout
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.layout import Layout
 from jagtree.kernels.context import Context
-from jagtree.kernels.cpu.jit import kernel, read_only
-from jagtree.kernels.cpu.threads import spread
+from jagtree.kernels.jit import kernel, parallel_for, read_only
 from jagtree.kernels.ops.moves import move_column
-from jagtree.kernels.segments import Segments
+from jagtree.kernels.primitives.segments import Segments
 
 
 def to_sparse(context: Context, op: ops.ToSparse) -> ops.Sparse:
@@ -23,7 +22,7 @@ def to_sparse(context: Context, op: ops.ToSparse) -> ops.Sparse:
     indices = context.host.empty((depth + 1, size), "int64")
     # Row 0 holds each value's list on the level in hand, and at last its outermost row.
     innermost = layout.levels[-1]
-    spread(_number_items, len(innermost) - 1, size, innermost, indices[0], indices[depth])
+    parallel_for(_number_items, len(innermost) - 1, size, innermost, indices[0], indices[depth])
     for level in reversed(range(depth - 1)):
         offsets = layout.levels[level]
         owner, place = np.empty((2, offsets[-1]), np.int64)
@@ -48,7 +47,7 @@ def _number_items(start: int, stop: int, offsets: Indices, owner: Indices, place
 
 def topk_index(context: Context, op: ops.TopkIndex) -> Ragged:
     positions = context.host.empty((math.prod(op.topk.shape),), "int64")
-    context.budget.spend(8 * len(op.topk))
+    context.budget.reserve_bytes(8 * len(op.topk))
     layout, topk = op.offsets, read_only(context.host.take(as_indices("topk", op.topk)))
     dropped, padded = as_indices("dropped", op.dropped), as_indices("padded", op.padded)
     rows = np.arange(len(topk)) if op.rows is None else as_indices("rows", op.rows).copy()

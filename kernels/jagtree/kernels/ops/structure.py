@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from jagtree.core import ops
-from jagtree.core.layout import Layout
 from jagtree.core.ops import specs
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.layout import Layout
 from jagtree.kernels.context import Context
 from jagtree.kernels.ops.dense import to_dense
 from jagtree.kernels.ops.moves import cut_in_place
@@ -38,7 +38,7 @@ class CutToDense(ops.Op[Any], public=False):
 
 def check_offsets(context: Context, op: CheckOffsets) -> Layout:
     layout: Layout = specs.offsets("offsets", op.offsets)[0]
-    context.budget.spend(layout.nbytes)
+    context.budget.reserve_bytes(layout.nbytes)
     layout.require_lengths(op.min_len, op.max_len)
     return layout
 

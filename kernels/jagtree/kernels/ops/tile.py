@@ -16,11 +16,11 @@ from jagtree.core.arrays import (
     require_within,
     to_host,
 )
-from jagtree.core.batch import DenseBatch
-from jagtree.core.bundle import merge
-from jagtree.core.errors import brief
+from jagtree.core.errors import short_repr
 from jagtree.core.ops.window import batches_of, for_batch, sides
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.batch import DenseBatch
+from jagtree.core.ragged.bundle import merge
 from jagtree.kernels.context import Context, require_shape
 from jagtree.kernels.ops.dense import RIGHT, padded, padded_rows
 
@@ -65,7 +65,7 @@ def _indices(context: Context, x: Ragged, table: Array, features: Mapping[str, R
         seen = Chunks([extreme[None] for extreme in seen.aminmax()])
     if to_host(seen).view(np.uint64).max() >= len(table):
         for name, feature in features.items():
-            label = f"x[{brief(name)}].values" if name else "x.values"
+            label = f"x[{short_repr(name)}].values" if name else "x.values"
             expected = f"an index into the table's {len(table)} rows"
             require_within(label, to_host(feature.values), 0, len(table) - 1, expected)
     return ids

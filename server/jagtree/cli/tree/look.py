@@ -9,7 +9,7 @@ from jagtree.cli.tree import options
 from jagtree.cli.tree.output import outline, plain, say, table
 from jagtree.core.errors import JagtreeError
 from jagtree.core.limits import format_bytes
-from jagtree.core.sampling import columns_for
+from jagtree.core.tdm.sampling import columns_for
 from jagtree.core.tree.columns import Column
 from jagtree.trees import Store, Tree
 

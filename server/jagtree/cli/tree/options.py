@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.strings import Strings
 from jagtree.trees import Tree
 
@@ -65,7 +65,7 @@ def parse_integers(flag: str, texts: list[str]) -> list[int]:
     try:
         return [int(text) for text in texts]
     except ValueError:
-        raise InvalidArgumentError(f"{flag} is {brief(texts)}; expected integers") from None
+        raise InvalidArgumentError(f"{flag} is {short_repr(texts)}; expected integers") from None
 
 
 def renumbering_refused(name: str, work: str) -> InvalidArgumentError:

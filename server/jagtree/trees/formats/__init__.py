@@ -7,8 +7,8 @@ from pathlib import Path
 from jagtree.core.coerce import as_choice
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.tree import Tree
-from jagtree.trees.file import read_tree
 from jagtree.trees.formats import heap, paddle_tables, parquet, tzrec
+from jagtree.trees.io.tree_file import read_tree
 from jagtree.trees.links import reading
 from jagtree.trees.sheets.sheet import PARQUET_MAGIC
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from jagtree.core.arrays import Host, Indices, first_true
+from jagtree.core.arrays import Indices, NDArray, first_true
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column
@@ -77,7 +77,7 @@ def _xdl(keys: Spans, nodes: Spans, place: Place) -> Tree:
     return _link(codes, 2, ids, ids[leaves], leaves, place, weights=weights, attributes=attributes)
 
 
-def _weights(nodes: Spans, number: int) -> Host | None:
+def _weights(nodes: Spans, number: int) -> NDArray | None:
     """Protobuf leaves out a float that is 0."""
     spans = nodes.field(number, FIXED32)
     if not (given := spans.lengths > 0).any():

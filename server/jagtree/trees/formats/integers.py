@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, Host, Indices
-from jagtree.core.errors import InvalidArgumentError, brief
-from jagtree.kernels.cpu.jit import kernel
+from jagtree.core.arrays import INT64_MAX, Indices, NDArray
+from jagtree.core.errors import InvalidArgumentError, short_repr
+from jagtree.kernels.jit import kernel
 
 _OTHER, _DIGIT, _MINUS, _GAP, _COMMA, _BREAK = range(6)
 _CLASSES = np.zeros(256, np.uint8)
@@ -31,7 +31,7 @@ def read_lines(path: Path) -> Lines:
     if stopped < len(data):
         found = text[stopped : stopped + 24].splitlines()[0].decode(errors="replace")
         raise InvalidArgumentError(
-            f"line {line} has {brief(found)}; expected integers that fit int64, "
+            f"line {line} has {short_repr(found)}; expected integers that fit int64, "
             "with no empty cell before one"
         )
     if not values:
@@ -43,7 +43,7 @@ def read_lines(path: Path) -> Lines:
 
 @kernel
 def _parse(
-    data: Host, classes: Host, values: Indices, offsets: Indices, numbers: Indices
+    data: NDArray, classes: NDArray, values: Indices, offsets: Indices, numbers: Indices
 ) -> tuple[int, int, int, int]:
     """Counts, and fills the outputs unless they are empty. `data` ends with a line break.
 

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import Host, Indices, first_true, offsets_of
+from jagtree.core.arrays import Indices, NDArray, first_true
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.offsets import offsets_of
 from jagtree.core.strings import Strings
-from jagtree.kernels.cpu.jit import inlined, kernel
+from jagtree.kernels.jit import inlined, kernel
 
 _VARINT, _FIXED64, _BYTES, FIXED32 = 0, 1, 2, 5
 
@@ -15,12 +16,12 @@ _VARINT, _FIXED64, _BYTES, FIXED32 = 0, 1, 2, 5
 class Spans(NamedTuple):
     """Stretches of one file: messages, or the payloads of a field."""
 
-    data: Host
+    data: NDArray
     starts: Indices
     ends: Indices
 
     @classmethod
-    def records(cls, data: Host) -> "Spans":
+    def records(cls, data: NDArray) -> "Spans":
         """A file of records, each a little-endian int32 length and then that many bytes."""
         count, stopped = _frame(data, np.empty(0, np.int64))
         if stopped < len(data):
@@ -36,7 +37,7 @@ class Spans(NamedTuple):
     def lengths(self) -> Indices:
         return self.ends - self.starts
 
-    def at(self, which: Host) -> "Spans":
+    def at(self, which: NDArray) -> "Spans":
         return Spans(self.data, self.starts[which], self.ends[which])
 
     def strings(self) -> Strings:
@@ -67,7 +68,7 @@ class Spans(NamedTuple):
         _decode(*self.field(number, _VARINT), values)
         return values
 
-    def floats(self, number: int) -> Host | None:
+    def floats(self, number: int) -> NDArray | None:
         """[messages, n] of a float field, repeated or not. NaN where a message has none."""
         found, offsets = self.repeated(number, FIXED32, _BYTES)
         sizes = np.diff(offsets_of(found.lengths)[offsets])
@@ -84,7 +85,7 @@ class Spans(NamedTuple):
 
 
 @kernel
-def _frame(data: Host, bounds: Indices) -> tuple[int, int]:
+def _frame(data: NDArray, bounds: Indices) -> tuple[int, int]:
     count = at = 0
     while at + 4 <= len(data):
         size = 0
@@ -99,7 +100,7 @@ def _frame(data: Host, bounds: Indices) -> tuple[int, int]:
 
 
 @inlined
-def _varint(data: Host, at: int, end: int) -> tuple[int, int]:
+def _varint(data: NDArray, at: int, end: int) -> tuple[int, int]:
     """The value and the position after it, which is past `end` if there is no such varint."""
     value = 0
     for byte in range(min(end - at, 10)):
@@ -111,7 +112,7 @@ def _varint(data: Host, at: int, end: int) -> tuple[int, int]:
 
 @kernel
 def _scan(
-    data: Host,
+    data: NDArray,
     starts: Indices,
     ends: Indices,
     number: int,
@@ -145,13 +146,13 @@ def _scan(
 
 
 @kernel
-def _decode(data: Host, starts: Indices, ends: Indices, values: Indices) -> None:
+def _decode(data: NDArray, starts: Indices, ends: Indices, values: Indices) -> None:
     for at in range(len(starts)):
         values[at] = _varint(data, starts[at], ends[at])[0]
 
 
 @kernel
-def _join(data: Host, starts: Indices, ends: Indices, joined: Host) -> None:
+def _join(data: NDArray, starts: Indices, ends: Indices, joined: NDArray) -> None:
     to = 0
     for at in range(len(starts)):
         for byte in range(starts[at], ends[at]):

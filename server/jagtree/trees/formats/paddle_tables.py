@@ -6,7 +6,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from jagtree.core.arrays import Host, first_true
+from jagtree.core.arrays import NDArray, first_true
 from jagtree.core.coerce import as_indices
 from jagtree.core.errors import InvalidArgumentError, TooLargeError
 from jagtree.core.strings import Strings
@@ -96,14 +96,14 @@ def _place(lines: Lines, at: int) -> str:
     return f"line {lines.numbers[row]}, entry {at - lines.offsets[row] + 1}"
 
 
-def _read_npy(path: Path) -> Host:
+def _read_npy(path: Path) -> NDArray:
     try:
         return np.asarray(np.lib.format.open_memmap(path, "r"))
     except (ValueError, OverflowError, SyntaxError, TokenError, TypeError) as error:
         raise damaged(path, error) from None
 
 
-def _read_travel(path: Path, layers: int) -> Host:
+def _read_travel(path: Path, layers: int) -> NDArray:
     with path.open("rb") as file:
         if file.read(len(NPY_MAGIC)) == NPY_MAGIC:
             return _read_npy(path)
@@ -118,7 +118,7 @@ def _read_travel(path: Path, layers: int) -> Host:
     return travel
 
 
-def _with_info(tree: Tree, info: Host) -> Tree:
+def _with_info(tree: Tree, info: NDArray) -> Tree:
     """Checks that tree_info tells the same story, and attaches the nodes that are on no path."""
     ids = tree.node_ids
     if info.ndim != 2 or info.shape[1] <= _PARENT or ids.min() < 0 or ids.max() >= len(info):
@@ -150,23 +150,23 @@ def _with_info(tree: Tree, info: Host) -> Tree:
     return Tree.from_parents(ids, parents, tree.item_ids, tree.item_leaves)
 
 
-def _can_index(ids: Host) -> bool:
+def _can_index(ids: NDArray) -> bool:
     """Whether a table with a row per id is mostly used, or small."""
     return bool(ids.min() >= 0 and ids.max() < max(4 * len(ids), 1 << 18))
 
 
-def _as_npy_text(items: Strings) -> Host:
+def _as_npy_text(items: Strings) -> NDArray:
     if not items.data.all():
         raise InvalidArgumentError("an item id holds a NUL, which .npy drops; export to Parquet")
     return np.array(items.tolist())
 
 
-def _save(path: Path, array: Host) -> None:
+def _save(path: Path, array: NDArray) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
         np.save(file, array)
 
 
-def _info_table(tree: Tree, ids: Host, rows: Host) -> Host:
+def _info_table(tree: Tree, ids: NDArray, rows: NDArray) -> NDArray:
     info = np.zeros((ids.max() + 1, _CHILDREN + tree.child_ranges[:, 1].max()), np.int64)
     info[ids[tree.item_leaves], _ITEM] = rows
     info[ids, _LAYER] = np.searchsorted(tree.layer_offsets, np.arange(len(ids)), "right")
@@ -177,7 +177,7 @@ def _info_table(tree: Tree, ids: Host, rows: Host) -> Host:
     return info
 
 
-def _fill_travel(travel: Host, tree: Tree, rows: Host) -> None:
+def _fill_travel(travel: NDArray, tree: Tree, rows: NDArray) -> None:
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         nodes = tree.item_leaves[first : first + _ROWS_AT_ONCE]
         paths = np.zeros((travel.shape[1], len(nodes)), np.int64)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jagtree.core.arrays import Host, first_true
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.arrays import NDArray, first_true
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.foreign import EXACT_INTEGERS
 from jagtree.core.tree.columns import Column
 from jagtree.trees.arrow import Arrow, from_arrow, is_list, is_text
@@ -79,12 +79,12 @@ class Cells:
                 raise
         return from_arrow(self.text())
 
-    def integers(self) -> Host:
+    def integers(self) -> NDArray:
         integers = self._nullable_integers()
         self.require(integers.is_valid(), "an integer")
         return np.asarray(integers)
 
-    def floats(self) -> Host:
+    def floats(self) -> NDArray:
         if pa.types.is_floating(self.array.type):
             return np.asarray(self.array.cast(pa.float64()))
         if pa.types.is_integer(self.array.type):
@@ -94,12 +94,12 @@ class Cells:
         self._require_no_integer_rounded(floats)
         return floats
 
-    def weights(self) -> Host:
+    def weights(self) -> NDArray:
         weights = self.floats()
         self.require(np.isfinite(weights) & (weights >= 0), "a finite weight, 0 or more")
         return weights
 
-    def vectors(self) -> Host:
+    def vectors(self) -> NDArray:
         """[rows, n] from lists, or from text such as "[0.1, 0.2]" or "0.1 0.2"."""
         lists = self.array
         if not is_list(lists):
@@ -124,7 +124,7 @@ class Cells:
         text = self._cast(self.array, pa.large_string(), "UTF-8 text").fill_null("")
         return text if self.typed else pc.utf8_trim_whitespace(text)
 
-    def at(self, rows: Host) -> "Cells":
+    def at(self, rows: NDArray) -> "Cells":
         return replace(self, array=self.array.take(rows), place=lambda at: self.place(rows[at]))
 
     def are_integers(self) -> bool:
@@ -185,13 +185,13 @@ class Cells:
             floats = np.asarray(self.array)
             self.require(~(np.abs(floats) >= EXACT_INTEGERS[floats.dtype.name]), _UNROUNDED)
 
-    def _require_no_integer_rounded(self, floats: Host) -> None:
+    def _require_no_integer_rounded(self, floats: NDArray) -> None:
         rows = np.flatnonzero(np.abs(floats) >= EXACT_INTEGERS["float64"])
         for row, cell in zip(rows.tolist(), self.at(rows)._numerals().to_pylist()):
             if re.match(_WHOLE_NUMBER, cell) and Decimal(cell) != Decimal(floats[row]):
                 raise self._refusal(row, f"a number that a float holds exactly{self.advice('int')}")
 
-    def _as_int64(self, cells: Arrow) -> Host:
+    def _as_int64(self, cells: Arrow) -> NDArray:
         return np.asarray(self._cast(cells, pa.int64(), self._an_int64))
 
     def _numerals(self) -> Arrow:
@@ -217,16 +217,16 @@ class Cells:
         value = self.array[at : at + 1]
         cell = (value.cast(pa.large_binary()) if is_text(value) else value)[0].as_py()
         cell = cell.decode(errors="replace").strip() if isinstance(cell, bytes) else cell
-        shown = "empty" if cell in (None, "") else brief(cell)
+        shown = "empty" if cell in (None, "") else short_repr(cell)
         return InvalidArgumentError(
-            f"{self.place(at)}: {brief(self.name)} is {shown}; expected {expected}"
+            f"{self.place(at)}: {short_repr(self.name)} is {shown}; expected {expected}"
         )
 
     def advice(self, other: str = "") -> str:
         """The end of a message: how to ask for the column as text, or as the `other` kind."""
-        advice = f". To keep the column as text, name it {brief(self.name + ':string')}"
+        advice = f". To keep the column as text, name it {short_repr(self.name + ':string')}"
         return advice + (
-            f"; to read it as numbers, {brief(f'{self.name}:{other}')}" if other else ""
+            f"; to read it as numbers, {short_repr(f'{self.name}:{other}')}" if other else ""
         )
 
     @property

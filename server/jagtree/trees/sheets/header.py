@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.trees.sheets.names import require_columns, select
 from jagtree.trees.sheets.quoting import ALWAYS_QUOTED, is_number
 
@@ -79,8 +79,8 @@ def _require_no_row_lost(header: _Reading, wanted: Sequence[str], lines: list[_R
     counts_up = len(numbers) > 1 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
     if all(name.isdecimal() for name in wanted) and not counts_up and numbers != [0]:
         raise InvalidArgumentError(
-            f"line {header.number + 1}, {brief(header.cells)}, looks like a row and not a header; "
-            "for columns by number, pass header=False (--no-header)"
+            f"line {header.number + 1}, {short_repr(header.cells)}, looks like a row and not a "
+            "header; for columns by number, pass header=False (--no-header)"
         )
     below = next((each.cells for each in lines if each.number > header.number), [])
     for number, _, cells in lines:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.errors import InvalidArgumentError, short_repr
 
 
 def select(names: Sequence[str], wanted: str) -> list[int]:
@@ -26,7 +26,8 @@ def require_columns(names: Sequence[str], wanted: Sequence[str], hint: str = "")
     for name in wanted:
         if not select(names, name):
             raise InvalidArgumentError(
-                f"no column is named {brief(name)}; the columns are {brief(list(names), 200)}{hint}"
+                f"no column is named {short_repr(name)}; the columns are "
+                f"{short_repr(list(names), 200)}{hint}"
             )
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jagtree.core.coerce import as_choice
-from jagtree.core.errors import InvalidArgumentError, brief
+from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.trees.links import Place, damaged
 from jagtree.trees.sheets.cells import Cells
 from jagtree.trees.sheets.delimited import DelimitedFile
@@ -32,9 +32,13 @@ class Sheet:
     ) -> None:
         self._decimal = as_choice("decimal", decimal, (".", ","))
         if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n\0'):
-            raise InvalidArgumentError(f"separator is {brief(separator)}; expected one character")
+            raise InvalidArgumentError(
+                f"separator is {short_repr(separator)}; expected one character"
+            )
         if not isinstance(quotes, bool | None):
-            raise InvalidArgumentError(f"quotes is {brief(quotes)}; expected True, False or None")
+            raise InvalidArgumentError(
+                f"quotes is {short_repr(quotes)}; expected True, False or None"
+            )
         with path.open("rb") as file:
             self._typed = file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC
         self.place: Place = row_place
@@ -61,8 +65,8 @@ class Sheet:
         found = self.columns(wanted)
         if len(found) != 1:
             raise InvalidArgumentError(
-                f"{brief(wanted)} matches the columns {brief([cells.name for cells in found])}; "
-                "expected one"
+                f"{short_repr(wanted)} matches the columns "
+                f"{short_repr([cells.name for cells in found])}; expected one"
             )
         return found[0]
 

@@ -1,0 +1,127 @@
+"""One call apart from its transport, so that blocking and asyncio clients share it."""
+
+import random
+import time
+from collections.abc import AsyncIterable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from jagtree.client.connection import Connection
+from jagtree.core.arrays import Device
+from jagtree.core.errors import JagtreeError, NotFoundError, UnavailableError, UnknownPlanError
+from jagtree.core.limits import MESSAGE_BYTES, PIECE_BYTES
+from jagtree.core.wire.incoming import Incoming, gather, parse, receive
+from jagtree.core.wire.payload import Payload
+from jagtree.core.wire.reader import Reader
+from jagtree.core.wire.rpcs import ERROR_TRAILER, Rpc, error_from
+
+R = TypeVar("R")
+
+_FRAMING_BYTES = 16
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
+_MOST_MISSES = 6
+_BROKEN_STREAM = ("RST_STREAM", "Stream removed")
+_jitter = random.SystemRandom()  # leaves the caller's seeded generator alone, and differs in forks
+
+
+@dataclass
+class PreparedCall(Generic[R]):
+    rpc: Rpc
+    request: Any
+    payload: Payload
+    read: Callable[[Reader, Any], R]
+    """Makes the result from the response."""
+    reply_bytes: int = 0
+    """A guess, which only chooses the faster form of the call."""
+    device: Device = None
+    with_plan: "Callable[[], PreparedCall[R]] | None" = None
+    """For a pipeline sent by its digest: the same call with the graph."""
+    sends_pieces: bool = field(init=False)
+    in_pieces: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        # A stream of requests needs a thread, which costs more than it saves in any call that fits
+        # one message. Memory for a reply no larger than the request is at hand.
+        size = self.payload.size
+        self.sends_pieces = (
+            size > PIECE_BYTES and size + self.request.ByteSize() + _FRAMING_BYTES > MESSAGE_BYTES
+        )
+        self.in_pieces = self.sends_pieces or self.reply_bytes > PIECE_BYTES + size
+
+    def frames(self) -> Any:
+        """The request: an iterator of messages if `sends_pieces`, else the one message."""
+        payload = self.payload
+        return payload.pieces(self.request) if self.sends_pieces else payload.whole(self.request)
+
+    def result(self, first: Any, more: Iterable[bytes] = ()) -> R:
+        """From the reply's messages."""
+        if self.rpc.has_payload:
+            response, payload = receive(self.rpc.response, first, more)
+        else:
+            response, payload = parse(self.rpc.response, first), Incoming()
+        return self.read(Reader(payload, device=self.device), response)
+
+    async def awaited_result(self, frames: AsyncIterable[bytes]) -> R:
+        response, payload = await gather(self.rpc.response, frames)
+        return self.read(Reader(payload, device=self.device), response)
+
+
+class RetryState(Generic[R]):
+    """Decides whether, when and how a failed call is made again. No call changes anything."""
+
+    def __init__(self, connection: Connection, exchange: PreparedCall[R]) -> None:
+        self.exchange = exchange
+        self._connection, self._failures = connection, 0
+        self._deadline = time.monotonic() + connection.timeout
+
+    @property
+    def timeout(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def pause_after(self, failure: Any) -> float:
+        """Seconds to wait after a gRPC error, unless it is final: then it is raised, as ours."""
+        error = _error_of(failure)
+        if isinstance(error, UnknownPlanError) and self.exchange.with_plan:
+            self.exchange = self.exchange.with_plan()
+            return 0
+        pause = min(_FIRST_PAUSE * 2 ** min(self._failures, 16), _LONGEST_PAUSE) * _jitter.uniform(
+            0.5, 1
+        )
+        self._failures += 1
+        retries = self._connection.retries
+        if (
+            not (error.retryable or self._may_be_elsewhere(error))
+            or 2 * pause > self.timeout
+            or (retries is not None and self._failures > retries)
+        ):
+            raise self._explained(error) from None
+        return pause
+
+    def _may_be_elsewhere(self, error: JagtreeError) -> bool:
+        """A replica that started after a prune lacks a version that the others still hold."""
+        is_bound = self.exchange.rpc.name != "Info"
+        return isinstance(error, NotFoundError) and is_bound and self._failures <= _MOST_MISSES
+
+    def _explained(self, error: JagtreeError) -> JagtreeError:
+        if error.retryable:
+            error.args = (f"{self._connection.address}, try {self._failures}: {error}",)
+        elif error.status == "DEADLINE_EXCEEDED":
+            error.args = (
+                f"no answer from {self._connection.address} in {self._connection.timeout} s",
+            )
+        return error
+
+
+def _error_of(failure: Any) -> JagtreeError:
+    status, details = failure.code().name, failure.details() or ""
+    kind = dict(tuple(failure.trailing_metadata() or ())).get(ERROR_TRAILER)
+    if kind is None and _was_dropped(status, details):
+        return UnavailableError(f"the server dropped the call: {details or status}")
+    return error_from(status, details, kind)
+
+
+def _was_dropped(status: str, details: str) -> bool:
+    """A server that stops or dies does not always leave its calls with UNAVAILABLE."""
+    if status == "CANCELLED":
+        return "Channel closed" not in details
+    return status in ("INTERNAL", "UNKNOWN") and any(sign in details for sign in _BROKEN_STREAM)

@@ -1,0 +1,5 @@
+"""`Ragged`, batches of named features, and their conversions."""
+
+from jagtree.core.ragged.ragged import Ragged
+
+__all__ = ["Ragged"]

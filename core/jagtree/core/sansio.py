@@ -1,0 +1,30 @@
+"""Work of several calls, written once for blocking and for asyncio callers.
+
+A routine is a generator that yields what each call returned, and is sent the call's result.
+"""
+
+from collections.abc import Generator
+from inspect import isawaitable
+from typing import Any, TypeAlias, TypeVar
+
+R = TypeVar("R")
+SansIO: TypeAlias = Generator[Any, Any, R]
+
+
+def run_sync(routine: SansIO[R]) -> R:
+    result = None
+    try:
+        while True:
+            result = routine.send(result)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+async def run_async(routine: SansIO[R]) -> R:
+    result = None
+    try:
+        while True:
+            returned = routine.send(result)
+            result = await returned if isawaitable(returned) else returned
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]

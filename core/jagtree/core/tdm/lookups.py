@@ -1,0 +1,156 @@
+"""The arguments and results of `ancestors`, `children` and `attributes`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jagtree.core.arrays import Array, Device, Indices, NDArray, device_of, to_device
+from jagtree.core.coerce import as_choice, as_indices
+from jagtree.core.errors import InvalidArgumentError, short_repr
+from jagtree.core.ragged import Ragged
+from jagtree.core.strings import Strings
+from jagtree.core.tdm.records import Record, shaped
+from jagtree.core.tdm.sampling import (
+    Draw,
+    Sample,
+    SampleColumns,
+    as_items,
+    as_node_dtype,
+    columns_for,
+)
+from jagtree.core.tree import TreeInfo
+from jagtree.core.tree.columns import Column
+
+_NO_DRAW = Draw(0, 0, (0,))
+
+
+def ancestors_call(
+    layer_sizes: tuple[int, ...], history: Any, layers: Any, dtype: Any, unknown: str
+) -> Sample:
+    """An item's ancestors are the positives of a sample without negatives."""
+    items = as_items(history.values if isinstance(history, Ragged) else history, "history")
+    return Sample(items, columns_for(layer_sizes, 0, True, layers), _NO_DRAW, dtype, unknown)
+
+
+def device_of_history(history: Any) -> Device:
+    return history.device if isinstance(history, Ragged) else device_of(history)
+
+
+@dataclass(frozen=True)
+class Ancestors(Record):
+    """Both are `[items, layers]`, top layer first. A Ragged history gives two on its offsets."""
+
+    nodes: Any
+    mask: Any
+    """bool. False below a shallow leaf and for an unknown item, where nodes are 0."""
+
+    @classmethod
+    def of(
+        cls,
+        version: str,
+        history: Any,
+        nodes: Array,
+        columns: SampleColumns,
+        depths: NDArray | None,
+    ) -> "Ancestors":
+        mask = to_device(columns.mask(len(nodes), depths), device_of(nodes))
+        if isinstance(history, Ragged):
+            nodes = history.with_values(nodes).copy(values=False)
+            mask = history.with_values(mask, None)
+        return cls(version, nodes, mask)
+
+
+class NodeQuery(NamedTuple):
+    """The nodes that a call asks about, flat, and the shape that they came in."""
+
+    ids: Indices
+    shape: tuple[int, ...]
+    unknown: str
+    dtype: str
+    """Of the node ids in the result."""
+
+    @classmethod
+    def of(cls, nodes: Any, unknown: str, dtype: Any = "int64") -> "NodeQuery":
+        ids = as_indices("nodes", nodes)
+        unknown = as_choice("unknown", unknown, ("error", "mask"))
+        return cls(ids.reshape(-1), ids.shape, unknown, as_node_dtype(dtype))
+
+
+class ChildTable(NamedTuple):
+    """Children as they are looked up and sent: on the host, a row for each node."""
+
+    nodes: NDArray
+    """[nodes, width]"""
+    counts: NDArray
+    """[nodes] int32."""
+    is_leaf: NDArray | None
+    """[nodes, width], or None if no child is a leaf."""
+    items: Column | None
+    """[nodes * width], or None likewise."""
+
+
+@dataclass(frozen=True)
+class Children(Record):
+    """Each has the shape of the nodes asked about, then the most children that any of them has."""
+
+    nodes: Array
+    """By ascending id, then 0 as padding."""
+    mask: Array
+    """bool. False for padding."""
+    is_leaf: Array
+    """bool. Whether the child holds an item."""
+    items: Array
+    """A leaf's item, else 0. String ids are `str` objects in a NumPy array, else ""."""
+
+    @classmethod
+    def of(cls, tree: TreeInfo, found: ChildTable, query: NodeQuery, device: Device) -> "Children":
+        rows, width = found.nodes.shape
+        shape = (*query.shape, width)
+        if found.counts.min(initial=width) == width:
+            mask = np.ones(shape, bool)
+        else:  # NumPy is slow along a short last axis, so the comparison runs down the long one
+            mask = (np.arange(width, dtype=np.int32)[:, None] < found.counts).T.copy()
+        is_leaf = np.zeros(shape, bool) if found.is_leaf is None else found.is_leaf
+        items = found.items
+        if items is None and tree.string_items:
+            items = Strings.unchecked(np.empty(0, np.uint8), np.zeros(rows * width + 1, np.int64))
+        elif items is None:
+            items = np.zeros(shape, np.int64)
+        columns = found.nodes, mask, is_leaf, items
+        return cls(tree.version, *[shaped(each, shape, device) for each in columns])
+
+
+def attribute_names(known: tuple[str, ...], names: Any) -> tuple[str, ...]:
+    """None stands for all of the `known` ones."""
+    if names is None:
+        return known
+    listed = names if isinstance(names, list | tuple) else [names]
+    for name in listed:
+        if not isinstance(name, str) or name not in known:
+            raise InvalidArgumentError(
+                f"the tree has no attribute {short_repr(name)}; it has "
+                f"{short_repr(list(known), 200)}"
+            )
+    if not listed:
+        raise InvalidArgumentError("names is empty; leave it out to get every attribute")
+    return tuple(dict.fromkeys(listed))
+
+
+class Attributes(dict[str, Array]):
+    """Node attributes by name."""
+
+    version: str
+    """Of the tree that they come from."""
+
+    @classmethod
+    def of(
+        cls, version: str, columns: Mapping[str, Column], query: NodeQuery, device: Device
+    ) -> "Attributes":
+        found = cls(
+            (name, shaped(column, (*query.shape, *column.shape[1:]), device))
+            for name, column in columns.items()
+        )
+        found.version = version
+        return found

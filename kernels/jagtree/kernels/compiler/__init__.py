@@ -1,0 +1,1 @@
+"""Compiles a pipeline into a plan of fused steps, and runs it."""

@@ -1,0 +1,134 @@
+"""Spreads a serial kernel over the cores that are idle.
+
+Numba's own threading layers either break forked children or abort on concurrent calls, so the
+helpers here are plain threads, made on first use and again after a fork.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from jagtree.core.coerce import as_int
+from jagtree.kernels.jit.simd import REGISTER_BYTES
+
+R = TypeVar("R")
+
+# Waking a thread takes tens of microseconds, so a share must be worth several times that. Costs are
+# quoted for AVX-512; the same work takes two or three times as long without it.
+_MIN_SHARE_NANOSECONDS = 100_000 if REGISTER_BYTES == 64 else 35_000
+_LONG_JOB_SHARES = 4  # for each core; beyond it, each takes two, which evens out their ends
+
+
+class _Job:
+    """Shares of one call. The caller takes them too, so it never waits for a helper to wake."""
+
+    def __init__(self, kernel: Callable[..., Any], args: tuple[Any, ...], size: int, shares: int):
+        self._kernel, self._args = kernel, args
+        self._todo = [(size * i // shares, size * (i + 1) // shares) for i in range(shares)]
+        self._outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+        self._shares = shares
+        self.results: list[Any] = []
+
+    def work(self) -> None:
+        while True:
+            try:
+                start, stop = self._todo.pop()
+            except IndexError:
+                return
+            try:
+                self.results.append(self._kernel(start, stop, *self._args))
+            except BaseException as error:
+                self._outcomes.put(error)
+            else:
+                self._outcomes.put(None)
+
+    def wait(self) -> None:
+        """Outlasts every share, Ctrl-C or not: they write to memory that the caller owns."""
+        errors, waiting = [], self._shares
+        while waiting:
+            try:
+                errors.append(self._outcomes.get())
+                waiting -= 1
+            except KeyboardInterrupt as interrupt:
+                errors.append(interrupt)
+        self._args = ()
+        for error in filter(None, errors):
+            raise error
+
+
+class _Pool:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.busy = 0
+        self.helpers = 0
+        self.lock = threading.Lock()
+        self.jobs: SimpleQueue[_Job] = SimpleQueue()
+
+    def claim(self, wanted: int) -> int:
+        """Cores for one call, its own included: concurrent calls never oversubscribe them."""
+        with self.lock:
+            granted = max(1, min(wanted, self.threads - self.busy))
+            self.busy += granted
+            while self.helpers < self.busy - 1 and granted > 1:
+                threading.Thread(target=self._help, name="jagtree-kernel", daemon=True).start()
+                self.helpers += 1
+        return granted
+
+    def release(self, cores: int) -> None:
+        with self.lock:
+            self.busy -= cores
+
+    def _help(self) -> None:
+        while True:
+            self.jobs.get().work()
+
+
+def _default_threads() -> int:
+    if configured := os.environ.get("JAGTREE_THREADS"):
+        return as_int("JAGTREE_THREADS", int(configured) if configured.isdigit() else configured, 1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_pool = _Pool(_default_threads())
+
+
+def _forget_helpers() -> None:
+    global _pool
+    _pool = _Pool(_pool.threads)
+
+
+os.register_at_fork(after_in_child=_forget_helpers)
+
+
+def get_threads() -> int:
+    """The most threads that CPU kernels use, all calls together."""
+    return _pool.threads
+
+
+def set_threads(count: int) -> None:
+    """Sets that number. The default is `JAGTREE_THREADS`, else every core. No result changes."""
+    _pool.threads = as_int("count", count, 1)
+
+
+def parallel_for(kernel: Callable[..., R], size: int, nanoseconds: float, *args: Any) -> list[R]:
+    """Calls `kernel(start, stop, *args)` over `range(size)`, given the whole job's rough cost.
+
+    Gives what those calls return, in no order.
+    """
+    if nanoseconds < 2 * _MIN_SHARE_NANOSECONDS or size < 2:
+        return [kernel(0, size, *args)]
+    pool, most_shares = _pool, min(int(nanoseconds // _MIN_SHARE_NANOSECONDS), size)
+    cores = pool.claim(most_shares)
+    try:
+        if cores == 1:
+            return [kernel(0, size, *args)]
+        job = _Job(kernel, args, size, cores * (2 if most_shares > cores * _LONG_JOB_SHARES else 1))
+        for _ in range(cores - 1):
+            pool.jobs.put(job)
+        job.work()
+        job.wait()
+        return job.results
+    finally:
+        pool.release(cores)

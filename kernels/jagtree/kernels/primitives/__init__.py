@@ -1,0 +1,1 @@
+"""The `Backend` protocol, and the host-side plans that its primitives take."""

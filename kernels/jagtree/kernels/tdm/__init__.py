@@ -1,0 +1,1 @@
+"""The calls on a tree: sampling, look-ups and search."""

@@ -1,0 +1,1 @@
+"""The versions of trees that a server holds in memory."""

@@ -1,0 +1,225 @@
+"""The trees that a server holds: each name's current version, and others that clients ask for."""
+
+import logging
+import threading
+from time import monotonic
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from jagtree.core.errors import (
+    CorruptTreeError,
+    InvalidArgumentError,
+    JagtreeError,
+    NotFoundError,
+    TooLargeError,
+    short_repr,
+)
+from jagtree.core.limits import format_bytes
+from jagtree.core.tree import Tree
+from jagtree.server.catalog.loader import TreeLoader
+from jagtree.server.catalog.retention import Loaded, within_budget
+from jagtree.server.catalog.shared_trees import Key, SharedCopies, Usage, latest_usage
+from jagtree.server.placement import Placement
+from jagtree.server.settings import Settings
+from jagtree.trees import Store
+
+log = logging.getLogger(__name__)
+
+
+class Catalog:
+    """Finding a loaded version takes no lock. Loads take turns, so each is made once.
+
+    The mappings are replaced and never changed, and a call keeps its tree alive until it ends.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        placement: Placement,
+        registry: CollectorRegistry,
+        copies: SharedCopies | None = None,
+    ) -> None:
+        """`copies` is given to each of several workers."""
+        folder = settings.trees
+        if folder is not None and not folder.is_dir():
+            raise InvalidArgumentError(
+                f"--trees is {short_repr(str(folder), 200)}, which is not a folder"
+            )
+        self._versions = Gauge(
+            "jagtree_tree_version",
+            "1 for each tree's current version",
+            ["tree", "version"],
+            registry=registry,
+        )
+        self._loaded_bytes = Gauge(
+            "jagtree_tree_loaded_bytes",
+            "The size of all loaded versions",
+            registry=registry,
+        )
+        self._failures = Counter(
+            "jagtree_tree_load_failures", "Loads that failed", ["tree"], registry=registry
+        )
+        self._settings, self._store, self._copies = settings, Store(folder or ""), copies
+        self._loader = TreeLoader(self._store, placement, self._failures, copies)
+        self._loading, self._stopping = threading.Lock(), threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="jagtree-trees", daemon=True)
+        self._older: dict[Key, Loaded] = {}
+        self._current: dict[str, Loaded] = {}
+
+    @property
+    def current(self) -> dict[str, Tree]:
+        return {name: loaded.tree for name, loaded in self._current.items()}
+
+    def usage(self) -> list[Usage]:
+        """Every version that this worker or another has loaded."""
+        others = self._copies.exchange_usage().values() if self._copies else ()
+        return sorted(latest_usage([*others, *self._own_usage()]).values())
+
+    def start(self) -> None:
+        """Loads and warms the current version of each tree, and then watches the store."""
+        if self._settings.trees is not None:
+            self._poll()
+            self._watcher.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._watcher.is_alive():
+            self._watcher.join()
+        self._hold({}, {})
+
+    def find(self, name: str, version: str) -> tuple[str, Tree]:
+        """An empty name stands for the only tree, and an empty version for the current one."""
+        current = self._current
+        if not name and len(current) == 1:
+            [name] = current
+        if not name or self._settings.trees is None:
+            asked = f"no tree is named {short_repr(name)}" if name else "pass tree="
+            raise NotFoundError(f"{asked}; this server has {short_repr(list(current), 200)}")
+        try:
+            loaded = self._loaded(name, version) or self._fetch(name, version)
+        except OSError as error:  # its text would show the caller a path
+            raise _unreadable(name, error) from None
+        loaded.last_call = monotonic()
+        return name, loaded.tree
+
+    def _loaded(self, name: str, version: str) -> Loaded | None:
+        if (loaded := self._current.get(name)) is not None and version in ("", loaded.tree.version):
+            return loaded
+        return self._older.get((name, version))
+
+    def _fetch(self, name: str, version: str) -> Loaded:
+        size, is_stored = self._size(name, version)  # what is not there waits for no lock
+        with self._loading:
+            if loaded := self._loaded(name, version):
+                return loaded
+            if not version or self._is_published(name, version):  # since the last poll
+                return self._switch(name, version or self._store.current(name))
+            budget = self._settings.pinned_tree_bytes
+            if size > budget and not self._held_elsewhere(name, version):
+                raise TooLargeError(
+                    f"version {version} of tree {name!r} takes {format_bytes(size)}, and the "
+                    f"server has {format_bytes(budget)} for versions that are not current: "
+                    "raise --pinned-tree-bytes, or move to the current one with latest()"
+                )
+            loaded = Loaded.of(self._loader.load(name, version))
+            loaded.last_call, loaded.is_stored = monotonic(), is_stored
+            self._hold(self._current, self._older | {(name, version): loaded})
+            log.info("loaded version %s of tree %r for a client", version, name)
+            return loaded
+
+    def _size(self, name: str, version: str) -> tuple[int, bool]:
+        """Also whether the version is in the store, and not only in another worker."""
+        try:
+            return self._store.size(name, version or None), True
+        except NotFoundError:
+            if (usage := self._held_elsewhere(name, version)) is None:
+                raise
+            return usage.size, False
+
+    def _held_elsewhere(self, name: str, version: str) -> Usage | None:
+        return self._copies.exchange_usage().get((name, version)) if self._copies else None
+
+    def _is_published(self, name: str, version: str) -> bool:
+        try:
+            return self._store.current(name) == version
+        except (CorruptTreeError, NotFoundError):  # those who name a version need no pointer
+            return False
+
+    def _watch(self) -> None:
+        while not self._stopping.wait(self._settings.poll_seconds):
+            try:
+                self._poll()
+            except Exception:
+                log.exception("looking for new versions failed")
+
+    def _poll(self) -> None:
+        """A tree that the store has lost, as when its volume is away, is still served."""
+        for name in sorted({*self._store.names(), *self._current}):
+            if self._stopping.is_set():
+                return
+            self._failures.labels(name)  # from 0, or an alert would miss the first failure
+            with self._loading:
+                try:
+                    self._switch(name, self._store.current(name))
+                except JagtreeError as error:
+                    self._loader.report(name, error)
+                except OSError as error:
+                    self._loader.report(name, _unreadable(name, error))
+                else:
+                    self._loader.recovered(name)
+        with self._loading:
+            for key, loaded in self._older.items():
+                loaded.is_stored = self._is_stored(*key)
+            self._hold(self._current, self._older)
+
+    def _is_stored(self, name: str, version: str) -> bool:
+        try:
+            self._store.path(name, version)
+        except (JagtreeError, OSError):
+            return False
+        return True
+
+    def _switch(self, name: str, version: str) -> Loaded:
+        """Makes a version current. The one before stays loaded for the clients bound to it."""
+        old = self._current.get(name)
+        if old is not None and old.tree.version == version:
+            return old
+        loaded = self._loaded(name, version) or Loaded.of(self._loader.load(name, version))
+        loaded.is_stored = True
+        older = {key: each for key, each in self._older.items() if key != (name, version)}
+        if old is not None:
+            old.is_stored = self._is_stored(name, old.tree.version)
+            older[name, old.tree.version] = old
+            self._versions.remove(name, old.tree.version)
+        self._hold(self._current | {name: loaded}, older)
+        self._versions.labels(name, version).set(1)
+        log.info("serving version %s of tree %r", version, name)
+        return loaded
+
+    def _hold(self, current: dict[str, Loaded], older: dict[Key, Loaded]) -> None:
+        """Of `older`, keeps what `within_budget` does, going by the calls of every worker."""
+        for key, usage in (self._copies.exchange_usage() if self._copies else {}).items():
+            if loaded := older.get(key):
+                loaded.last_call = max(loaded.last_call, usage.last_call)
+        kept = within_budget(older, self._settings.pinned_tree_bytes)
+        for name, version in older.keys() - kept.keys():
+            if older[name, version].is_abandoned:
+                log.info("dropped version %s of tree %r, which was pruned", version, name)
+            else:
+                log.warning(
+                    "dropped version %s of tree %r to keep within --pinned-tree-bytes",
+                    version,
+                    name,
+                )
+        self._older, self._current = kept, current
+        self._loaded_bytes.set(sum(each.size for each in (*kept.values(), *current.values())))
+        if self._copies:
+            self._copies.exchange_usage(self._own_usage())
+
+    def _own_usage(self) -> list[Usage]:
+        held = [*self._current.items(), *((key[0], each) for key, each in self._older.items())]
+        return [Usage(name, e.tree.version, e.size, e.last_call, e.is_stored) for name, e in held]
+
+
+def _unreadable(name: str, error: OSError) -> CorruptTreeError:
+    return CorruptTreeError(f"tree {short_repr(name)} cannot be read: {error.strerror}")

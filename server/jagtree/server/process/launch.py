@@ -1,0 +1,61 @@
+"""Runs a serving process, from its first signal handler to its exit status."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
+
+from jagtree.core.errors import JagtreeError
+from jagtree.server.process import listening, logs
+from jagtree.server.process.stopping import Stop
+from jagtree.server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def launch(settings: Settings) -> NoReturn:
+    run_process(settings.log_format, partial(_serve, settings))
+
+
+def run_process(log_format: str, main: Callable[[Stop], None]) -> NoReturn:
+    stop, status = Stop(), 1
+    logs.configure(log_format)
+    try:
+        main(stop)
+        if stop.fault:
+            raise stop.fault
+        status = 0
+    except (JagtreeError, OSError) as error:
+        log.critical("%s", error)
+    except Exception:
+        log.critical("the server failed", exc_info=True)
+    # A thread may still be in a compiler or on a lost device, and an orderly exit would hang on it.
+    sys.stdout.flush()
+    logging.shutdown()
+    os._exit(status)
+
+
+def announce(listen: str, metrics: str, device: str) -> None:
+    """The one line on standard output, for programs that start a server."""
+    print(f"ready: metrics={metrics} device={device} listen={listen}", flush=True)
+
+
+def announced(line: str) -> dict[str, str]:
+    """The facts in such a line, or none if it is another. Only `listen` may hold spaces."""
+    word, *facts = line.rstrip("\n").split(" ", 3)
+    return dict(fact.split("=", 1) for fact in facts) if word == "ready:" else {}
+
+
+def _serve(settings: Settings, stop: Stop) -> None:
+    # Imported late: a supervisor needs no kernels, and a refused address should not wait for them.
+    with listening.claimed(settings) as address:
+        if settings.workers > 1:
+            from jagtree.server.process.supervisor import supervise
+
+            supervise(settings, address, stop)
+        else:
+            from jagtree.server.process.server import serve
+
+            serve(settings, stop)

@@ -1,0 +1,151 @@
+"""Puts one serving process together, and runs it until it is told to stop."""
+
+import gc
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.limits import MESSAGE_BYTES
+from jagtree.core.wire.rpcs import KEEPALIVE_MILLISECONDS, RPCS
+from jagtree.kernels.jit.parallel import get_threads
+from jagtree.server.catalog.catalog import Catalog
+from jagtree.server.catalog.shared_trees import SharedCopies
+from jagtree.server.handlers.endpoint import Endpoint
+from jagtree.server.handlers.faults import Faults
+from jagtree.server.handlers.ops import OpHandlers
+from jagtree.server.handlers.tdm import TreeHandlers
+from jagtree.server.metrics.calls import Metrics
+from jagtree.server.metrics.exposition import expose
+from jagtree.server.placement import Placement
+from jagtree.server.process.allocator import keep_freed_memory
+from jagtree.server.process.launch import announce
+from jagtree.server.process.stopping import Stop
+from jagtree.server.settings import UNIX, Settings, split_address
+from jagtree.server.transport.access import Certificates, Tokens
+from jagtree.server.transport.admission import Admission
+from jagtree.server.transport.health import Health, add_reflection
+from jagtree.server.transport.router import ConcurrencyLimit, Route, Router
+
+log = logging.getLogger(__name__)
+
+_FEWEST_TURNS, _MOST_TURNS = 2, 8  # one sends while one computes; more only contend for the GIL
+_LAST_WORDS_SECONDS = 1.0  # for replies and statuses that are on their way
+
+
+def serve(settings: Settings, stop: Stop, copies: SharedCopies | None = None) -> None:
+    keep_freed_memory()
+    server = _Server(settings, stop, copies)
+    # A worker that is not yet warm would take connections from those that are.
+    address = server.listen() if settings.workers == 1 else None
+    log.info("warming up on %s", server.placement.name)
+    if _finishes(server.warm_up, stop):
+        server.health.open()
+        address = address or server.listen()
+        log.info("serving", extra={"listen": address, "device": server.placement.name})
+        announce(address, server.metrics_address, server.placement.name)
+        while not stop.wait(settings.poll_seconds):
+            if server.tokens:
+                server.tokens.refresh()
+    server.drain(_LAST_WORDS_SECONDS if stop.fault else settings.drain_seconds)
+
+
+class _Server:
+    def __init__(self, settings: Settings, stop: Stop, copies: SharedCopies | None) -> None:
+        self._settings, self._stop = settings, stop
+        self.tokens = Tokens(settings.token_file) if settings.token_file else None
+        self._certificates = Certificates.of(settings)
+        self.placement = Placement(settings.device, settings.gpu_threshold)
+        turns = min(max(get_threads(), _FEWEST_TURNS), _MOST_TURNS)
+        admission = self._admission = Admission(settings, turns)
+        metrics = Metrics(list(RPCS), admission)
+        router = self._router = Router(_options(settings), self.tokens, admission)
+        self._catalog = Catalog(settings, self.placement, metrics.registry, copies)
+        self.health = Health(router)
+        add_reflection(router)
+        self._add_service(metrics)
+        metrics.ready.set_function(lambda: self.health.serving)
+        self.metrics_address = expose(settings.metrics, metrics.registry)
+
+    def listen(self) -> str:
+        """Gives the address, with the port that was chosen."""
+        address = self._settings.listen
+        credentials = self._certificates.credentials() if self._certificates else None
+        if not (port := self._router.listener.open(address, credentials)):
+            raise InvalidArgumentError(
+                f"cannot listen on {address}: another server holds it, or it is not this machine's"
+            )
+        self._router.threads.start()
+        if address.startswith(UNIX):
+            return address
+        return f"{split_address('--listen', address)[0]}:{port}"
+
+    def warm_up(self) -> None:
+        self.placement.warm_up()
+        gc.collect()
+        gc.freeze()  # a full collection would walk the compilers' objects, and stall every call
+        self._catalog.start()
+
+    def drain(self, seconds: float) -> None:
+        self.health.close()
+        log.info("draining")
+        listener, deadline = self._router.listener, time.monotonic() + seconds
+        listener.close()
+        # Not for connections: an idle client may take many seconds to answer the farewell.
+        while self._admission.permits and time.monotonic() < deadline:
+            time.sleep(0.02)
+        if self._admission.permits or not listener.closed.wait(_LAST_WORDS_SECONDS):
+            log.info("closing", extra={"unfinished": len(self._admission.permits)})
+            listener.cancel_calls()
+            listener.closed.wait(_LAST_WORDS_SECONDS)
+        if self.health.has_served and not self._stop.fault:
+            self._catalog.stop()
+        log.info("stopped")
+
+    def _add_service(self, metrics: Metrics) -> None:
+        limits, placement = self._settings.limits, self.placement
+        trees = TreeHandlers(self._catalog, placement, limits)
+        handlers = trees.by_rpc() | OpHandlers(placement, limits).by_rpc()
+        places, faults = (
+            ConcurrencyLimit(limits.calls_in_flight),
+            Faults(placement.gpu, self._give_up),
+        )
+        for name, rpc in RPCS.items():
+            counts = metrics.methods[name]
+            endpoint = Endpoint(rpc, handlers[name], limits, self.health, faults, counts)
+            self._router.add(rpc.path(), Route(name, places, endpoint.unary, None, counts))
+            if rpc.has_payload:
+                self._router.add(
+                    rpc.path(True), Route(name, places, None, endpoint.in_pieces, counts)
+                )
+
+    def _give_up(self, fault: Exception) -> None:
+        self.health.close()
+        self._stop.request(fault)
+
+
+def _options(settings: Settings) -> list[tuple[str, int]]:
+    return [
+        ("grpc.so_reuseport", int(settings.workers > 1)),  # by default a taken port is shared
+        ("grpc.max_receive_message_length", MESSAGE_BYTES),
+        ("grpc.compression_enabled_algorithms_bitset", 1),  # none: a message could inflate
+        ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MILLISECONDS // 2),
+        ("grpc.max_connection_age_ms", int(1000 * settings.reconnect_seconds)),
+    ]
+
+
+def _finishes(work: Callable[[], None], stop: Stop) -> bool:
+    """Whether the work was done before a stop. It has a thread, as a compiler heeds no signal."""
+
+    def run() -> None:
+        try:
+            work()
+        except Exception as error:
+            stop.request(error)
+
+    thread = threading.Thread(target=run, name="jagtree-warm-up", daemon=True)
+    thread.start()
+    while thread.is_alive() and not stop.requested:
+        thread.join(0.1)
+    return not stop.requested

@@ -1,0 +1,1 @@
+"""From the socket to a handler: gRPC, threads, authentication and admission control."""

@@ -1,0 +1,1 @@
+"""Trees and items, to and from files."""

@@ -41,7 +41,7 @@ def run(package, before="", **variables):
 
 def test_a_changed_constant_in_another_file_is_compiled_in(package):
     assert [run(package), run(package)] == [(HASH, False), (HASH, True)]
-    constants = package / "hashes.py"
+    constants = package / "primitives/hashes.py"
     constants.write_text(constants.read_text().replace("SHIFT = 47", "SHIFT = 46"))
     hashed, was_cached = run(package)
     assert hashed != HASH

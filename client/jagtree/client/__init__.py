@@ -1,7 +1,8 @@
 """Clients of a jagtree server. They need grpcio, protobuf and NumPy, and take torch if given it."""
 
+from jagtree.client.connection import ClientOptions
 from jagtree.client.ragged import AsyncRaggedClient, RaggedClient
-from jagtree.client.tdm import AsyncTDMClient, TDMClient
+from jagtree.client.tdm import AsyncTDMClient, SampleOptions, TDMClient
 from jagtree.core.errors import (
     CancelledError,
     CorruptTreeError,
@@ -15,6 +16,10 @@ from jagtree.core.errors import (
     UnavailableError,
     UnknownIdError,
 )
+from jagtree.core.ops.combine import Halves
+from jagtree.core.ops.cutoff import Cut, CutBatch
+from jagtree.core.ops.dense import Sparse
+from jagtree.core.ops.specs import Value
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Ragged
 from jagtree.core.ragged.batch import RaggedBatch
@@ -22,6 +27,8 @@ from jagtree.core.strings import Strings
 from jagtree.core.tdm.lookups import Ancestors, Attributes, Children
 from jagtree.core.tdm.sampling import SampleBatch
 from jagtree.core.tdm.search import Retrieved
+from jagtree.core.tree import TreeInfo
+from jagtree.core.wire.tree_calls import ServerInfo
 
 __all__ = [
     "Ancestors",
@@ -30,8 +37,12 @@ __all__ = [
     "Attributes",
     "CancelledError",
     "Children",
+    "ClientOptions",
     "CorruptTreeError",
+    "Cut",
+    "CutBatch",
     "DeadlineExceededError",
+    "Halves",
     "InvalidArgumentError",
     "JagtreeError",
     "NotFoundError",
@@ -42,10 +53,15 @@ __all__ = [
     "RaggedClient",
     "Retrieved",
     "SampleBatch",
+    "SampleOptions",
+    "ServerInfo",
+    "Sparse",
     "Strings",
     "TDMClient",
     "TooLargeError",
+    "TreeInfo",
     "UnauthenticatedError",
     "UnavailableError",
     "UnknownIdError",
+    "Value",
 ]

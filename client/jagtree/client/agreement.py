@@ -18,7 +18,7 @@ _RELEASE_SECONDS = 20.0
 """How long a rank that moves the group waits for those that it would leave behind."""
 _POLL_SECONDS = 0.02
 
-_forked_with: Any = None
+_forked_with: object = None
 """The group that this process inherited. Its store's socket is the parent's."""
 
 
@@ -57,22 +57,22 @@ class Group:
         """
         calls = self._store.add(f"{topic}/calls/{self._rank}", 1)
         self._release(topic)
-        state = self._swap(topic, "", f"{calls} {seen}")
+        state = self._compare_and_swap(topic, "", f"{calls} {seen}")
         while int((lead := state.split())[0]) < calls:
-            state = self._swap(topic, state, f"{calls} {seen}")
+            state = self._compare_and_swap(topic, state, f"{calls} {seen}")
             if lead[1] != seen and state == f"{calls} {seen}":
                 self._await_release(topic, lead[1], seen)
         return seen if lead[1] == seen else self._follow(topic, seen)
 
     def conflict(self, topic: str, version: str) -> str | None:
-        """Says so if another rank's first version on this topic differs from this rank's first."""
+        """An error message, if another rank's first version on this topic is not this rank's."""
         if self._store.add(f"{topic}/calls/{self._rank}", 1) > 1:
             return None
-        rank, first = self._swap(topic, "", f"{self._rank} {version}").split()
+        rank, first = self._compare_and_swap(topic, "", f"{self._rank} {version}").split()
         return None if first == version else self._differ(f"rank {rank}", first, version)
 
     def _follow(self, topic: str, seen: str) -> str:
-        """Holds the group's version, so that no leader can leave it without this rank."""
+        """Takes a lease on the group's version, which a leader must wait out before it moves."""
         # The leader may be ahead only by calls that it made alone, and be about to ask as well.
         _wait_until(lambda: self._version(topic) == seen, _FOLLOW_SECONDS)
         while (version := self._version(topic)) != seen:
@@ -85,7 +85,7 @@ class Group:
 
     def _release(self, topic: str) -> None:
         key = f"{topic}/held/{self._rank}"
-        if (held := self._swap(key, "", "none")) != "none":
+        if (held := self._compare_and_swap(key, "", "none")) != "none":
             self._store.set(key, "none")
             self._store.add(f"{topic}/holders/{held}", -1)
 
@@ -97,8 +97,8 @@ class Group:
     def _version(self, topic: str) -> str:
         return str(self._store.get(topic).decode().split()[1])
 
-    def _swap(self, key: str, expected: str, desired: str) -> str:
-        """Compare-and-swap, where "" expects no value. Gives the value that the key has after."""
+    def _compare_and_swap(self, key: str, expected: str, desired: str) -> str:
+        """An `expected` of "" means no value. Gives the value that the key has after."""
         return str(self._store.compare_set(key, expected, desired).decode())
 
     def _differ(self, other: str, theirs: str, own: str) -> str:

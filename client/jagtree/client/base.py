@@ -1,37 +1,38 @@
 """What every client has: a connection, and a way to close it."""
 
 import copy
-import functools
-from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from jagtree.client.call import PreparedCall
-from jagtree.client.connection import Connection
+from jagtree.client.connection import ClientOptions, Connection
 from jagtree.client.transport import AsyncTransport, Transport
-from jagtree.core.tracing import compile_disabled
 from jagtree.core.wire.payload import Payload
 from jagtree.core.wire.rpcs import RPCS
 from jagtree.core.wire.tree_calls import ServerInfo, read_info
 from jagtree.v1 import service_pb2 as pb
 
-P = ParamSpec("P")
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 R = TypeVar("R")
-C = TypeVar("C", bound="Client")
+C = TypeVar("C", bound="BaseClient")
 B = TypeVar("B", bound="BaseSyncClient")
 A = TypeVar("A", bound="BaseAsyncClient")
 
 
-def info_exchange(tree: pb.TreeId | None = None) -> PreparedCall[ServerInfo]:
+def info_call(tree: pb.TreeId | None = None) -> PreparedCall[ServerInfo]:
     request = pb.InfoRequest(tree=tree)
     return PreparedCall(RPCS["Info"], request, Payload(), lambda _, response: read_info(response))
 
 
-class Client:
-    """Safe to share between threads, to fork and to pickle. For `options` see `Connection`."""
+class BaseClient:
+    """Safe to share between threads, to fork and to pickle."""
 
-    def __init__(self, address: str | Sequence[str], **options: Any) -> None:
+    def __init__(self, address: str | Sequence[str], **options: "Unpack[ClientOptions]") -> None:
+        """`address` is `host:port`, any gRPC target, or a list of replicas."""
         self.connection = Connection(address, **options)
-        self.connection.credentials()  # a wrong path shows here, and not in some worker
+        self.connection.credentials()  # so that a wrong path raises here, not in a worker
 
     def with_timeout(self: C, timeout: float) -> C:
         """The same client, on the same channel, with another deadline for its calls."""
@@ -43,14 +44,14 @@ class Client:
         return f"{type(self).__name__}({self.connection.address!r})"
 
 
-class BaseSyncClient(Client):
-    def __init__(self, address: str | Sequence[str], **options: Any) -> None:
+class BaseSyncClient(BaseClient):
+    def __init__(self, address: str | Sequence[str], **options: "Unpack[ClientOptions]") -> None:
         super().__init__(address, **options)
         self._transport = Transport()
 
     def server_info(self) -> ServerInfo:
         """The server's release, device, limits and trees."""
-        return self._call(info_exchange())
+        return self._call(info_call())
 
     def close(self) -> None:
         """Closes the channel. A later call would open another."""
@@ -62,18 +63,18 @@ class BaseSyncClient(Client):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _call(self, exchange: PreparedCall[R]) -> R:
-        return self._transport.call(self.connection, exchange)
+    def _call(self, call: PreparedCall[R]) -> R:
+        return self._transport.call(self.connection, call)
 
 
-class BaseAsyncClient(Client):
-    def __init__(self, address: str | Sequence[str], **options: Any) -> None:
+class BaseAsyncClient(BaseClient):
+    def __init__(self, address: str | Sequence[str], **options: "Unpack[ClientOptions]") -> None:
         super().__init__(address, **options)
         self._transport = AsyncTransport()
 
     async def server_info(self) -> ServerInfo:
         """The server's release, device, limits and trees."""
-        return await self._call(info_exchange())
+        return await self._call(info_call())
 
     async def close(self) -> None:
         """Closes the channel. A later call would open another."""
@@ -85,30 +86,5 @@ class BaseAsyncClient(Client):
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _call(self, exchange: PreparedCall[R]) -> R:
-        return await self._transport.call(self.connection, exchange)
-
-
-def blocking(
-    prepare: Callable[Concatenate[Any, P], PreparedCall[R]],
-) -> Callable[Concatenate[BaseSyncClient, P], R]:
-    """A method that prepares an exchange, as one that carries it out."""
-
-    @compile_disabled
-    @functools.wraps(prepare)
-    def call(self: BaseSyncClient, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self._call(prepare(self, *args, **kwargs))
-
-    return call
-
-
-def awaiting(
-    prepare: Callable[Concatenate[Any, P], PreparedCall[R]],
-) -> Callable[Concatenate[BaseAsyncClient, P], Coroutine[Any, Any, R]]:
-    """The same for asyncio."""
-
-    @functools.wraps(prepare)
-    async def call(self: BaseAsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await self._call(prepare(self, *args, **kwargs))
-
-    return call
+    async def _call(self, call: PreparedCall[R]) -> R:
+        return await self._transport.call(self.connection, call)

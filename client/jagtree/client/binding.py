@@ -5,7 +5,6 @@ import weakref
 from collections import Counter
 from collections.abc import Callable
 from multiprocessing import context, heap
-from typing import Any
 
 from jagtree.client.agreement import Group
 from jagtree.core.errors import InvalidArgumentError
@@ -20,7 +19,7 @@ class _SharedVersion:
     """A version in shared memory, with the number of times that it has been set."""
 
     def __init__(self) -> None:
-        # A file of its own: a RawArray's memory is reused while workers may still read it.
+        # Not a RawArray, whose memory is reused while workers may still read it.
         self._arena = heap.Arena(16)
 
     def set(self, version: str) -> None:
@@ -88,7 +87,7 @@ class Binding:
             self._early_topic = None
 
     def _prepare_for_workers(self) -> None:
-        """They cannot reach the other ranks, and so raise at their draw what is found here."""
+        """Workers cannot reach the other ranks, so a conflict is found here and raised there."""
         if self._early_topic and (group := Group.of(self.name)):
             self._compare_early(group)
         if not self._shared:
@@ -100,14 +99,14 @@ class Binding:
             self._followed, self._moves_seen = self._shared[0], self._moves_at_start
         self._shared, self._successor = [], None
 
-    def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = {"_followed": None, "_shared": [], "_successor": None}
+    def __getstate__(self) -> dict[str, object]:
+        state: dict[str, object] = {"_followed": None, "_shared": [], "_successor": None}
         if context.get_spawning_popen() is not None:
             self._prepare_for_workers()
             state |= {"_followed": self._shared[0], "_moves_seen": self._moves_at_start}
         return vars(self) | state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         _bindings[id(self)] = self
 

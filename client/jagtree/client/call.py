@@ -1,10 +1,12 @@
-"""One call apart from its transport, so that blocking and asyncio clients share it."""
+"""One call and its retries, with no I/O, so that blocking and asyncio clients share them."""
 
 import random
 import time
 from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
+
+import grpc
 
 from jagtree.client.connection import Connection
 from jagtree.core.arrays import Device
@@ -18,8 +20,8 @@ from jagtree.core.wire.rpcs import ERROR_TRAILER, Rpc, error_from
 R = TypeVar("R")
 
 _FRAMING_BYTES = 16
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
-_MOST_MISSES = 6
+_MIN_BACKOFF, _MAX_BACKOFF = 0.005, 1.0
+_MAX_NOT_FOUND_RETRIES = 6
 _BROKEN_STREAM = ("RST_STREAM", "Stream removed")
 _jitter = random.SystemRandom()  # leaves the caller's seeded generator alone, and differs in forks
 
@@ -34,14 +36,15 @@ class PreparedCall(Generic[R]):
     reply_bytes: int = 0
     """A guess, which only chooses the faster form of the call."""
     device: Device = None
-    with_plan: "Callable[[], PreparedCall[R]] | None" = None
+    with_graph: "Callable[[], PreparedCall[R]] | None" = None
     """For a pipeline sent by its digest: the same call with the graph."""
     sends_pieces: bool = field(init=False)
     in_pieces: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        # A stream of requests needs a thread, which costs more than it saves in any call that fits
-        # one message. Memory for a reply no larger than the request is at hand.
+        # A stream of requests needs a thread, so a request that fits one message goes as one.
+        # Pieces spare a large reply its page faults, but one no larger than the request has none:
+        # it reuses the heap memory that the request's message has just freed.
         size = self.payload.size
         self.sends_pieces = (
             size > PIECE_BYTES and size + self.request.ByteSize() + _FRAMING_BYTES > MESSAGE_BYTES
@@ -67,10 +70,10 @@ class PreparedCall(Generic[R]):
 
 
 class RetryState(Generic[R]):
-    """Decides whether, when and how a failed call is made again. No call changes anything."""
+    """Exponential backoff with jitter, under one deadline. Every call is idempotent."""
 
-    def __init__(self, connection: Connection, exchange: PreparedCall[R]) -> None:
-        self.exchange = exchange
+    def __init__(self, connection: Connection, call: PreparedCall[R]) -> None:
+        self.call = call
         self._connection, self._failures = connection, 0
         self._deadline = time.monotonic() + connection.timeout
 
@@ -78,29 +81,32 @@ class RetryState(Generic[R]):
     def timeout(self) -> float:
         return self._deadline - time.monotonic()
 
-    def pause_after(self, failure: Any) -> float:
-        """Seconds to wait after a gRPC error, unless it is final: then it is raised, as ours."""
+    def backoff_after(self, failure: grpc.RpcError) -> float:
+        """Seconds to wait after a gRPC error. One that is final is raised as a JagtreeError."""
         error = _error_of(failure)
-        if isinstance(error, UnknownPlanError) and self.exchange.with_plan:
-            self.exchange = self.exchange.with_plan()
+        if isinstance(error, UnknownPlanError) and self.call.with_graph:
+            self.call = self.call.with_graph()
             return 0
-        pause = min(_FIRST_PAUSE * 2 ** min(self._failures, 16), _LONGEST_PAUSE) * _jitter.uniform(
-            0.5, 1
-        )
+        backoff = min(_MIN_BACKOFF * 2 ** min(self._failures, 16), _MAX_BACKOFF)
+        backoff *= _jitter.uniform(0.5, 1)
         self._failures += 1
         retries = self._connection.retries
         if (
             not (error.retryable or self._may_be_elsewhere(error))
-            or 2 * pause > self.timeout
+            or 2 * backoff > self.timeout
             or (retries is not None and self._failures > retries)
         ):
             raise self._explained(error) from None
-        return pause
+        return backoff
 
     def _may_be_elsewhere(self, error: JagtreeError) -> bool:
         """A replica that started after a prune lacks a version that the others still hold."""
-        is_bound = self.exchange.rpc.name != "Info"
-        return isinstance(error, NotFoundError) and is_bound and self._failures <= _MOST_MISSES
+        is_bound = self.call.rpc.name != "Info"
+        return (
+            isinstance(error, NotFoundError)
+            and is_bound
+            and self._failures <= _MAX_NOT_FOUND_RETRIES
+        )
 
     def _explained(self, error: JagtreeError) -> JagtreeError:
         if error.retryable:

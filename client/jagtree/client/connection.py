@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import InitVar, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, TypedDict
 
 import grpc
 
@@ -32,31 +33,46 @@ _CHANNEL_OPTIONS = [
 ]
 
 
+class ClientOptions(TypedDict, total=False):
+    """The keyword arguments that every client takes."""
+
+    timeout: float
+    """Seconds that a call may take, its retries included. By default 30."""
+    retries: int | None
+    """The most retries after UNAVAILABLE or an overload. None retries until the timeout."""
+    connections: int
+    """The most to each replica, by default 8. Concurrent calls each use one."""
+    token: str | None
+    """Sent with each call as a bearer token. It reaches the caller's workers, but no pickle."""
+    token_file: File | None
+    """A file whose first token is sent. It is read again as it changes, and by unpickled copies."""
+    tls: bool
+    """Trusts the usual public authorities. Each option below also turns TLS on."""
+    tls_ca: File | None
+    """A PEM file of the authorities to trust in their place."""
+    tls_cert: File | None
+    """The PEM certificate that identifies this client, for mutual TLS."""
+    tls_key: File | None
+    """That certificate's private key."""
+    tls_server_name: str | None
+    """The name that servers must prove. By default, the host of the first address."""
+
+
 @dataclass(frozen=True)
 class Connection:
-    """The options that every client takes."""
+    """An address and its ClientOptions, checked."""
 
     address: str | Sequence[str]
-    """`host:port`, any gRPC target, or a list of replicas."""
     timeout: float = 30.0
-    """Seconds that a call may take, its retries included."""
     retries: int | None = None
-    """The most retries after UNAVAILABLE or an overload. None retries until the timeout."""
     connections: int = 8
-    """The most to each replica. Concurrent calls use their own, and so reach several workers."""
     token: InitVar[str | None] = None
-    """Sent with each call as a bearer token. It reaches the caller's workers, but no pickle."""
     token_file: InitVar[File | None] = None
-    """A file whose first token is sent. It is read again as it changes, and by unpickled copies."""
     tls: bool = False
-    """Trusts the usual public authorities. Each option below also turns TLS on."""
     tls_ca: File | None = None
-    """A PEM file of the authorities to trust in their place."""
     tls_cert: File | None = None
     tls_key: File | None = None
-    """PEM files that identify this client, for mutual TLS."""
     tls_server_name: str | None = None
-    """The name that servers must prove. By default, the host of the first address."""
     bearer: Token | TokenFile | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self, token: str | None, token_file: File | None) -> None:
@@ -98,7 +114,7 @@ class Connection:
         """gRPC's lists hold numeric addresses of one family, so their names are resolved here."""
         if not self.is_list:
             return self.address if isinstance(self.address, str) else self.address[0]
-        found = sorted({place for address in self.address for place in _resolve(address)})
+        found = sorted({pair for address in self.address for pair in _resolve(address)})
         if not found:
             raise UnavailableError(f"cannot resolve any of {short_repr(self.address)}")
         if not any(":" in host for host, _ in found):
@@ -106,7 +122,7 @@ class Connection:
         mapped = [(host if ":" in host else f"::ffff:{host}", port) for host, port in found]
         return "ipv6:" + ",".join(f"[{host}]:{port}" for host, port in mapped)
 
-    def open(self, api: Any, target: str) -> Any:
+    def open(self, api: ModuleType, target: str) -> Any:
         """A channel of `grpc`, or of `grpc.aio`."""
         if (credentials := self.credentials()) is None:
             return api.insecure_channel(target, _CHANNEL_OPTIONS)
@@ -115,7 +131,7 @@ class Connection:
         return api.secure_channel(target, credentials, _CHANNEL_OPTIONS + override)
 
     def credentials(self) -> grpc.ChannelCredentials | None:
-        """Read anew for each channel, which so has the latest certificates."""
+        """Read again for each channel, so that rotated certificates are picked up."""
         if not (self.tls or self.tls_ca or self.tls_cert or self.tls_server_name):
             return None
         files = ("tls_ca", "tls_key", "tls_cert")
@@ -128,7 +144,7 @@ def _bearer(token: str | None, file: File | None) -> Token | TokenFile | None:
     if token is not None or not isinstance(file, str | os.PathLike):
         raise InvalidArgumentError("give either token, or the path of a file as token_file")
     bearer = TokenFile(file)
-    bearer.read()  # a wrong path shows here, and not in some worker
+    bearer.read()  # so that a wrong path raises here, not in a worker
     return bearer
 
 
@@ -155,4 +171,4 @@ def _resolve(address: str) -> list[tuple[str, str]]:
     except (socket.gaierror, UnicodeError):
         return []
     wanted = min(family for family, *_ in found)
-    return [(str(place[0]), port) for family, *_, place in found if family == wanted]
+    return [(str(ip[0]), port) for family, *_, ip in found if family == wanted]

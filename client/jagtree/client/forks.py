@@ -7,14 +7,13 @@ must never close or free those it inherited, whose threads it does not have.
 import functools
 import os
 import threading
-from typing import Any
 from weakref import WeakSet
 
 import grpc
 
 
 class _Gate:
-    """Entered for the length of each blocking call."""
+    """A readers-writer lock: each blocking call is a reader, and a fork is the writer."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -48,9 +47,9 @@ class _Gate:
 gate = _Gate()
 generation = 0
 """How many forks lie between this process and the one that imported this module."""
-channels: WeakSet[Any] = WeakSet()
+channels: WeakSet[object] = WeakSet()
 """Every open channel."""
-_inherited: list[Any] = []
+_inherited: list[object] = []
 
 
 @functools.cache

@@ -1,8 +1,8 @@
-"""Room in the heap for gRPC's messages, with no change to the settings of the caller's process.
+"""Stops glibc from trimming the heap after each call, without changing the process's settings.
 
-gRPC makes each message in new memory, twice over. In a process that has never freed a large array,
+gRPC allocates each message anew, and twice. In a process that has never freed a large array,
 glibc gives that memory back to the system after each call, and faulting it in again can double the
-call's time. It gives back only what lies above every live block, so one is kept 16 MiB up.
+call's time. It trims only above the highest live block, so one is kept alive 16 MiB up.
 """
 
 import threading
@@ -12,10 +12,10 @@ import numpy as np
 WORTH_BYTES = 1 << 16
 """Smaller calls fit in the slack that glibc keeps anyway."""
 
-_BLOCK_BYTES = 120_000  # a larger one would be mapped apart from the heap
+_BLOCK_BYTES = 120_000  # a larger one would come from mmap, and not from the heap
 _BLOCKS = (16 << 20) // _BLOCK_BYTES
 
-_thread = threading.local()  # each may have a heap of its own
+_thread = threading.local()  # each thread may have its own malloc arena
 
 
 def keep() -> None:

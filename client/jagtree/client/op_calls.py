@@ -1,27 +1,31 @@
-"""Ragged ops and pipelines as exchanges."""
+"""Ragged ops and pipelines, prepared for either transport."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jagtree.client.call import PreparedCall
 from jagtree.client.padding import pad_kept
-from jagtree.core import ops
+from jagtree.core.arrays import Device
 from jagtree.core.coerce import as_values
-from jagtree.core.errors import InvalidArgumentError, short_repr
+from jagtree.core.errors import short_repr
+from jagtree.core.ops import Op
 from jagtree.core.ops.base import device_among
+from jagtree.core.ops.combine import Cross
+from jagtree.core.ops.cutoff import Cutoff
+from jagtree.core.ops.graph import run_inputs
 from jagtree.core.pipeline import Pipeline
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.bundle import Bundle, Member, Packed, merge, slots_of
+from jagtree.core.ragged.features import Features, Named
 from jagtree.core.wire import graphs, op_calls
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.rpcs import RPCS
 from jagtree.core.wire.writer import Writer
 from jagtree.v1 import service_pb2 as pb
 
-_PROGRAMS_REMEMBERED = 1024
+R = TypeVar("R")
+_MAX_REMEMBERED = 1024
 
 
 class OpCalls:
@@ -30,77 +34,60 @@ class OpCalls:
     def __init__(self) -> None:
         self._reply_bytes: dict[str | bytes, int] = {}
 
-    def for_op(self, op: ops.Op[Any]) -> PreparedCall[Any]:
-        device, writer = op.device(), Writer()
-        if type(op) is ops.Cutoff:
-            cutoff = pb.CutoffRequest()
-            op_calls.write_cutoff(writer, cutoff, op)
-            return PreparedCall(
-                RPCS["Cutoff"], cutoff, writer.payload, partial(_read_cut, op), 0, device
-            )
-        if type(op) is ops.Cross:
-            cross, size = pb.CrossRequest(), op_calls.crossed_bytes(op)
-            op_calls.write_cross(writer, cross, op)
-            return PreparedCall(
-                RPCS["Cross"], cross, writer.payload, op_calls.read_crossed, size, device
-            )
-        request = pb.RunRequest()
-        graphs.write_node(writer, request.node, op)
-        features = getattr(op, "x", None)
-        names = tuple(features) if isinstance(features, Mapping) else None
-        return self._run(op.op_name, request, writer, names, device)
+    def for_op(self, op: Op[R]) -> PreparedCall[R]:
+        return _PREPARE_BY_RPC[op.rpc](self, op, op.device())
 
     def for_pipeline(
-        self, pipeline: Pipeline, inputs: Mapping[str, Any], with_plan: bool = False
-    ) -> PreparedCall[Mapping[str, Any]]:
-        inputs = _used_inputs(pipeline, inputs)
+        self, pipeline: Pipeline, inputs: Named, with_graph: bool = False
+    ) -> PreparedCall[Named]:
+        """The graph travels on a client's first call, and to a server that lacks its digest."""
+        given = run_inputs(pipeline, inputs)
+        arrays = {k: as_values(f"input {short_repr(k)}", v) for k, v in given.others.items()}
         request, writer = pb.RunRequest(), Writer()
-        with_plan = with_plan or pipeline.digest not in self._reply_bytes
-        if with_plan:
+        if with_graph := with_graph or pipeline.digest not in self._reply_bytes:
             writer.tensor(request.pipeline, np.frombuffer(pipeline.to_bytes(), np.uint8))
         else:
             request.digest = pipeline.digest
-        writer.bundle(request.inputs, inputs)
-        names, device = tuple(pipeline.outputs), device_among([inputs])
-        exchange = self._run(pipeline.digest, request, writer, names, device)
-        if not with_plan:
-            exchange.with_plan = partial(self.for_pipeline, pipeline, inputs, with_plan=True)
-        return exchange
+        writer.bundle(request.inputs, Features(given.names, given.batches, arrays))
+        read = partial(self._read_result, pipeline.digest, tuple(pipeline.outputs))
+        size, device = self._reply_bytes.get(pipeline.digest, 0), device_among([given])
+        call = PreparedCall(RPCS["Run"], request, writer.payload, read, size, device)
+        call.with_graph = None if with_graph else partial(self.for_pipeline, pipeline, inputs, True)
+        return call
 
-    def _run(
-        self,
-        program: str | bytes,
-        request: pb.RunRequest,
-        writer: Writer,
-        names: tuple[str, ...] | None,
-        device: Any,
-    ) -> PreparedCall[Any]:
-        def read(reader: Reader, response: pb.RunResponse) -> Any:
-            if len(self._reply_bytes) >= _PROGRAMS_REMEMBERED:
-                self._reply_bytes.clear()
-            self._reply_bytes[program] = reader.payload.size
-            result = reader.value(response.result)
-            return result if names is None else merge(names, [result])
+    def _run(self, op: Op[object], device: Device) -> PreparedCall[object]:
+        request, writer = pb.RunRequest(), Writer()
+        graphs.write_node(writer, request.node, op)
+        many = getattr(op, op.per_feature[0]) if op.per_feature else None
+        read = partial(self._read_result, op.op_name, many.names if type(many) is Features else ())
+        size = self._reply_bytes.get(op.op_name, 0)
+        return PreparedCall(RPCS["Run"], request, writer.payload, read, size, device)
 
-        return PreparedCall(
-            RPCS["Run"], request, writer.payload, read, self._reply_bytes.get(program, 0), device
-        )
+    def _cutoff(self, op: Cutoff, device: Device) -> PreparedCall[object]:
+        def read(reader: Reader, response: pb.CutoffResponse) -> object:
+            return op.result(op_calls.read_kept(reader, response), pad_kept)
 
+        request = op_calls.write_cutoff(writer := Writer(), op)
+        return PreparedCall(RPCS["Cutoff"], request, writer.payload, read, 0, device)
 
-def _used_inputs(pipeline: Pipeline, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Only what the pipeline reads travels, and lists travel as the arrays they stand for."""
-    if not isinstance(pipeline, Pipeline) or not isinstance(inputs, Mapping):
-        raise InvalidArgumentError("run takes a Pipeline and a mapping of its inputs by name")
-    if isinstance(inputs, Packed) and pipeline.inputs.keys() >= set(inputs.names):
-        return inputs
-    given = slots_of(inputs)  # in the pipeline's order, the server need not take their batch apart
-    used = {name: given[name] for name in pipeline.inputs if name in given}
-    if not set(map(type, used.values())) <= {Ragged, Member}:
-        for name, value in used.items():
-            if type(value) not in (Ragged, Member):
-                used[name] = as_values(f"input {short_repr(name)}", value)
-    return Bundle(used) if isinstance(inputs, Packed | Bundle) else used
+    def _cross(self, op: Cross, device: Device) -> PreparedCall[object]:
+        request, read = op_calls.write_cross(writer := Writer(), op), op_calls.read_crossed
+        return PreparedCall(RPCS["Cross"], request, writer.payload, read, op.work_bytes(), device)
+
+    def _read_result(
+        self, key: str | bytes, names: tuple[str, ...], reader: Reader, response: pb.RunResponse
+    ) -> Any:
+        """`names` has the order of many features, which the wire groups by type."""
+        if len(self._reply_bytes) >= _MAX_REMEMBERED:
+            self._reply_bytes.clear()
+        self._reply_bytes[key] = reader.payload.size
+        if type(result := reader.value(response.result)) is Features:
+            return Features(names, result.batches, result.others).to_mapping()
+        return result
 
 
-def _read_cut(op: ops.Cutoff, reader: Reader, response: pb.CutoffResponse) -> Any:
-    return op.result([reader.ragged(kept, "kept") for kept in response.kept[:]], pad_kept)
+_PREPARE_BY_RPC: dict[str, Callable[[OpCalls, Any, Device], PreparedCall[Any]]] = {
+    "Run": OpCalls._run,
+    "Cutoff": OpCalls._cutoff,
+    "Cross": OpCalls._cross,
+}

@@ -1,16 +1,16 @@
-"""Writes a remote cutoff's padding here, in NumPy: a second call would cost far more."""
+"""Pads a remote cutoff in NumPy, since a client has no Numba and a second call costs more."""
 
 import numpy as np
 
-from jagtree.core import ops
 from jagtree.core.arrays import Array, to_device, to_host
 from jagtree.core.coerce import as_scalar
 from jagtree.core.errors import TooLargeError
 from jagtree.core.offsets import expand_ranges
+from jagtree.core.ops.dense import ToDense
 from jagtree.core.ops.window import sides
 
 
-def pad_kept(op: ops.ToDense) -> Array:
+def pad_kept(op: ToDense) -> Array:
     """`to_dense` of kept rows, which are never longer than their widths."""
     x, values = op.x, to_host(op.x.values)
     widths = [x.max_len, *map(x.layout.longest, range(1, x.levels))]

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from jagtree.client import forks
 from jagtree.client.call import PreparedCall
@@ -19,7 +19,7 @@ class _Window(Generic[S, F]):
     """The calls that were started and not yet handed over, oldest first.
 
     Calls are prepared in the caller's thread, one after another, so they take the same steps as
-    they would without prefetching. An error in preparing one waits its turn, too.
+    they would without prefetching. An error in preparing one is raised in its order, too.
     """
 
     def __init__(self, sources: Iterable[S], start: Callable[[S], F], depth: int) -> None:
@@ -48,7 +48,7 @@ class _Window(Generic[S, F]):
             raise failure
 
 
-def prefetched(
+def prefetch_sync(
     sources: Iterable[S],
     prepare: Callable[[S], PreparedCall[R]],
     call: Callable[[PreparedCall[R]], R],
@@ -65,20 +65,20 @@ def prefetched(
             pool.shutdown(cancel_futures=True)
 
 
-async def prefetched_awaiting(
+async def prefetch_async(
     sources: Iterable[S],
     prepare: Callable[[S], PreparedCall[R]],
     call: Callable[[PreparedCall[R]], Awaitable[R]],
     depth: int,
 ) -> AsyncGenerator[tuple[S, R], None]:
-    places = asyncio.Semaphore(depth)
+    semaphore = asyncio.Semaphore(depth)
 
-    async def in_turn(exchange: PreparedCall[R]) -> R:
-        async with places:
-            return await call(exchange)
+    async def limited(prepared: PreparedCall[R]) -> R:
+        async with semaphore:
+            return await call(prepared)
 
-    window: _Window[S, asyncio.Task[Any]] = _Window(
-        sources, lambda each: asyncio.create_task(in_turn(prepare(each))), depth
+    window: _Window[S, asyncio.Task[R]] = _Window(
+        sources, lambda each: asyncio.create_task(limited(prepare(each))), depth
     )
     try:
         for source, reply in window:

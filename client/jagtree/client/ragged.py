@@ -1,73 +1,352 @@
 """The clients for ragged ops: the functions of `jagtree.kernels`, run on a server."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TypeVar, overload
 
-from jagtree.client.base import BaseAsyncClient, BaseSyncClient, Client, awaiting, blocking
-from jagtree.client.call import PreparedCall
+from jagtree.client.base import BaseAsyncClient, BaseClient, BaseSyncClient
 from jagtree.client.op_calls import OpCalls
-from jagtree.core import ops
-from jagtree.core.ops.base import described_as
+from jagtree.core.arrays import Array
+from jagtree.core.hints import (
+    ArrayLike,
+    ByName,
+    Counts,
+    Duplicates,
+    HashKind,
+    Offsets,
+    Pairing,
+    PerFeature,
+    Scalar,
+    Side,
+    Sides,
+    Widths,
+)
+from jagtree.core.ops import Op
+from jagtree.core.ops.combine import BmmAdd, Concat, Cross, Half, Halves, Split
+from jagtree.core.ops.cutoff import Cut, CutBatch, Cutoff, TopkIndex
+from jagtree.core.ops.dense import FromDense, Sparse, Tile, ToDense, ToSparse, Unpad
+from jagtree.core.ops.ids import Bucketize, HashStrings, Modulo
 from jagtree.core.pipeline import Pipeline
+from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.features import Named
+from jagtree.core.tracing import compile_disabled
 
-P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class _OpClient(Client):
-    def __init__(self, address: str | Sequence[str], **options: Any) -> None:
-        super().__init__(address, **options)
-        self._exchanges = OpCalls()
-
-    def _run(
-        self, pipeline: Pipeline, inputs: Mapping[str, Any]
-    ) -> PreparedCall[Mapping[str, Any]]:
-        """The pipeline's outputs by name, from one call."""
-        return self._exchanges.for_pipeline(pipeline, inputs)
-
-
-def _prepare(op: Callable[P, ops.Op[R]]) -> Callable[Concatenate[_OpClient, P], PreparedCall[R]]:
-    def prepare(self: _OpClient, /, *args: P.args, **kwargs: P.kwargs) -> PreparedCall[R]:
-        return self._exchanges.for_op(op(*args, **kwargs))
-
-    return described_as(op, prepare, method=True)
+class _OpClient(BaseClient):
+    @cached_property
+    def _calls(self) -> OpCalls:
+        return OpCalls()
 
 
 class RaggedClient(_OpClient, BaseSyncClient):
-    """Results are of the kind that went in: NumPy, or torch on the same device."""
+    """Runs the ops of `jagtree.kernels`, whose functions describe them in full, on a server.
 
-    cutoff = blocking(_prepare(ops.Cutoff))
-    cross = blocking(_prepare(ops.Cross))
-    to_dense = blocking(_prepare(ops.ToDense))
-    from_dense = blocking(_prepare(ops.FromDense))
-    unpad = blocking(_prepare(ops.Unpad))
-    to_sparse = blocking(_prepare(ops.ToSparse))
-    tile = blocking(_prepare(ops.Tile))
-    topk_index = blocking(_prepare(ops.TopkIndex))
-    concat = blocking(_prepare(ops.Concat))
-    split = blocking(_prepare(ops.Split))
-    bmm_add = blocking(_prepare(ops.BmmAdd))
-    hash_strings = blocking(_prepare(ops.HashStrings))
-    modulo = blocking(_prepare(ops.Modulo))
-    bucketize = blocking(_prepare(ops.Bucketize))
-    run = blocking(_OpClient._run)
+    Results are of the kind that went in: NumPy, or torch on the same device.
+    """
+
+    @overload
+    def cutoff(self, x: Ragged, keep: Counts, drop: Sides = ..., pad: Sides = ...) -> Cut: ...
+    @overload
+    def cutoff(
+        self,
+        x: Mapping[str, Ragged],
+        keep: PerFeature[Counts],
+        drop: PerFeature[Sides] = ...,
+        pad: PerFeature[Sides] = ...,
+    ) -> CutBatch: ...
+    @compile_disabled
+    def cutoff(
+        self, x: object, keep: object, drop: object = "right", pad: object = "right"
+    ) -> object:
+        """Keeps at most `keep` items of each row, and drops the rest from the `drop` side."""
+        return self._op(Cutoff(x, keep, drop, pad))
+
+    @compile_disabled
+    def cross(
+        self,
+        x: Ragged,
+        y: Ragged,
+        duplicates: Duplicates = "sum",
+        rows: Pairing = "equal",
+        buckets: int | None = None,
+    ) -> Ragged:
+        """Per row, hashes every distinct id of `x` with every distinct id of `y`."""
+        return self._op(Cross(x, y, duplicates, rows, buckets))
+
+    @overload
+    def to_dense(
+        self,
+        x: Ragged,
+        widths: Widths = ...,
+        fill: Scalar = ...,
+        drop: Sides = ...,
+        pad: Sides = ...,
+    ) -> Array: ...
+    @overload
+    def to_dense(
+        self,
+        x: Mapping[str, Ragged],
+        widths: ByName[Widths] = ...,
+        fill: Scalar = ...,
+        drop: PerFeature[Sides] = ...,
+        pad: PerFeature[Sides] = ...,
+    ) -> Mapping[str, Array]: ...
+    @compile_disabled
+    def to_dense(
+        self,
+        x: object,
+        widths: object = None,
+        fill: Scalar = 0,
+        drop: object = "right",
+        pad: object = "right",
+    ) -> object:
+        """Pads rows with `fill` to `[rows, a width per level..., item shape...]`."""
+        return self._op(ToDense(x, widths, fill, drop, pad))
+
+    @compile_disabled
+    def from_dense(self, dense: ArrayLike, fill: Scalar = 0) -> Ragged:
+        """The rows of `dense`, without their trailing `fill`."""
+        return self._op(FromDense(dense, fill))
+
+    @compile_disabled
+    def unpad(self, dense: ArrayLike, offsets: Ragged | Offsets, pad: Side = "right") -> Ragged:
+        """The inverse of `to_dense` for known `offsets`: arrays, or a Ragged that has them."""
+        return self._op(Unpad(dense, offsets, pad))
+
+    @compile_disabled
+    def to_sparse(self, x: Ragged) -> Sparse:
+        """COO coordinates, in the shape `[rows, the longest per level..., item shape...]`."""
+        return self._op(ToSparse(x))
+
+    @overload
+    def tile(self, x: Ragged, table: ArrayLike, width: int, pad: Sides = ...) -> Array: ...
+    @overload
+    def tile(
+        self,
+        x: Mapping[str, Ragged],
+        table: ArrayLike,
+        width: ByName[int],
+        pad: PerFeature[Sides] = ...,
+    ) -> Mapping[str, Array]: ...
+    @compile_disabled
+    def tile(self, x: object, table: ArrayLike, width: object, pad: object = "right") -> object:
+        """The rows of `table` at the first `width` indices of each row: `[rows, width, ...]`."""
+        return self._op(Tile(x, table, width, pad))
+
+    @compile_disabled
+    def topk_index(
+        self,
+        offsets: Ragged | Offsets,
+        dropped: ArrayLike,
+        padded: ArrayLike,
+        topk: ArrayLike,
+        rows: ArrayLike | None = None,
+        drop: Side = "right",
+        pad: Side = "right",
+    ) -> Ragged:
+        """Maps columns of cut and padded rows back to positions in the uncut values."""
+        return self._op(TopkIndex(offsets, dropped, padded, topk, rows, drop, pad))
+
+    @compile_disabled
+    def concat(
+        self, left: Ragged | ArrayLike, right: Ragged | ArrayLike, prefix: int = 0
+    ) -> Ragged:
+        """Per row: the first `prefix` items of `right`, all of `left`, then the rest of `right`."""
+        return self._op(Concat(left, right, prefix))
+
+    @compile_disabled
+    def split(self, x: Ragged, left: Half = None, right: Half = None, prefix: int = 0) -> Halves:
+        """The inverse of `concat`, given either side's fixed length, offsets, or Ragged."""
+        return self._op(Split(x, left, right, prefix))
+
+    @compile_disabled
+    def bmm_add(self, x: Ragged, dense: ArrayLike, bias: ArrayLike | None = None) -> Ragged:
+        """Row `b` of `x`, `[n, K]`, times `dense[b]`, `[K, N]`, plus `bias[b]`, with no padding."""
+        return self._op(BmmAdd(x, dense, bias))
+
+    @overload
+    def hash_strings(self, x: Ragged, kind: HashKind = ...) -> Ragged: ...
+    @overload
+    def hash_strings(self, x: ArrayLike, kind: HashKind = ...) -> Array: ...
+    @compile_disabled
+    def hash_strings(self, x: object, kind: HashKind = "murmur") -> object:
+        """Each string's 64-bit hash, as int64."""
+        return self._op(HashStrings(x, kind))
+
+    @overload
+    def modulo(self, x: Ragged, n: int) -> Ragged: ...
+    @overload
+    def modulo(self, x: ArrayLike, n: int) -> Array: ...
+    @compile_disabled
+    def modulo(self, x: object, n: int) -> object:
+        """Each id, read as unsigned 64 bits, modulo `n`: -1 modulo 1000 is 615."""
+        return self._op(Modulo(x, n))
+
+    @overload
+    def bucketize(self, x: Ragged, bounds: ArrayLike) -> Ragged: ...
+    @overload
+    def bucketize(self, x: ArrayLike, bounds: ArrayLike) -> Array: ...
+    @compile_disabled
+    def bucketize(self, x: object, bounds: ArrayLike) -> object:
+        """How many of the ascending `bounds` are at most each value. NaN goes last."""
+        return self._op(Bucketize(x, bounds))
+
+    @compile_disabled
+    def run(self, pipeline: Pipeline, inputs: Named) -> Named:
+        """The pipeline's outputs by name."""
+        return self._call(self._calls.for_pipeline(pipeline, inputs))
+
+    def _op(self, op: Op[R]) -> R:
+        return self._call(self._calls.for_op(op))
 
 
 class AsyncRaggedClient(_OpClient, BaseAsyncClient):
     """RaggedClient for asyncio."""
 
-    cutoff = awaiting(_prepare(ops.Cutoff))
-    cross = awaiting(_prepare(ops.Cross))
-    to_dense = awaiting(_prepare(ops.ToDense))
-    from_dense = awaiting(_prepare(ops.FromDense))
-    unpad = awaiting(_prepare(ops.Unpad))
-    to_sparse = awaiting(_prepare(ops.ToSparse))
-    tile = awaiting(_prepare(ops.Tile))
-    topk_index = awaiting(_prepare(ops.TopkIndex))
-    concat = awaiting(_prepare(ops.Concat))
-    split = awaiting(_prepare(ops.Split))
-    bmm_add = awaiting(_prepare(ops.BmmAdd))
-    hash_strings = awaiting(_prepare(ops.HashStrings))
-    modulo = awaiting(_prepare(ops.Modulo))
-    bucketize = awaiting(_prepare(ops.Bucketize))
-    run = awaiting(_OpClient._run)
+    @overload
+    async def cutoff(self, x: Ragged, keep: Counts, drop: Sides = ..., pad: Sides = ...) -> Cut: ...
+    @overload
+    async def cutoff(
+        self,
+        x: Mapping[str, Ragged],
+        keep: PerFeature[Counts],
+        drop: PerFeature[Sides] = ...,
+        pad: PerFeature[Sides] = ...,
+    ) -> CutBatch: ...
+    async def cutoff(
+        self, x: object, keep: object, drop: object = "right", pad: object = "right"
+    ) -> object:
+        """Keeps at most `keep` items of each row, and drops the rest from the `drop` side."""
+        return await self._op(Cutoff(x, keep, drop, pad))
+
+    async def cross(
+        self,
+        x: Ragged,
+        y: Ragged,
+        duplicates: Duplicates = "sum",
+        rows: Pairing = "equal",
+        buckets: int | None = None,
+    ) -> Ragged:
+        """Per row, hashes every distinct id of `x` with every distinct id of `y`."""
+        return await self._op(Cross(x, y, duplicates, rows, buckets))
+
+    @overload
+    async def to_dense(
+        self,
+        x: Ragged,
+        widths: Widths = ...,
+        fill: Scalar = ...,
+        drop: Sides = ...,
+        pad: Sides = ...,
+    ) -> Array: ...
+    @overload
+    async def to_dense(
+        self,
+        x: Mapping[str, Ragged],
+        widths: ByName[Widths] = ...,
+        fill: Scalar = ...,
+        drop: PerFeature[Sides] = ...,
+        pad: PerFeature[Sides] = ...,
+    ) -> Mapping[str, Array]: ...
+    async def to_dense(
+        self,
+        x: object,
+        widths: object = None,
+        fill: Scalar = 0,
+        drop: object = "right",
+        pad: object = "right",
+    ) -> object:
+        """Pads rows with `fill` to `[rows, a width per level..., item shape...]`."""
+        return await self._op(ToDense(x, widths, fill, drop, pad))
+
+    async def from_dense(self, dense: ArrayLike, fill: Scalar = 0) -> Ragged:
+        """The rows of `dense`, without their trailing `fill`."""
+        return await self._op(FromDense(dense, fill))
+
+    async def unpad(
+        self, dense: ArrayLike, offsets: Ragged | Offsets, pad: Side = "right"
+    ) -> Ragged:
+        """The inverse of `to_dense` for known `offsets`: arrays, or a Ragged that has them."""
+        return await self._op(Unpad(dense, offsets, pad))
+
+    async def to_sparse(self, x: Ragged) -> Sparse:
+        """COO coordinates, in the shape `[rows, the longest per level..., item shape...]`."""
+        return await self._op(ToSparse(x))
+
+    @overload
+    async def tile(self, x: Ragged, table: ArrayLike, width: int, pad: Sides = ...) -> Array: ...
+    @overload
+    async def tile(
+        self,
+        x: Mapping[str, Ragged],
+        table: ArrayLike,
+        width: ByName[int],
+        pad: PerFeature[Sides] = ...,
+    ) -> Mapping[str, Array]: ...
+    async def tile(
+        self, x: object, table: ArrayLike, width: object, pad: object = "right"
+    ) -> object:
+        """The rows of `table` at the first `width` indices of each row: `[rows, width, ...]`."""
+        return await self._op(Tile(x, table, width, pad))
+
+    async def topk_index(
+        self,
+        offsets: Ragged | Offsets,
+        dropped: ArrayLike,
+        padded: ArrayLike,
+        topk: ArrayLike,
+        rows: ArrayLike | None = None,
+        drop: Side = "right",
+        pad: Side = "right",
+    ) -> Ragged:
+        """Maps columns of cut and padded rows back to positions in the uncut values."""
+        return await self._op(TopkIndex(offsets, dropped, padded, topk, rows, drop, pad))
+
+    async def concat(
+        self, left: Ragged | ArrayLike, right: Ragged | ArrayLike, prefix: int = 0
+    ) -> Ragged:
+        """Per row: the first `prefix` items of `right`, all of `left`, then the rest of `right`."""
+        return await self._op(Concat(left, right, prefix))
+
+    async def split(
+        self, x: Ragged, left: Half = None, right: Half = None, prefix: int = 0
+    ) -> Halves:
+        """The inverse of `concat`, given either side's fixed length, offsets, or Ragged."""
+        return await self._op(Split(x, left, right, prefix))
+
+    async def bmm_add(self, x: Ragged, dense: ArrayLike, bias: ArrayLike | None = None) -> Ragged:
+        """Row `b` of `x`, `[n, K]`, times `dense[b]`, `[K, N]`, plus `bias[b]`, with no padding."""
+        return await self._op(BmmAdd(x, dense, bias))
+
+    @overload
+    async def hash_strings(self, x: Ragged, kind: HashKind = ...) -> Ragged: ...
+    @overload
+    async def hash_strings(self, x: ArrayLike, kind: HashKind = ...) -> Array: ...
+    async def hash_strings(self, x: object, kind: HashKind = "murmur") -> object:
+        """Each string's 64-bit hash, as int64."""
+        return await self._op(HashStrings(x, kind))
+
+    @overload
+    async def modulo(self, x: Ragged, n: int) -> Ragged: ...
+    @overload
+    async def modulo(self, x: ArrayLike, n: int) -> Array: ...
+    async def modulo(self, x: object, n: int) -> object:
+        """Each id, read as unsigned 64 bits, modulo `n`: -1 modulo 1000 is 615."""
+        return await self._op(Modulo(x, n))
+
+    @overload
+    async def bucketize(self, x: Ragged, bounds: ArrayLike) -> Ragged: ...
+    @overload
+    async def bucketize(self, x: ArrayLike, bounds: ArrayLike) -> Array: ...
+    async def bucketize(self, x: object, bounds: ArrayLike) -> object:
+        """How many of the ascending `bounds` are at most each value. NaN goes last."""
+        return await self._op(Bucketize(x, bounds))
+
+    async def run(self, pipeline: Pipeline, inputs: Named) -> Named:
+        """The pipeline's outputs by name."""
+        return await self._call(self._calls.for_pipeline(pipeline, inputs))
+
+    async def _op(self, op: Op[R]) -> R:
+        return await self._call(self._calls.for_op(op))

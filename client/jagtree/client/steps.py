@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import multiprocessing
 import os
-from typing import Any
 
 from jagtree.client import forks
 from jagtree.core.arrays import Indices
@@ -32,7 +31,7 @@ class Steps:
                 self._rank, self._rank_variable = own_rank(), variable
         return self._rank
 
-    def draw(self, step: Any, items: Indices | Strings | None = None) -> Draw:
+    def draw(self, step: object, items: Indices | Strings | None = None) -> Draw:
         """For the caller's step or, if that is None, for the next one of this process."""
         if step is not None:
             return Draw(self.seed, self.rank(), as_step(step))
@@ -52,7 +51,7 @@ class Steps:
     def resume(self, seed: int, counter: "Counter") -> None:
         self.seed, self._counters[_counter_owner()] = seed, counter
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_rank": self.rank()}
 
 
@@ -67,12 +66,12 @@ class Counter:
         self.taken = max(self.taken, number + 1)
         return number
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Counter, (self.stream, self.taken)
 
 
 def _counter_owner() -> str:
-    """A name for this process that no sibling has, and that the same run gives it again."""
+    """A name that differs between sibling processes, and is the same in a rerun."""
     if (worker := loader_worker()) is not None:
         return f"worker {worker.seed}"  # which the DataLoader draws anew for each epoch
     if multiprocessing.parent_process() is not None:

@@ -5,7 +5,6 @@ import secrets
 import time
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
-from typing import Any
 from weakref import WeakValueDictionary
 
 from jagtree.core.errors import InvalidArgumentError, UnauthenticatedError
@@ -33,7 +32,7 @@ class Token:
             )
         return self._secret
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _find, (self._handle,)
 
 
@@ -66,5 +65,5 @@ class TokenFile:
             self._expires = now + _REREAD_SECONDS
         return self._secret
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return TokenFile, (str(self._path),)

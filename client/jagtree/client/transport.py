@@ -1,9 +1,10 @@
-"""Carries exchanges over a gRPC channel, blocking or with asyncio."""
+"""Carries prepared calls over a gRPC channel, blocking or with asyncio."""
 
 import asyncio
 import math
 import threading
 import time
+from types import ModuleType
 from typing import Any, TypeVar
 
 import grpc
@@ -16,7 +17,8 @@ from jagtree.core.errors import UnavailableError
 R = TypeVar("R")
 
 _RESOLVE_SECONDS = 30  # for the names in a list; gRPC looks after a single one
-# When a call ends in mid-upload, grpc.aio may put this over its status. The blocking API does not.
+# When a call fails during its upload, grpc.aio may report this in place of the real status.
+# The blocking API does not, so it makes the next attempt.
 _LOST_STATUS = "Internal error from Core"
 
 
@@ -29,55 +31,55 @@ class _PooledChannel:
         forks.channels.add(self)
         forks.keep_grpc_running()
 
-    def start(self, connection: Connection, attempts: RetryState[Any]) -> Any:
-        exchange = attempts.exchange
-        if exchange.payload.size + exchange.reply_bytes >= headroom.WORTH_BYTES:
+    def start(self, connection: Connection, retry: RetryState[Any]) -> Any:
+        call = retry.call
+        if call.payload.size + call.reply_bytes >= headroom.WORTH_BYTES:
             headroom.keep()
         key = _, in_pieces, sends_pieces = (
-            exchange.rpc.name,
-            exchange.in_pieces,
-            exchange.sends_pieces,
+            call.rpc.name,
+            call.in_pieces,
+            call.sends_pieces,
         )
         if (method := self._methods.get(key)) is None:
             # On the wire one message is a stream of one, and this way needs no thread to send it.
             shape = (
                 "stream_stream" if sends_pieces else "unary_stream" if in_pieces else "unary_unary"
             )
-            method = self._methods[key] = getattr(self.channel, shape)(exchange.rpc.path(in_pieces))
-        return method(exchange.frames(), timeout=attempts.timeout, metadata=connection.metadata())
+            method = self._methods[key] = getattr(self.channel, shape)(call.rpc.path(in_pieces))
+        return method(call.frames(), timeout=retry.timeout, metadata=connection.metadata())
 
 
 class _ChannelPool:
     """The channels of one process and, for asyncio, one event loop. Busy clients have several."""
 
-    def __init__(self, api: Any, owner: object) -> None:
-        self.owner, self.all = owner, list[_PooledChannel]()
+    def __init__(self, api: ModuleType, owner: object) -> None:
+        self.owner, self.channels = owner, list[_PooledChannel]()
         self._api, self._target, self._resolve_at = api, "", 0.0
         self._lock = threading.Lock()
 
-    def take(self, connection: Connection) -> _PooledChannel:
-        """The least busy one. The caller hands it to `give_back`."""
+    def acquire(self, connection: Connection) -> _PooledChannel:
+        """The least busy one. The caller hands it to `release`."""
         if time.monotonic() >= self._resolve_at:
             self._resolve(connection)
         with self._lock:
-            for link in self.all:
-                if not link.calls:
+            for pooled in self.channels:
+                if not pooled.calls:
                     break
             else:
-                if len(self.all) < connection.connections:
-                    self.all.append(_PooledChannel(connection.open(self._api, self._target)))
-                link = min(self.all, key=lambda link: link.calls)
-            link.calls += 1
-            return link
+                if len(self.channels) < connection.connections:
+                    self.channels.append(_PooledChannel(connection.open(self._api, self._target)))
+                pooled = min(self.channels, key=lambda pooled: pooled.calls)
+            pooled.calls += 1
+            return pooled
 
-    def give_back(self, link: _PooledChannel) -> None:
+    def release(self, pooled: _PooledChannel) -> None:
         with self._lock:
-            link.calls -= 1
+            pooled.calls -= 1
 
     def note_failure(self) -> None:
-        """The next try goes to another worker, if it can, and to replicas that have moved."""
+        """Rotates the channels, so that a retry reaches another worker, and re-resolves soon."""
         with self._lock:
-            self.all = self.all[1:] + self.all[:1]
+            self.channels = self.channels[1:] + self.channels[:1]
         if self._resolve_at < math.inf:
             self._resolve_at = min(self._resolve_at, time.monotonic() + 1)
 
@@ -89,7 +91,7 @@ class _ChannelPool:
                 raise
         with self._lock:
             if target != self._target:
-                self._target, self.all = target, []  # the old ones close after their last call
+                self._target, self.channels = target, []  # the old ones close after their last call
         self._resolve_at = time.monotonic() + _RESOLVE_SECONDS if connection.is_list else math.inf
 
 
@@ -97,49 +99,49 @@ class _Transport:
     """Opens its channels on first use, and again in a forked or unpickled copy."""
 
     def __init__(self) -> None:
-        self._links: _ChannelPool | None = None
+        self._pool: _ChannelPool | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
 
-    def _linked(self, api: Any, owner: object) -> _ChannelPool:
-        links = self._links
-        if links is None or links.owner != owner:
-            links = self._links = _ChannelPool(api, owner)
-        return links
+    def _pool_for(self, api: ModuleType, owner: object) -> _ChannelPool:
+        pool = self._pool
+        if pool is None or pool.owner != owner:
+            pool = self._pool = _ChannelPool(api, owner)
+        return pool
 
-    def _unlink(self, owner: object) -> list[Any]:
+    def _detach(self, owner: object) -> list[Any]:
         """The channels to close: those that are ours."""
-        links, self._links = self._links, None
-        return [link.channel for link in links.all] if links and links.owner == owner else []
+        pool, self._pool = self._pool, None
+        return [pooled.channel for pooled in pool.channels] if pool and pool.owner == owner else []
 
 
-class _Pause(float):
+class _Backoff(float):
     """What an attempt gives in place of a result: the seconds until the next."""
 
 
 class Transport(_Transport):
-    def call(self, connection: Connection, exchange: PreparedCall[R]) -> R:
-        attempts = RetryState(connection, exchange)
-        while isinstance(outcome := self.attempt(connection, attempts), _Pause):
+    def call(self, connection: Connection, call: PreparedCall[R]) -> R:
+        retry = RetryState(connection, call)
+        while isinstance(outcome := self.attempt(connection, retry), _Backoff):
             time.sleep(outcome)
         return outcome
 
-    def attempt(self, connection: Connection, attempts: RetryState[R]) -> R | _Pause:
+    def attempt(self, connection: Connection, retry: RetryState[R]) -> R | _Backoff:
         with forks.gate:
-            links = self._linked(grpc, forks.generation)
-            link = links.take(connection)
+            pool = self._pool_for(grpc, forks.generation)
+            pooled = pool.acquire(connection)
             try:
-                return _read(attempts.exchange, link.start(connection, attempts))
+                return _read(retry.call, pooled.start(connection, retry))
             except grpc.RpcError as failure:
-                links.note_failure()
-                return _Pause(attempts.pause_after(failure))
+                pool.note_failure()
+                return _Backoff(retry.backoff_after(failure))
             finally:
-                links.give_back(link)
+                pool.release(pooled)
 
     def close(self) -> None:
         with forks.gate:
-            for channel in self._unlink(forks.generation):
+            for channel in self._detach(forks.generation):
                 channel.close()
 
 
@@ -148,36 +150,36 @@ class AsyncTransport(_Transport):
         super().__init__()
         self._blocking = Transport()
 
-    async def call(self, connection: Connection, exchange: PreparedCall[R]) -> R:
-        attempts = RetryState(connection, exchange)
-        while isinstance(outcome := await self._attempt(connection, attempts), _Pause):
+    async def call(self, connection: Connection, call: PreparedCall[R]) -> R:
+        retry = RetryState(connection, call)
+        while isinstance(outcome := await self._attempt(connection, retry), _Backoff):
             await asyncio.sleep(outcome)
         return outcome
 
-    async def _attempt(self, connection: Connection, attempts: RetryState[R]) -> R | _Pause:
-        links = self._linked(grpc.aio, _loop_owner())
-        link = links.take(connection)
+    async def _attempt(self, connection: Connection, retry: RetryState[R]) -> R | _Backoff:
+        pool = self._pool_for(grpc.aio, _loop_owner())
+        pooled = pool.acquire(connection)
         try:
-            return await _await(attempts.exchange, link.start(connection, attempts))
+            return await _await(retry.call, pooled.start(connection, retry))
         except grpc.aio.AioRpcError as failure:
             if failure.details() != _LOST_STATUS:
-                links.note_failure()
-                return _Pause(attempts.pause_after(failure))
+                pool.note_failure()
+                return _Backoff(retry.backoff_after(failure))
         finally:
-            links.give_back(link)
-        return await asyncio.to_thread(self._blocking.attempt, connection, attempts)
+            pool.release(pooled)
+        return await asyncio.to_thread(self._blocking.attempt, connection, retry)
 
     async def close(self) -> None:
         self._blocking.close()
-        for channel in self._unlink(_loop_owner()):
+        for channel in self._detach(_loop_owner()):
             await channel.close()
 
 
-def _read(exchange: PreparedCall[R], reply: Any) -> R:
-    if not exchange.in_pieces:
-        return exchange.result(reply)
+def _read(call: PreparedCall[R], reply: Any) -> R:
+    if not call.in_pieces:
+        return call.result(reply)
     try:
-        result = exchange.result(next(reply, None), reply)
+        result = call.result(next(reply, None), reply)
         for _ in reply:  # to the final status
             pass
         return result
@@ -185,11 +187,11 @@ def _read(exchange: PreparedCall[R], reply: Any) -> R:
         reply.cancel()
 
 
-async def _await(exchange: PreparedCall[R], reply: Any) -> R:
+async def _await(call: PreparedCall[R], reply: Any) -> R:
     try:
-        if exchange.in_pieces:
-            return await exchange.awaited_result(reply)
-        return exchange.result(await reply)
+        if call.in_pieces:
+            return await call.awaited_result(reply)
+        return call.result(await reply)
     finally:
         reply.cancel()
 

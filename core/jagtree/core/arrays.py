@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextvars import ContextVar
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -18,6 +17,7 @@ Array: TypeAlias = Any
 Device: TypeAlias = Any
 """A `torch.device`, or None for NumPy."""
 NDArray: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
 Indices: TypeAlias = npt.NDArray[np.int64]
 
 
@@ -27,7 +27,7 @@ BFLOAT16 = np.dtype([("bfloat16", "<u2")])
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 NUMBERS = ("bool", *INTEGERS, *FLOATS)
-HOST_DTYPES: dict[str, np.dtype[Any]] = {
+HOST_DTYPES: dict[str, DType] = {
     name: BFLOAT16 if name == "bfloat16" else np.dtype(name) for name in NUMBERS
 }
 INT32_MAX = 2**31 - 1
@@ -39,18 +39,10 @@ NOT_AN_ARRAY = (ValueError, TypeError, LookupError, RuntimeError)
 """What `np.asarray` may raise, given an arbitrary object."""
 
 
-held_work: ContextVar[Any] = ContextVar("jagtree_held_work", default=None)
-"""A server's `kernels.gpu.outbox.Outbox`. Tensors may be unwritten until it is flushed."""
+class _DtypeNames(dict[object, str]):
+    """A cache, since `str(dtype)` takes microseconds."""
 
-
-def flush_held_work() -> None:
-    """Before anything but a primitive reads a tensor."""
-    if outbox := held_work.get():
-        outbox.flush()
-
-
-class _DtypeNames(dict[Any, str]):
-    def __missing__(self, dtype: Any) -> str:
+    def __missing__(self, dtype: object) -> str:
         name = str(dtype).removeprefix("torch.")
         return self.setdefault(dtype, name) if name in HOST_DTYPES else name
 
@@ -60,7 +52,7 @@ dtype_name = _DtypeNames({dtype: name for name, dtype in HOST_DTYPES.items()})._
 
 
 class Chunks:
-    """Arrays of one type that stand for their concatenation, which is seldom worth making."""
+    """A lazy concatenation of arrays of one type. Copy kernels read the parts in place."""
 
     __slots__ = ("dtype", "parts", "shape", "starts")
 
@@ -84,10 +76,8 @@ class Chunks:
 def _concatenate(parts: list[Array], shape: tuple[int, ...]) -> Array:
     if not is_tensor(parts[0]):
         return np.concatenate(parts, out=buffers.empty(shape, parts[0].dtype))
-    if outbox := held_work.get():
-        return outbox.concatenate(parts, shape)
     torch = sys.modules["torch"]
-    # The result is kept for later readers, so the modes of the first must leave no mark on it.
+    # The result is cached, so it must not depend on the first reader's grad or autocast mode.
     with torch.enable_grad(), torch.autocast(parts[0].device.type, enabled=False):
         return torch.cat(parts)
 
@@ -114,27 +104,29 @@ def itemsize(array: Array) -> int:
     return HOST_DTYPES[dtype_name(array.dtype)].itemsize
 
 
+def nbytes_of(array: Array) -> int:
+    """Of an array, a tensor, Chunks or Strings."""
+    return sum(map(nbytes_of, array.parts)) if type(array) is Chunks else int(array.nbytes)
+
+
 def to_host(array: Array) -> NDArray:
     """The array as NumPy, without a copy unless it is on a GPU."""
     if type(array) is np.ndarray or not is_tensor(array := joined(array)):
         return array  # type: ignore[no-any-return]
     require_untraced(array)
-    flush_held_work()
     if dtype_name(array.dtype) == "bfloat16":
         return to_host(array.detach().view(sys.modules["torch"].int16)).view(BFLOAT16)
     return array.numpy(force=True)  # type: ignore[no-any-return]
 
 
 def to_device(array: Array, device: Device) -> Array:
-    """The array as the kind that `device` stands for, without a copy if it is there already."""
+    """The array as a tensor on `device`, or as NumPy for None. It is copied only if it moves."""
     if device is None:
         return to_host(array)
     import torch
 
     array = joined(array)
     if not is_tensor(array):
-        if outbox := held_work.get():
-            return outbox.send([array], array.shape)
         # torch has no read-only, unaligned or reversed tensors.
         if not array.flags.carray:
             array = np.array(array, order="C")
@@ -171,8 +163,7 @@ def cast(array: Array, dtype: str) -> Array:
     if dtype_name(array.dtype) == dtype:
         return array
     if is_tensor(array):
-        wanted, outbox = getattr(sys.modules["torch"], dtype), held_work.get()
-        return outbox.cast(array, wanted) if outbox else array.to(wanted)
+        return array.to(getattr(sys.modules["torch"], dtype))
     if array.dtype == BFLOAT16:
         return cast((array.view(np.uint16).astype(np.uint32) << 16).view(np.float32), dtype)
     if dtype == "bfloat16":
@@ -195,15 +186,15 @@ def split(array: Array, bounds: Sequence[int]) -> Sequence[Array]:
     if type(array) is Chunks and array.starts == bounds:
         return array.parts
     if is_tensor(array):
-        # One autograd node, where each slice would make a full-size gradient. Callers keep the
-        # views, so a first look under `no_grad` must not cut later ones off from the gradient.
+        # `split` is one autograd node, where each slice would allocate a full-size gradient. The
+        # views are cached, so they must carry gradients even if first read under `no_grad`.
         with sys.modules["torch"].enable_grad():
             return array.split([end - start for start, end in pairwise(bounds)])  # type: ignore[no-any-return]
     return [array[start:end] for start, end in pairwise(bounds)]
 
 
 def first_true(flags: NDArray) -> int | None:
-    """Where a check first fails, in flat order."""
+    """The flat position of the first true flag, if there is one."""
     return int(flags.argmax()) if np.count_nonzero(flags) else None
 
 

@@ -54,7 +54,7 @@ def as_values(name: str, value: Any) -> Array:
     )
 
 
-def as_indices(name: str, value: Any) -> Indices:
+def as_indices(name: str, value: object) -> Indices:
     """Integers as a contiguous int64 array on the host."""
     values = as_values(name, value)
     dtype = dtype_name(values.dtype)
@@ -68,7 +68,7 @@ def as_indices(name: str, value: Any) -> Indices:
     return np.asarray(host, np.int64, order="C")
 
 
-def unwrapped(value: Any) -> Any:
+def unwrapped(value: Any) -> object:
     """The Python number in a NumPy scalar, or in an array or tensor of no axes. Else the value."""
     if getattr(value, "ndim", None) != 0:
         return value
@@ -76,31 +76,38 @@ def unwrapped(value: Any) -> Any:
     return value.item()
 
 
-def as_int(name: str, value: Any, low: int = 0, high: int = INT64_MAX) -> int:
-    if type(value) is not int:
-        number = unwrapped(value)
-        if not isinstance(number, int) or isinstance(number, bool):
-            raise InvalidArgumentError(f"{name} is {short_repr(value)}; expected an integer")
-        value = int(number)
-    if not low <= value <= high:
-        expected = f"{low} or more" if value < low and high == INT64_MAX else f"{low} to {high}"
-        raise InvalidArgumentError(f"{name} is {value}; expected {expected}")
-    return value  # type: ignore[no-any-return]
+def as_int(name: str, value: object, low: int = 0, high: int = INT64_MAX) -> int:
+    number = unwrapped(value)
+    if not isinstance(number, int) or isinstance(number, bool):
+        raise InvalidArgumentError(f"{name} is {short_repr(value)}; expected an integer")
+    if not low <= number <= high:
+        expected = f"{low} or more" if number < low and high == INT64_MAX else f"{low} to {high}"
+        raise InvalidArgumentError(f"{name} is {number}; expected {expected}")
+    return int(number)
 
 
-def as_bounds(min_len: Any, max_len: Any) -> tuple[int | None, int | None]:
+def as_real(name: str, value: object, low: float, high: float) -> float:
+    number = unwrapped(value)
+    if not isinstance(number, int | float) or isinstance(number, bool) or not low <= number <= high:
+        raise InvalidArgumentError(
+            f"{name} is {short_repr(value)}; expected a number, {low} to {high}"
+        )
+    return float(number)
+
+
+def as_bounds(min_len: object, max_len: object) -> tuple[int | None, int | None]:
     low = None if min_len is None else as_int("min_len", min_len)
     return low, None if max_len is None else as_int("max_len", max_len, low or 0)
 
 
-def as_choice(name: str, value: Any, choices: Collection[str]) -> str:
+def as_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         expected = " or ".join(map(repr, choices))
         raise InvalidArgumentError(f"{name} is {short_repr(value)}; expected {expected}")
     return value
 
 
-def as_dtype(name: str, value: Any) -> str:
+def as_dtype(name: str, value: object) -> str:
     """A name, or a NumPy, torch or Python type, as one of our type names."""
     dtype = str(np.dtype(value) if isinstance(value, type) else value).removeprefix("torch.")
     if value is str or dtype in ("str", "string"):
@@ -112,7 +119,7 @@ def as_dtype(name: str, value: Any) -> str:
     return dtype
 
 
-def as_scalar(name: str, value: Any, dtype: str) -> NDArray:
+def as_scalar(name: str, value: object, dtype: str) -> NDArray:
     """`value` as one element of `dtype`: floats may round, but nothing wraps or truncates."""
     number = unwrapped(value)
     if not isinstance(number, int | float):
@@ -129,7 +136,7 @@ def as_scalar(name: str, value: Any, dtype: str) -> NDArray:
     raise InvalidArgumentError(f"{name} is {short_repr(value)}, which {dtype} cannot hold")
 
 
-def as_typed(name: str, items: list[Any], dtype: Any) -> Array:
+def as_typed(name: str, items: list[object], dtype: object) -> Array:
     """Python values as an array of `dtype`: floats may round, but nothing wraps or truncates."""
     dtype = as_dtype("dtype", dtype)
     if dtype == "string":

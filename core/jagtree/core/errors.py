@@ -1,7 +1,5 @@
 """Every error jagtree raises. The library and the clients raise the same classes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import ClassVar
 
 
@@ -97,15 +95,20 @@ class DeviceError(JagtreeError):
 
 
 def short_repr(value: object, limit: int = 80) -> str:
-    """`repr(value)`, cut short: callers choose the values that messages quote."""
+    """`repr(value)`, truncated, since a value that a message quotes may be huge."""
     text = repr(value[: limit + 1] if isinstance(value, str | bytes | list | tuple) else value)
     return text if len(text) <= limit else text[:limit] + "..."
 
 
-@contextmanager
-def error_prefix(place: str) -> Iterator[None]:
-    """Puts `place` before the message of any error from inside."""
-    try:
-        yield
-    except JagtreeError as error:
-        raise type(error)(f"{place}: {error}") from None
+class error_prefix:
+    """A context manager that puts `where` before the message of any JagtreeError."""
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, JagtreeError):
+            raise type(error)(f"{self._where}: {error}") from None

@@ -1,7 +1,7 @@
-"""Lists, columns and tables as NumPy arrays, without the floats that NumPy makes of integers.
+"""Lists, columns and tables as NumPy arrays, with their integers exact.
 
-It does so for uint64 beside signed integers, for a column that has a null, and for anything beside
-a float. Beyond 2**53 that changes an id.
+NumPy converts integers to float64 if uint64 is beside signed ones, if a column has a null, and if
+any entry is a float. Beyond 2**53 that changes an id.
 """
 
 import re
@@ -19,7 +19,7 @@ EXACT_INTEGERS = {"float16": 2**11, "bfloat16": 2**8, "float32": 2**24, "float64
 _FLOAT_TYPES = {float, np.float16, np.float32, np.float64}
 
 
-def to_numpy(name: str, value: Any) -> NDArray:
+def to_numpy(name: str, value: object) -> NDArray:
     """As `np.asarray`. `[]` is int64."""
     require_untraced(value)
     if isinstance(value, np.ndarray) and np.ma.is_masked(value):
@@ -38,12 +38,12 @@ def to_numpy(name: str, value: Any) -> NDArray:
     return array
 
 
-def _declared_type(value: Any) -> str:
+def _declared_type(value: object) -> str:
     """Of a NumPy, pandas, Polars or Arrow column, in lower case. Else empty."""
     return str(getattr(value, "dtype", getattr(value, "type", ""))).lower()
 
 
-def _may_hide_integers(value: Any, floats: NDArray) -> bool:
+def _may_hide_integers(value: object, floats: NDArray) -> bool:
     if declared := _declared_type(value):
         return not re.search(r"float|double|f\d", declared)
     is_small = np.abs(floats) < np.float64(EXACT_INTEGERS["float64"])  # which NaN is not
@@ -52,7 +52,7 @@ def _may_hide_integers(value: Any, floats: NDArray) -> bool:
     return not isinstance(value, list | tuple) or not set(map(type, value)) <= _FLOAT_TYPES
 
 
-def _with_integers_intact(name: str, value: Any, floats: NDArray) -> NDArray:
+def _with_integers_intact(name: str, value: object, floats: NDArray) -> NDArray:
     """Integers if every entry is one. Else the floats, unless one is a null or was rounded."""
     entries = np.array(_as_lists(value), object)
     kinds = set(map(type, entries.flat))

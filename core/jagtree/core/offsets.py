@@ -1,7 +1,5 @@
 """Offsets: the positions that bound each row in a flat array, as in CSR matrices and Arrow."""
 
-from typing import Any
-
 import numpy as np
 import numpy.typing as npt
 
@@ -9,6 +7,7 @@ from jagtree.core.arrays import (
     HOST_DTYPES,
     MAX_ITEMS,
     NOT_AN_ARRAY,
+    Array,
     Indices,
     NDArray,
     first_true,
@@ -16,8 +15,6 @@ from jagtree.core.arrays import (
 )
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.tracing import require_untraced
-
-_FEW_OFFSETS = 128
 
 
 def offsets_of(lengths: npt.ArrayLike) -> Indices:
@@ -36,7 +33,7 @@ def expand_ranges(starts: NDArray, counts: NDArray) -> Indices:
     return positions
 
 
-def check_level(name: str, offsets: Any, size: int | None, unit: str) -> Indices:
+def check_level(name: str, offsets: Array, size: int | None, unit: str) -> Indices:
     """A private int64 copy of offsets that start at 0, never decrease and end at `size`."""
     if type(offsets) is not np.ndarray:
         require_untraced(offsets)
@@ -48,12 +45,11 @@ def check_level(name: str, offsets: Any, size: int | None, unit: str) -> Indices
         raise InvalidArgumentError(f"{name} has shape {given.shape}; expected [rows + 1]")
     if given.dtype.kind != "i" or given.itemsize < 4:
         raise InvalidArgumentError(f"{name} has dtype {given.dtype}; expected int32 or int64")
-    # Copy first: what is checked must be what is kept, whatever the caller does meanwhile.
+    # Copy before checking, since another thread may still write to the caller's array.
     level = given.astype(HOST_DTYPES["int64"])
     if level.item(0):
         raise InvalidArgumentError(f"{name}[0] is {level[0]}; expected 0")
-    is_plainly_sorted = len(level) <= _FEW_OFFSETS and (few := level.tolist()) == sorted(few)
-    if not is_plainly_sorted and (at := first_true(level[1:] < level[:-1])) is not None:
+    if (at := first_true(level[1:] < level[:-1])) is not None:
         raise InvalidArgumentError(
             f"{name}[{at + 1}] is {level[at + 1]}, after {level[at]}; offsets never decrease"
         )

@@ -2,133 +2,299 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec
+from typing import TypeAlias, overload
 
-import numpy as np
-
-from jagtree.core import ops
-from jagtree.core.arrays import is_tensor, to_host
-from jagtree.core.errors import InvalidArgumentError, error_prefix, short_repr
-from jagtree.core.ops.base import Op, described_as
-from jagtree.core.ops.dense import LONGEST
-from jagtree.core.ops.specs import Spec, Value, spec_of
-from jagtree.core.ops.window import by_name
+from jagtree.core.errors import error_prefix, short_repr
+from jagtree.core.hints import (
+    ArrayLike,
+    ByName,
+    Counts,
+    DTypeLike,
+    Duplicates,
+    HashKind,
+    Offsets,
+    Pairing,
+    PerFeature,
+    Scalar,
+    Side,
+    Sides,
+    Widths,
+)
+from jagtree.core.ops.base import OpType
+from jagtree.core.ops.combine import BmmAdd, Concat, Cross, Split
+from jagtree.core.ops.cutoff import Cutoff, TopkIndex
+from jagtree.core.ops.dense import FromDense, Tile, ToDense, ToSparse, Unpad
+from jagtree.core.ops.graph import Graph, node_label
+from jagtree.core.ops.ids import Bucketize, HashStrings, Modulo
+from jagtree.core.ops.specs import Operand, Value, spec_of
+from jagtree.core.ops.structure import Input, MakeRagged, WeightsOf
+from jagtree.core.ops.window import by_name, per_feature
 from jagtree.core.ragged import Ragged
-from jagtree.core.strings import Strings
 
-P = ParamSpec("P")
-
-_TAKE_MANY_FEATURES = (ops.Cutoff, ops.ToDense, ops.Tile)
-_PER_FEATURE_OPTIONS = ("keep", "drop", "pad")
-
-
-def node_label(index: int, op: Op[Any] | type[Op[Any]]) -> str:
-    if isinstance(op, ops.Input):
-        return f"input {short_repr(op.name)}"
-    return f"node %{index} ({op.op_name})"
+# Each is a Value, or a constant of that kind.
+Rows: TypeAlias = Value | Ragged
+Dense: TypeAlias = Value | ArrayLike
+Bounds: TypeAlias = Rows | Offsets | Sequence[Value]
 
 
-def _builder(op: Callable[P, Op[Any]]) -> "Callable[Concatenate[Pipeline, P], Any]":
-    def build(self: "Pipeline", /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        arguments = dict(zip(op.__dataclass_fields__, args), **kwargs)  # type: ignore[attr-defined]
-        if op in _TAKE_MANY_FEATURES and isinstance(arguments.get("x"), Mapping):
-            return {name: build(self, **each) for name, each in _per_feature(arguments)}  # type: ignore[call-arg]
-        with error_prefix(node_label(len(self.nodes), op)):  # type: ignore[arg-type]
-            return self.add(_with_fixed_width(op(*args, **kwargs)))
+class CutValue(Value):
+    """A cutoff in a pipeline. Its parts are those of a `Cut`."""
 
-    return described_as(op, build, method=True)
+    graph: "Pipeline"
+
+    @property
+    def kept(self) -> Value:
+        return self.with_part("kept")
+
+    @property
+    def dropped(self) -> Value:
+        return self.with_part("dropped")
+
+    @property
+    def padded(self) -> Value:
+        return self.with_part("padded")
+
+    def to_dense(self, fill: Scalar = 0) -> Value:
+        """The kept rows with their padding written."""
+        pad = self.graph.nodes[self.node].arguments()["pad"]
+        return self.graph._add(
+            ToDense, self.kept, spec_of("x", self.kept).max_len, fill, "right", pad
+        )
 
 
-class Pipeline:
+class HalvesValue(Value):
+    """A split in a pipeline. Its parts are those of `Halves`."""
+
+    @property
+    def left(self) -> Value:
+        return self.with_part("left")
+
+    @property
+    def right(self) -> Value:
+        return self.with_part("right")
+
+
+class SparseValue(Value):
+    """A `to_sparse` in a pipeline. Its parts are arrays of a `Sparse`."""
+
+    @property
+    def indices(self) -> Value:
+        return self.with_part("indices")
+
+    @property
+    def values(self) -> Value:
+        return self.with_part("values")
+
+
+class Pipeline(Graph):
     """A graph of ops. Each method adds a node, checks it, and gives a Value to pass on.
 
-    Arguments that are not Values are constants, copied into the graph.
+    The ops are those of `jagtree.kernels`. Arguments that are not Values are constants, and are
+    copied into the graph.
     """
 
-    def __init__(self) -> None:
-        self.nodes: list[Op[Any]] = []
-        self.specs: list[Spec | Mapping[str, Spec]] = []
-        self.inputs: dict[str, Value] = {}
-        self.outputs: dict[str, Value] = {}
-        self.derived: dict[str, Any] = {}
-        """What was worked out from the graph, such as its plan. Emptied by any change."""
+    def input(
+        self,
+        name: str,
+        dtype: "DTypeLike | None" = None,
+        levels: int | None = None,
+        min_len: int | None = None,
+        max_len: int | None = None,
+        dense: bool = False,
+        shape: Sequence[int | None] | None = None,
+    ) -> Value:
+        """A Ragged that the caller supplies, or an array if `dense`.
 
-    input = _builder(ops.Input)
-    make_ragged = _builder(ops.MakeRagged)
-    weights_of = _builder(ops.WeightsOf)
-    cutoff = _builder(ops.Cutoff)
-    cross = _builder(ops.Cross)
-    to_dense = _builder(ops.ToDense)
-    from_dense = _builder(ops.FromDense)
-    unpad = _builder(ops.Unpad)
-    to_sparse = _builder(ops.ToSparse)
-    tile = _builder(ops.Tile)
-    topk_index = _builder(ops.TopkIndex)
-    concat = _builder(ops.Concat)
-    split = _builder(ops.Split)
-    bmm_add = _builder(ops.BmmAdd)
-    hash_strings = _builder(ops.HashStrings)
-    modulo = _builder(ops.Modulo)
-    bucketize = _builder(ops.Bucketize)
+        What is declared is checked on every run, and lets mistakes show when the graph is built.
+        `shape` is an array's shape or a Ragged's item shape, with None for any size.
+        """
+        return self._add(Input, name, dtype, levels, min_len, max_len, dense, shape)
 
-    def output(self, name: str, value: Value) -> None:
-        """Makes `value` an entry of the result."""
-        with error_prefix(f"output {short_repr(name)}"):
-            if not isinstance(name, str) or name in self.outputs:
-                raise InvalidArgumentError("expected a name that no other output has")
-            if type(value) is not Value or value.graph is not self:
-                raise InvalidArgumentError(f"{short_repr(value)} is not a Value of this pipeline")
-            if isinstance(self.nodes[value.node], ops.Cutoff) and not value.part:
-                raise InvalidArgumentError("of a cutoff, pick .kept, .dropped or .padded")
-        self.outputs[name] = value
-        self.derived = {}
+    def make_ragged(
+        self,
+        values: Dense,
+        offsets: Bounds,
+        weights: Dense | None = None,
+        min_len: int | None = None,
+        max_len: int | None = None,
+    ) -> Value:
+        """A Ragged of dense `values`, and of `offsets`: an array, one per level, or a Ragged's.
 
-    def add(self, op: Op[Any]) -> Value:
-        """Adds an op as it is."""
-        op = replace(op, **{name: self._own(name, each) for name, each in op.arguments().items()})
-        value = Value(self, len(self.nodes))
-        spec = op.result_spec()
-        if isinstance(op, ops.Input) and self.inputs.setdefault(op.name, value) is not value:
-            raise InvalidArgumentError(f"there is already an input named {short_repr(op.name)}")
-        self.nodes.append(op)
-        self.specs.append(spec)
-        self.derived = {}
-        return value
+        However many of these share the same offsets, a compiled pipeline checks the offsets once.
+        """
+        return self._add(MakeRagged, values, offsets, weights, min_len, max_len)
 
-    def pad_cutoff(self, cut: Value, fill: Any) -> Value:
-        """`cut.to_dense(fill)`."""
-        with error_prefix(node_label(len(self.nodes), ops.ToDense)):
-            if cut.part or not isinstance(op := self.nodes[cut.node], ops.Cutoff):
-                raise InvalidArgumentError(f"{cut} is not a cutoff; use pipeline.to_dense")
-            return self.add(ops.ToDense(cut.kept, spec_of("x", cut.kept).max_len, fill, pad=op.pad))
+    def weights_of(self, x: Rows) -> Value:
+        """The weights of `x` as the values of a Ragged: float32 ones, if it has none."""
+        return self._add(WeightsOf, x)
+
+    @overload
+    def cutoff(
+        self, x: Rows, keep: Value | Counts, drop: Value | Sides = ..., pad: Value | Sides = ...
+    ) -> CutValue: ...
+    @overload
+    def cutoff(
+        self,
+        x: Mapping[str, Rows],
+        keep: PerFeature[Value | Counts],
+        drop: PerFeature[Value | Sides] = ...,
+        pad: PerFeature[Value | Sides] = ...,
+    ) -> dict[str, CutValue]: ...
+    def cutoff(
+        self, x: Operand, keep: object, drop: object = "right", pad: object = "right"
+    ) -> object:
+        """Keeps at most `keep` items of each row, and drops the rest from the `drop` side."""
+        if isinstance(x, Mapping):
+            options = _per_feature(x, keep=keep, drop=drop, pad=pad)
+            return {name: self.cutoff(*each) for name, each in _by_feature(x, *options)}
+        return CutValue(**vars(self._add(Cutoff, x, keep, drop, pad)))
+
+    def cross(
+        self,
+        x: Rows,
+        y: Rows,
+        duplicates: Duplicates = "sum",
+        rows: Value | Pairing = "equal",
+        buckets: int | None = None,
+    ) -> Value:
+        """Per row, hashes every distinct id of `x` with every distinct id of `y`."""
+        return self._add(Cross, x, y, duplicates, rows, buckets)
+
+    @overload
+    def to_dense(
+        self,
+        x: Rows,
+        widths: Widths = ...,
+        fill: Scalar = ...,
+        drop: Value | Sides = ...,
+        pad: Value | Sides = ...,
+    ) -> Value: ...
+    @overload
+    def to_dense(
+        self,
+        x: Mapping[str, Rows],
+        widths: ByName[Widths] = ...,
+        fill: Scalar = ...,
+        drop: PerFeature[Value | Sides] = ...,
+        pad: PerFeature[Value | Sides] = ...,
+    ) -> dict[str, Value]: ...
+    def to_dense(
+        self,
+        x: Operand,
+        widths: object = None,
+        fill: Scalar = 0,
+        drop: object = "right",
+        pad: object = "right",
+    ) -> object:
+        """Pads rows with `fill` to `[rows, a width per level..., item shape...]`."""
+        if isinstance(x, Mapping):
+            options = by_name("widths", widths, x), fill, *_per_feature(x, drop=drop, pad=pad)
+            return {name: self.to_dense(*each) for name, each in _by_feature(x, *options)}
+        with error_prefix(node_label(len(self.nodes), ToDense)):
+            return self.add(_with_fixed_width(ToDense(x, widths, fill, drop, pad)))
+
+    def from_dense(self, dense: Dense, fill: Scalar = 0) -> Value:
+        """The rows of `dense`, without their trailing `fill`."""
+        return self._add(FromDense, dense, fill)
+
+    def unpad(self, dense: Dense, offsets: Bounds, pad: Side = "right") -> Value:
+        """The inverse of `to_dense` for known `offsets`: arrays, or a Ragged that has them."""
+        return self._add(Unpad, dense, offsets, pad)
+
+    def to_sparse(self, x: Rows) -> SparseValue:
+        """COO coordinates, in the shape `[rows, the longest per level..., item shape...]`."""
+        return SparseValue(**vars(self._add(ToSparse, x)))
+
+    @overload
+    def tile(self, x: Rows, table: Dense, width: int, pad: Value | Sides = ...) -> Value: ...
+    @overload
+    def tile(
+        self,
+        x: Mapping[str, Rows],
+        table: Dense,
+        width: ByName[int],
+        pad: PerFeature[Value | Sides] = ...,
+    ) -> dict[str, Value]: ...
+    def tile(self, x: Operand, table: Dense, width: object, pad: object = "right") -> object:
+        """The rows of `table` at the first `width` indices of each row: `[rows, width, ...]`."""
+        if isinstance(x, Mapping):
+            options = table, by_name("width", width, x), per_feature("pad", pad, x)
+            return {name: self.tile(*each) for name, each in _by_feature(x, *options)}
+        return self._add(Tile, x, table, width, pad)
+
+    def topk_index(
+        self,
+        offsets: Bounds,
+        dropped: Dense,
+        padded: Dense,
+        topk: Dense,
+        rows: Dense | None = None,
+        drop: Side = "right",
+        pad: Side = "right",
+    ) -> Value:
+        """Maps columns of cut and padded rows back to positions in the uncut values."""
+        return self._add(TopkIndex, offsets, dropped, padded, topk, rows, drop, pad)
+
+    def concat(self, left: Rows | Dense, right: Rows | Dense, prefix: int = 0) -> Value:
+        """Per row: the first `prefix` items of `right`, all of `left`, then the rest of `right`."""
+        return self._add(Concat, left, right, prefix)
+
+    def split(
+        self,
+        x: Rows,
+        left: int | Bounds | None = None,
+        right: int | Bounds | None = None,
+        prefix: int = 0,
+    ) -> HalvesValue:
+        """The inverse of `concat`, given either side's fixed length, offsets, or Ragged."""
+        return HalvesValue(**vars(self._add(Split, x, left, right, prefix)))
+
+    def bmm_add(self, x: Rows, dense: Dense, bias: Dense | None = None) -> Value:
+        """Row `b` of `x`, `[n, K]`, times `dense[b]`, `[K, N]`, plus `bias[b]`, with no padding."""
+        return self._add(BmmAdd, x, dense, bias)
+
+    def hash_strings(self, x: Rows | Dense, kind: HashKind = "murmur") -> Value:
+        """Each string's 64-bit hash, as int64."""
+        return self._add(HashStrings, x, kind)
+
+    def modulo(self, x: Rows | Dense, n: int) -> Value:
+        """Each id, read as unsigned 64 bits, modulo `n`: -1 modulo 1000 is 615."""
+        return self._add(Modulo, x, n)
+
+    def bucketize(self, x: Rows | Dense, bounds: Dense) -> Value:
+        """How many of the ascending `bounds` are at most each value. NaN goes last."""
+        return self._add(Bucketize, x, bounds)
 
     def to_bytes(self) -> bytes:
-        """A `jagtree.v1.Pipeline` message."""
+        """A serialized `jagtree.v1.Pipeline` message."""
         from jagtree.core.wire import graphs  # protobuf is not needed to build and run
 
-        if "bytes" not in self.derived:
-            self.derived["bytes"] = graphs.encode(self).SerializeToString(deterministic=True)
-        return self.derived["bytes"]  # type: ignore[no-any-return]
+        if "bytes" not in self.cache:
+            self.cache["bytes"] = graphs.encode(self).SerializeToString(deterministic=True)
+        return bytes(self.cache["bytes"])
 
     def to_json(self) -> str:
+        """The same message as JSON."""
         from jagtree.core.wire import graphs
 
         return graphs.to_json(self)
 
     @staticmethod
     def from_bytes(data: bytes) -> "Pipeline":
+        """The inverse of `to_bytes`. Every node is checked again."""
         from jagtree.core.wire import graphs
 
-        return graphs.from_bytes(data)
+        return graphs.from_bytes(Pipeline(), data)
 
     @staticmethod
     def from_json(text: str) -> "Pipeline":
+        """The inverse of `to_json`. Every node is checked again."""
         from jagtree.core.wire import graphs
 
-        return graphs.from_json(text)
+        return graphs.from_json(Pipeline(), text)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON if the name ends in `.json`, else as protobuf."""
@@ -136,6 +302,7 @@ class Pipeline:
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Pipeline":
+        """The inverse of `save`."""
         data = Path(path).read_bytes()
         with error_prefix(str(path)):
             if _is_json(path):
@@ -144,55 +311,41 @@ class Pipeline:
 
     @property
     def digest(self) -> bytes:
-        """SHA-256 of `to_bytes()`: the name by which servers remember the plan."""
-        if "digest" not in self.derived:
-            self.derived["digest"] = hashlib.sha256(self.to_bytes()).digest()
-        return self.derived["digest"]  # type: ignore[no-any-return]
+        """SHA-256 of `to_bytes()`: the key under which servers cache the plan."""
+        if "digest" not in self.cache:
+            self.cache["digest"] = hashlib.sha256(self.to_bytes()).digest()
+        return bytes(self.cache["digest"])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Pipeline.from_bytes, (self.to_bytes(),)
 
-    def _own(self, name: str, argument: Any) -> Any:
-        """The argument as the graph keeps it: constants are copied, so that none can change."""
-        if type(argument) is Value and argument.graph is not self:
-            raise InvalidArgumentError(f"{name} is a Value of another pipeline")
-        if isinstance(argument, Mapping):
-            raise InvalidArgumentError(f"{name} is a mapping; a node takes one feature")
-        if isinstance(argument, list | tuple):
-            return tuple(self._own(name, each) for each in argument)
-        if isinstance(argument, Ragged):
-            values, weights = self._own(name, (argument.values, argument.weights))
-            return argument.with_values(values, weights)
-        if isinstance(argument, Strings):
-            return argument.copy()
-        if is_tensor(argument) and argument.requires_grad:
-            raise InvalidArgumentError(f"{name} needs a gradient; make it a dense input")
-        if is_tensor(argument) or isinstance(argument, np.ndarray):
-            return np.array(to_host(argument))
-        return argument.item() if isinstance(argument, np.generic) else argument
+    def __repr__(self) -> str:
+        inputs, outputs = short_repr(list(self.inputs)), short_repr(list(self.outputs))
+        return f"Pipeline(inputs={inputs}, outputs={outputs}, nodes={len(self.nodes)})"
+
+    def _add(self, kind: OpType, *arguments: object) -> Value:
+        with error_prefix(node_label(len(self.nodes), kind)):
+            return self.add(kind(*arguments))
 
 
 def _is_json(path: str | os.PathLike[str]) -> bool:
     return Path(path).suffix.lower() == ".json"
 
 
-def _with_fixed_width(op: Op[Any]) -> Op[Any]:
-    """Settles a default width now, so that nothing found later can change a shape."""
-    if not isinstance(op, ops.ToDense):
-        return op
+def _with_fixed_width(op: ToDense) -> ToDense:
+    """Settles a default width as the node is added, so that no later pass can change a shape."""
     max_len = spec_of("x", op.x).max_len
-    default = LONGEST if max_len is None else max_len
+    default = "longest" if max_len is None else max_len
     if isinstance(op.widths, tuple) and op.widths[0] is None:
         return replace(op, widths=(default, *op.widths[1:]))
     return replace(op, widths=default) if op.widths is None else op
 
 
-def _per_feature(arguments: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _per_feature(x: Mapping[str, Rows], **options: object) -> list[object]:
+    return [per_feature(name, option, x) for name, option in options.items()]
+
+
+def _by_feature(x: Mapping[str, Rows], *options: object) -> Iterator[tuple[str, list[Operand]]]:
     """The arguments of a call on many features, as those of one call on each."""
-    named = {
-        option: by_name(option, given, arguments["x"])
-        for option, given in arguments.items()
-        if option in _PER_FEATURE_OPTIONS or isinstance(given, Mapping)
-    }
-    for feature in arguments["x"]:
-        yield feature, arguments | {k: v[feature] for k, v in named.items() if v is not None}
+    for name in x:
+        yield name, [each[name] if isinstance(each, Mapping) else each for each in (x, *options)]

@@ -1,6 +1,6 @@
-"""Work of several calls, written once for blocking and for asyncio callers.
+"""Sans-IO generators: work of several calls, written once for blocking and asyncio callers.
 
-A routine is a generator that yields what each call returned, and is sent the call's result.
+The generator yields what each call returned, a result or an awaitable, and is sent the result.
 """
 
 from collections.abc import Generator

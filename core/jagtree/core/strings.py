@@ -1,8 +1,8 @@
 """A column of strings, stored as Arrow stores one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 
@@ -17,7 +17,7 @@ class Strings:
     __slots__ = ("_data", "_offsets")
     dtype = "string"
 
-    def __init__(self, data: bytes | NDArray, offsets: Any) -> None:
+    def __init__(self, data: bytes | NDArray, offsets: object) -> None:
         data = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.asarray(data)
         if data.dtype != np.uint8 or data.ndim != 1:
             raise InvalidArgumentError(
@@ -33,7 +33,8 @@ class Strings:
         return strings
 
     @classmethod
-    def from_list(cls, items: Iterable[str | bytes], name: str = "values") -> "Strings":
+    def from_list(cls, items: Iterable[object], name: str = "values") -> "Strings":
+        """Encodes each `str` as UTF-8, and takes `bytes` as they are."""
         encoded = []
         for position, item in enumerate(items):
             if not isinstance(item, str | bytes):
@@ -45,7 +46,8 @@ class Strings:
         return cls.unchecked(data, offsets_of(np.fromiter(map(len, encoded), np.int64)))
 
     @classmethod
-    def concatenate(cls, parts: "list[Strings]") -> "Strings":
+    def concatenate(cls, parts: "Sequence[Strings]") -> "Strings":
+        """The strings of every part, in new memory."""
         lengths = np.concatenate([np.diff(part._offsets) for part in parts])
         return cls.unchecked(np.concatenate([part._data for part in parts]), offsets_of(lengths))
 
@@ -94,6 +96,7 @@ class Strings:
         return [data[start:end] for start, end in pairwise(self._offsets.tolist())]
 
     def tolist(self) -> list[str]:
+        """Decoded. Bytes that are not UTF-8 become surrogate escapes."""
         return [item.decode(errors="surrogateescape") for item in self.to_bytes()]
 
     def __repr__(self) -> str:

@@ -1,9 +1,9 @@
-"""Refuses to read a tensor that torch is tracing or transforming: it would miss the call."""
+"""Keeps torch's tracers out of jagtree: they cannot see NumPy and Numba calls."""
 
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 from jagtree.core.errors import InvalidArgumentError
 
@@ -11,8 +11,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def require_untraced(value: Any) -> None:
-    """Call it before reading a tensor, or lists that may hold some, other than by torch's ops."""
+def require_untraced(value: object) -> None:
+    """Raises under a trace or a transform. Call it before reading a tensor's memory directly."""
     if (torch := sys.modules.get("torch")) is None:
         return
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")  # make_fx and torch.export
@@ -26,7 +26,7 @@ def require_untraced(value: Any) -> None:
             "jagtree cannot be traced: the trace would replay this example's result for every "
             "input. Call it outside the traced function, or use torch.compile"
         )
-    elif torch._C._functorch.is_functorch_wrapped_tensor(value):  # its memory is not its value
+    elif torch._C._functorch.is_functorch_wrapped_tensor(value):  # its storage is not its value
         raise InvalidArgumentError("jagtree cannot run inside a torch.func transform")
     elif torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
         raise InvalidArgumentError(
@@ -37,7 +37,7 @@ def require_untraced(value: Any) -> None:
 def compile_disabled(function: Callable[P, R]) -> Callable[P, R]:
     """Makes `torch.compile` break its graph here, rather than trace NumPy and Numba calls.
 
-    It is `torch.compiler.disable`, put off until the caller has imported the compiler.
+    It is `torch.compiler.disable`, applied lazily so that torch is never imported for it.
     """
     eager: Callable[P, R] | None = None
 
@@ -48,7 +48,7 @@ def compile_disabled(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
         if eager is None:
             eager = sys.modules["torch"].compiler.disable(function)
-            # Every op shares this frame, which would else be compiled again for each.
+            # Every op shares this frame, which Dynamo would otherwise recompile for each.
             sys.modules["torch._dynamo.eval_frame"].skip_code(call.__code__)  # type: ignore[attr-defined]
         return eager(*args, **kwargs)
 

@@ -3,41 +3,42 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from jagtree.core import ops
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.ops import Op
+from jagtree.core.ops.base import OpType
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.features import Features
 from jagtree.kernels.context import Context
-from jagtree.kernels.ops import bmm, cross, dense, ids, moves, positions, structure, tile
 
 R = TypeVar("R")
+Runner = Callable[[Context, Any], Any]
+F = TypeVar("F", bound=Runner)
 
-_RUNNERS: dict[type[ops.Op[Any]], Callable[[Context, Any], Any]] = {
-    ops.BmmAdd: bmm.bmm_add,
-    ops.Bucketize: ids.bucketize,
-    ops.Concat: moves.concat,
-    ops.Cross: cross.cross,
-    ops.Cutoff: moves.cutoff,
-    ops.FromDense: dense.from_dense,
-    ops.HashStrings: ids.hash_strings,
-    ops.MakeRagged: structure.make_ragged,
-    ops.Modulo: ids.modulo,
-    ops.Split: moves.split,
-    ops.Tile: tile.tile,
-    ops.ToDense: dense.to_dense,
-    ops.ToSparse: positions.to_sparse,
-    ops.TopkIndex: positions.topk_index,
-    ops.Unpad: dense.unpad,
-    ops.WeightsOf: structure.weights_of,
-    structure.CheckOffsets: structure.check_offsets,
-    structure.CutToDense: structure.cut_to_dense,
-}
+_RUNNERS: dict[OpType, Runner] = {}
 
 
-def execute(op: ops.Op[R], context: Context | None = None) -> R:
-    """Without a context, the op runs where its tensors are and gives the kind that it was given."""
-    if type(op) not in _RUNNERS:
+def runs(kind: OpType) -> Callable[[F], F]:
+    """Registers the function that computes an op."""
+
+    def register(runner: F) -> F:
+        _RUNNERS[kind] = runner
+        return runner
+
+    return register
+
+
+def execute(op: Op[R], context: Context) -> R:
+    if (runner := _RUNNERS.get(type(op))) is None:
         raise InvalidArgumentError(f"{op.op_name} is only for use inside a pipeline")
-    result: Any = _RUNNERS[type(op)](context or Context.for_caller(op.device()), op)
-    if context is None and op.passes_weights and type(result) is Ragged:
-        result = result.copy(values=False)
+    result: R = runner(context, op)
+    return result
+
+
+def call(op: Op[R]) -> R:
+    """For the library: runs where the op's tensors are, and gives a result of the caller's own."""
+    result: Any = execute(op, Context.for_caller(op.device()))
+    if type(result) is Features:
+        result = result.to_mapping()
+    elif op.shares != "nothing" and type(result) is Ragged:
+        result = result.copy(values=op.shares == "everything")
     return result  # type: ignore[no-any-return]

@@ -1,17 +1,19 @@
 """Runs every kernel once in every specialisation, so that no later call waits for a compiler."""
 
-from typing import Any
-
 import numpy as np
 
-from jagtree.core import ops
 from jagtree.core.arrays import FLOATS, cast
+from jagtree.core.ops import Op
+from jagtree.core.ops.combine import BmmAdd, Cross
+from jagtree.core.ops.cutoff import Cutoff, TopkIndex
+from jagtree.core.ops.dense import FromDense, Tile, ToSparse
+from jagtree.core.ops.ids import Bucketize, HashStrings, Modulo
 from jagtree.core.ragged import Ragged
 from jagtree.core.tdm.sampling import Draw, Sample, as_items, columns_for
 from jagtree.core.tree import Tree
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
-from jagtree.kernels.tdm.sampler import Sampler
+from jagtree.kernels.tdm.sampler import draw
 
 _OFFSETS = np.array([0, 1, 3])
 _CROSSED_LENGTHS = (1, 5000)  # a GPU sorts long rows, with kernels that torch loads on first use
@@ -29,41 +31,40 @@ def warm_tree(context: Context, tree: Tree) -> None:
     call = Sample(
         as_items(tree.item_ids[np.array([0])]), columns_for(tree.layer_sizes, 1), Draw(0, 0, (0,))
     )
-    sampler = Sampler(context, tree, call)
-    sampler.nodes(0, 1, "int64")
-    sampler.nodes(0, 1, "int32")
+    draw(context, tree, call, "int64")
+    draw(context, tree, call, "int32")
 
 
 def _ragged(dtype: str, *item: int) -> Ragged:
     return Ragged(cast(np.ones((3, *item)), dtype), _OFFSETS)
 
 
-def _example_ops() -> list[ops.Op[Any]]:
+def _example_ops() -> list[Op[object]]:
     ids = _ragged("int64")
-    examples: list[ops.Op[Any]] = [
-        ops.Cutoff(Ragged.from_lists([[["a"]]]), 1),
-        ops.ToSparse(ids),
-        ops.TopkIndex(ids, [0, 0], [0, 0], [[0], [0]]),
-        ops.Modulo(ids, 2),
-        ops.HashStrings(["a"], "murmur"),
-        ops.HashStrings(["a"], "farm"),
+    examples: list[Op[object]] = [
+        Cutoff(Ragged.from_lists([[["a"]]]), 1),
+        ToSparse(ids),
+        TopkIndex(ids, [0, 0], [0, 0], [[0], [0]]),
+        Modulo(ids, 2),
+        HashStrings(["a"], "murmur"),
+        HashStrings(["a"], "farm"),
     ]
     for width in (1, 2, 4, 8, 16):  # copies go by the bytes in an item
         examples += [
-            ops.Cutoff(_ragged("int8", width), 1),
-            ops.Tile(ids, np.ones((2, width), np.int8), 1),
+            Cutoff(_ragged("int8", width), 1),
+            Tile(ids, np.ones((2, width), np.int8), 1),
         ]
     for dtype in ("int8", "int16", "int32", "int64"):
-        examples.append(ops.FromDense(np.ones((2, 2), dtype)))
+        examples.append(FromDense(np.ones((2, 2), dtype)))
     for dtype in ("int64", "float32", "float64"):
-        examples.append(ops.Bucketize(_ragged(dtype), [0]))
+        examples.append(Bucketize(_ragged(dtype), [0]))
     for dtype in ("float32", "float64"):
         for length in _CROSSED_LENGTHS:
             row = Ragged(np.arange(length), [0, length], np.ones(length, dtype))
-            examples.append(ops.Cross(row, ids[:1]))
+            examples.append(Cross(row, ids[:1]))
     for dtype in FLOATS:
         for size in (1, 8):  # unaligned and aligned
-            examples.append(ops.BmmAdd(_ragged(dtype, size), cast(np.ones((2, size, size)), dtype)))
+            examples.append(BmmAdd(_ragged(dtype, size), cast(np.ones((2, size, size)), dtype)))
     return examples
 
 

@@ -4,36 +4,29 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from enum import Enum
 from functools import partial
 
 import numpy as np
 
-from jagtree.core import ops
 from jagtree.core.arrays import Array, Device
 from jagtree.core.errors import DeviceError, InvalidArgumentError, short_repr
-from jagtree.core.limits import PIECE_BYTES, format_bytes
+from jagtree.core.limits import format_bytes
+from jagtree.core.ops.base import Work
+from jagtree.core.ops.combine import BmmAdd, Cross
+from jagtree.core.ops.cutoff import Cutoff
 from jagtree.core.ragged import Ragged
 from jagtree.core.tdm.sampling import Draw, Sample, columns_for
 from jagtree.core.tree import Tree
-from jagtree.kernels.context import Budget, Context, triton_device
+from jagtree.kernels.budget import Budget
+from jagtree.kernels.context import Context
+from jagtree.kernels.devices import triton_device
 from jagtree.kernels.executor import execute
-from jagtree.kernels.tdm.sampler import Sampler
+from jagtree.kernels.tdm.sampler import draw
 from jagtree.kernels.warmup import warm_tree, warm_up
-from jagtree.server.handlers.request import RequestContext
 
 log = logging.getLogger(__name__)
 
 _PROBE_BYTES = [4**power for power in range(7, 14)]  # 16 KiB to 64 MiB
-
-
-class Work(Enum):
-    """Kinds of call, each sized by the bytes that it reads or writes."""
-
-    SAMPLE = "sample"
-    CROSS = "cross"
-    COPY = "copy"
-    PRODUCT = "product"
 
 
 class Placement:
@@ -48,22 +41,14 @@ class Placement:
             return "cpu"
         return str(self.gpu) if self.gpu.type == "cuda" else "triton-interpreter"
 
-    def context(
-        self, work: Work, size: float, call: RequestContext, budget: Budget | None = None
-    ) -> Context:
-        """For a call that has been read. On a GPU, it makes one transfer each way."""
-        budget = budget or call
-        if work is Work.PRODUCT:
-            call.permit.expect_slow_work()
-        if self.gpu is None or size < self.thresholds[work]:
+    def context(self, work: Work | None, size: float, budget: Budget) -> Context:
+        """A `work` of None has no GPU kernel."""
+        if self.gpu is None or work is None or size < self.thresholds[work]:
             return Context(None, budget)
-        from jagtree.kernels.gpu import transfer
+        from jagtree.kernels.gpu.transfer import use_own_stream
 
-        transfer.use_own_stream(self.gpu)
-        context = Context(self.gpu, budget, self.gpu)
-        call.enter(context.one_upload(call.reader.arrays, call.rows))
-        call.writer.fetch = transfer.download_together
-        return context
+        use_own_stream(self.gpu)
+        return Context(self.gpu, budget, self.gpu)
 
     def warm_up(self) -> None:
         for context in self._contexts():
@@ -91,11 +76,6 @@ class Placement:
                 break
             crossover = size
         return crossover
-
-
-def is_one_step(context: Context, reply_bytes: int) -> bool:
-    """Else the CPU makes the reply as it is sent, each piece while it is still in the cache."""
-    return reply_bytes <= PIECE_BYTES or context.triton is not None
 
 
 def _find_gpu(device: str) -> Device:
@@ -141,22 +121,22 @@ def _probe_sample(size: int) -> Callable[[Context], Array]:
     columns = columns_for(tree.layer_sizes, 30)
     items = np.arange(size // (4 * columns.width)) % leaves
     call = Sample(items, columns, Draw(0, 0, (0,)))
-    return lambda context: Sampler(context, tree, call).nodes(0, len(items), "int32")
+    return lambda context: draw(context, tree, call, "int32").nodes
 
 
 def _probe_cross(size: int) -> Callable[[Context], Array]:
-    op = ops.Cross(_rows(size // 2048, 8), _rows(size // 2048, 32))
+    op = Cross(_rows(size // 2048, 8), _rows(size // 2048, 32))
     return lambda context: execute(op, context).values
 
 
 def _probe_copy(size: int) -> Callable[[Context], Array]:
-    op = ops.Cutoff(_rows(size // 512, 64), 50)
-    return lambda context: execute(op, context).kept.values
+    op = Cutoff(_rows(size // 512, 64), 50)
+    return lambda context: Cutoff.part_of(execute(op, context), "kept").values
 
 
 def _probe_product(size: int) -> Callable[[Context], Array]:
     rows = max(size // 32768, 1)
-    op = ops.BmmAdd(_rows(rows, 64, 64), np.ones((rows, 64, 64), np.float32))
+    op = BmmAdd(_rows(rows, 64, 64), np.ones((rows, 64, 64), np.float32))
     return lambda context: execute(op, context).values
 
 

@@ -1,104 +1,126 @@
-"""What all ops share, and how one becomes a function."""
+"""What all ops share."""
 
-import inspect
-import re
-import sys
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
+from collections.abc import Iterable, Mapping
+from dataclasses import Field
+from enum import Enum
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
 from jagtree.core.arrays import Device, device_of
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.ops.specs import Spec, Value
+from jagtree.core.ops.specs import Operand, Spec, Value
 from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.bundle import Member, Packed, slots_of
-from jagtree.core.tracing import compile_disabled
+from jagtree.core.ragged.batch import RaggedBatch
+from jagtree.core.ragged.features import Features
 
-P = ParamSpec("P")
-R = TypeVar("R")
-F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R", covariant=True)
 
-_PLAIN = frozenset({int, float, str, bool, list, tuple, type(None), np.ndarray})
-
-OPS: "dict[str, type[Op[Any]]]" = {}
+OpType: TypeAlias = "type[Op[object]]"
+OPS: dict[str, OpType] = {}
 """The ops that a saved pipeline or a request may name."""
+_NEVER_ON_A_DEVICE = frozenset({int, float, str, bool, list, tuple, type(None), np.ndarray})
+
+
+class Work(Enum):
+    """Kinds of call. A GPU server measures, for each, the size from which its GPU is faster."""
+
+    COPY = "copy"
+    CROSS = "cross"
+    PRODUCT = "product"
+    SAMPLE = "sample"
 
 
 class Op(Generic[R]):
-    """One call. Making it checks its arguments as far as they are known, and keeps them as checked.
+    """One call, with the result type `R`. `__post_init__` checks and normalizes its arguments.
 
-    Arguments are data in a direct call and may be a pipeline's Values in a graph. When the graph
+    In a pipeline the arguments may be Values, of which only the Spec is known. When the pipeline
     runs, the op is made again with the data, so one set of checks serves both.
+
+    The class attributes are the op's whole policy: no other module lists ops.
     """
 
     op_name: ClassVar[str]
-    passes_weights: ClassVar[bool] = False
-    """Whether the result holds the very weights of `x`, which are copied only for a caller."""
-    __dataclass_fields__: ClassVar[dict[str, Any]]
+    """The name of its functions and methods, and its name on the wire and in saved pipelines."""
+    rpc: ClassVar[str] = "Run"
+    """The RPC that a client sends it by."""
+    record: ClassVar[type[tuple[object, ...]] | None] = None
+    """The NamedTuple that it returns, if any, which the wire codec then knows by name."""
+    shares: ClassVar[Literal["nothing", "weights", "everything"]] = "nothing"
+    """The memory that its result may share with its arguments. A caller gets a copy of that."""
+    work: ClassVar[Work | None] = Work.COPY
+    """None if it launches nothing on a GPU."""
+    is_slow: ClassVar[bool] = False
+    """Whether it takes much longer than copying its bytes, and so must not run inline."""
+    is_check: ClassVar[bool] = False
+    """Whether it declares a check, and so stays in a pipeline that does not use its result."""
+    per_feature: ClassVar[tuple[str, ...]] = ()
+    """If it takes many features: that argument, then the options that may differ between them.
+    The compiler fuses nodes that agree in all the others."""
+    row_wise: ClassVar[tuple[str, ...]] = ()
+    """If output row `i` depends only on row `i` of these Ragged: the compiler fuses nodes that
+    agree in all the other arguments, by stacking their rows."""
+    joins_values: ClassVar[bool] = True
+    """False if, when fused, it reads each feature's values in place and concatenates none."""
 
-    def __init_subclass__(cls, public: bool = True) -> None:
-        cls.op_name = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
-        if public:
-            OPS[cls.op_name] = cls
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+    def __init_subclass__(cls, name: str = "", internal: bool = False) -> None:
+        cls.op_name = name
+        if not internal:
+            if not name or name in OPS:
+                raise TypeError(f"{cls.__name__} needs a name= of its own")
+            OPS[name] = cls
 
     def result_spec(self) -> Spec | Mapping[str, Spec]:
         """What is known of the result, or of each of its named parts, before there is data."""
         raise NotImplementedError
 
-    def arguments(self) -> dict[str, Any]:
-        fields = self.__dataclass_fields__
-        return dict(zip(fields, map(self.__dict__.__getitem__, fields)))
+    @classmethod
+    def can_stack(cls, arguments: Mapping[str, Operand]) -> bool:
+        """Whether a pipeline's node with these arguments is `row_wise`."""
+        operands = [arguments[name] for name in cls.row_wise]
+        return all(
+            isinstance(x, Value) and isinstance(x.spec, Spec) and x.spec.ragged for x in operands
+        )
+
+    @classmethod
+    def part_of(cls, result: object, part: str) -> Operand:
+        """A named part of its result, as a pipeline reads it."""
+        return getattr(result, part)
+
+    def work_bytes(self, request_bytes: int) -> int:
+        """The size by which a server chooses between its CPU and its GPU."""
+        return request_bytes
+
+    def arguments(self) -> dict[str, Operand]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def device(self) -> Device:
         """Where the result belongs. For a call on data, so no argument may be a Value."""
         return device_among(self.__dict__.values())
 
 
-def device_among(arguments: Iterable[Any]) -> Device:
+def device_among(arguments: Iterable[Operand]) -> Device:
     """The first GPU that any argument is on; else the CPU, if any is a tensor; else None."""
     found = None
     for argument in arguments:
-        kind = type(argument)
-        if kind in _PLAIN:
+        if (kind := type(argument)) in _NEVER_ON_A_DEVICE:
             continue
         if kind is Ragged:
-            values, weights = argument.columns
-            if type(values) is np.ndarray and weights is None:
-                continue
-            device = device_of(values) or device_of(weights)
-        elif kind is Value:
+            device = device_among(argument.columns)
+        elif kind is Features:
+            examples = [
+                b.example if isinstance(b, RaggedBatch) else b.packed for b in argument.batches
+            ]
+            device = device_among([*examples, *argument.others.values()])
+        elif isinstance(argument, Value):
             raise InvalidArgumentError(f"{argument} is a pipeline's Value; expected data")
-        elif kind is Member or isinstance(argument, Packed):
-            device = device_among([(argument.batch if kind is Member else argument).packed])
         elif isinstance(argument, Mapping):
-            in_use = "torch" in sys.modules
-            device = device_among(slots_of(argument).values()) if in_use else None
+            device = device_among(argument.values())
         else:
             device = device_of(argument)
-        if device is not None:
-            if device.type != "cpu":
-                return device
-            found = device
+        if device is not None and device.type != "cpu":
+            return device
+        found = device or found
     return found
-
-
-def function(op: Callable[P, Op[R]], execute: Callable[[Op[R]], R]) -> Callable[P, R]:
-    """The op as a function with the dataclass's signature."""
-
-    @compile_disabled
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        return execute(op(*args, **kwargs))
-
-    return described_as(op, call)
-
-
-def described_as(op: Any, call: F, method: bool = False) -> F:
-    """Gives `call` the op's name, docstring and signature."""
-    call.__name__ = call.__qualname__ = op.op_name
-    call.__doc__ = op.__doc__
-    parameters = list(inspect.signature(op).parameters.values())
-    if method:
-        parameters.insert(0, inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY))
-    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return call

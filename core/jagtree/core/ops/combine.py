@@ -2,34 +2,33 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from jagtree.core.arrays import FLOATS, INTEGERS
+from jagtree.core.arrays import FLOATS, INTEGERS, Array
 from jagtree.core.coerce import as_choice, as_int
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.hints import Duplicates, Offsets
 from jagtree.core.ops import specs
-from jagtree.core.ops.base import Op
+from jagtree.core.ops.base import Op, Work
 from jagtree.core.ops.ids import as_modulus
-from jagtree.core.ops.specs import Spec
+from jagtree.core.ops.specs import Operand, Spec
 from jagtree.core.ops.window import is_per_row
 from jagtree.core.ragged import Ragged
 from jagtree.core.ragged.layout import Layout
 
 
 @dataclass
-class Cross(Op[Ragged]):
-    """Per row, hashes every distinct id of `x` with every distinct id of `y`, x-major.
+class Cross(Op[Ragged], name="cross"):
+    rpc = "Cross"
+    work = Work.CROSS
+    row_wise = ("x", "y")
+    omits_unit_weights = False
+    """Set for the Cross RPC, whose reply leaves out weights that are all 1."""
 
-    An id is MurmurHash64A of the pair, modulo `buckets` if given; its weight is the product of the
-    two weights. `duplicates` says whether a repeated id has the "sum" of its weights or the
-    "first". `rows` pairs the rows: "equal" counts, the "shortest" count, "broadcast" a one-row
-    side, or an array that gives each row of `y` its row of `x`.
-    """
-
-    x: Any
-    y: Any
-    duplicates: str = "sum"
-    rows: Any = "equal"
+    x: Ragged
+    y: Ragged
+    duplicates: Duplicates = "sum"
+    rows: Operand = "equal"
     buckets: int | None = None
 
     def __post_init__(self) -> None:
@@ -55,16 +54,21 @@ class Cross(Op[Ragged]):
     def result_spec(self) -> Spec:
         return Spec(True, "int64", (), 1)
 
+    @classmethod
+    def can_stack(cls, arguments: Mapping[str, Operand]) -> bool:
+        rows = arguments["rows"]
+        return isinstance(rows, str) and rows == "equal" and super().can_stack(arguments)
+
+    def work_bytes(self, request_bytes: int = 0) -> int:
+        """Roughly the size of the result, from the mean row lengths."""
+        x, y = self.x.layout, self.y.layout
+        return 8 * x.size * y.size // min(x.rows, y.rows) if x.rows and y.rows else 0
+
 
 @dataclass
-class Concat(Op[Ragged]):
-    """Per row: the first `prefix` items of `right`, all of `left`, then the rest of `right`.
-
-    Either side may be dense, `[rows, n, ...]`. A side without weights has weights of 1.
-    """
-
-    left: Any
-    right: Any
+class Concat(Op[Ragged], name="concat"):
+    left: Operand
+    right: Operand
     prefix: int = 0
 
     def __post_init__(self) -> None:
@@ -84,7 +88,7 @@ class Concat(Op[Ragged]):
         )
 
 
-def _side(name: str, value: Any) -> tuple[Any, Spec]:
+def _side(name: str, value: Operand) -> tuple[Operand, Spec]:
     """A side of a concat, described as the Ragged that it stands for."""
     value, spec = specs.either(name, value)
     if spec.ragged:
@@ -94,21 +98,24 @@ def _side(name: str, value: Any) -> tuple[Any, Spec]:
     return value, Spec(True, spec.dtype, item, 1, length, spec.rows)
 
 
+Half: TypeAlias = int | Ragged | Offsets | None
+"""One side of a split: a fixed length, offsets, or a Ragged that has them."""
+
+
 class Halves(NamedTuple):
+    """The result of `split`."""
+
     left: Ragged
     right: Ragged
 
 
 @dataclass
-class Split(Op[Halves]):
-    """The inverse of `concat`. Give either side as a fixed length, as offsets, or as a Ragged.
+class Split(Op[Halves], name="split"):
+    record = Halves
 
-    The right side includes the prefix.
-    """
-
-    x: Any
-    left: Any = None
-    right: Any = None
+    x: Ragged
+    left: Operand = None
+    right: Operand = None
     prefix: int = 0
 
     def __post_init__(self) -> None:
@@ -117,7 +124,7 @@ class Split(Op[Halves]):
             raise InvalidArgumentError("split needs left= or right=: a length, or offsets")
         for name in ("left", "right"):
             side = getattr(self, name)
-            if type(side) in (Ragged, Layout, specs.Value) or is_per_row(side):
+            if isinstance(side, Ragged | Layout | specs.Value) or is_per_row(side):
                 side = specs.offsets(name, side)[0]
                 known = side.rows if type(side) is Layout else None
                 specs.agree(f"the rows of x and {name}", rows, known)
@@ -135,17 +142,14 @@ class Split(Op[Halves]):
 
 
 @dataclass
-class BmmAdd(Op[Ragged]):
-    """Row `b` of `x`, `[n, K]`, times `dense[b]`, `[K, N]`, plus `bias[b]`, with no padding.
+class BmmAdd(Op[Ragged], name="bmm_add"):
+    shares = "weights"
+    work = Work.PRODUCT
+    is_slow = True
 
-    The float types may differ, and the result has x's. Sums are float32, or float64 if any is.
-    """
-
-    passes_weights = True
-
-    x: Any
-    dense: Any
-    bias: Any = None
+    x: Ragged
+    dense: Array
+    bias: Array = None
 
     def __post_init__(self) -> None:
         x = specs.ragged("x", self.x, FLOATS, levels=1, item_ndim=1)

@@ -3,29 +3,45 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from jagtree.core.arrays import INTEGERS, Array, to_device
+from jagtree.core.arrays import INTEGERS, Array, Indices, NDArray, to_device
 from jagtree.core.coerce import as_choice
-from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.errors import InvalidArgumentError, short_repr
+from jagtree.core.hints import Scalar, Side
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
 from jagtree.core.ops.dense import ToDense
-from jagtree.core.ops.specs import Spec
-from jagtree.core.ops.window import Window, batches_of, by_name, counts, for_batch, for_rows, sides
+from jagtree.core.ops.specs import Operand, Spec
+from jagtree.core.ops.window import (
+    Parser,
+    Window,
+    counts,
+    for_batch,
+    for_rows,
+    one_or_many,
+    per_feature,
+    ragged_batches,
+    sides,
+)
 from jagtree.core.ragged import Ragged
 from jagtree.core.ragged.batch import DenseBatch, RaggedBatch
-from jagtree.core.ragged.bundle import merge
+from jagtree.core.ragged.features import Features
 from jagtree.core.ragged.layout import Layout
 from jagtree.core.tracing import compile_disabled
 
+T = TypeVar("T")
 Densify = Callable[[ToDense], Array]
+"""Runs a `to_dense`: on the kernels in the library, and in NumPy in a client."""
 
 
 class Cut:
-    """A cutoff's result: `kept`, and how many items each row `dropped` or is to be `padded` by."""
+    """The result of `cutoff`."""
+
+    kept: Ragged
+    """The kept items of each row, with `max_len` set to the largest `keep`."""
 
     def __init__(self, kept: Ragged, source: Layout, window: Window, densify: Densify) -> None:
         self.kept = kept
@@ -34,22 +50,23 @@ class Cut:
     @property
     @compile_disabled
     def dropped(self) -> Array:
+        """How many items each row lost, as int64."""
         return self._counts(self._source.lengths() - self._window.keep)
 
     @property
     @compile_disabled
     def padded(self) -> Array:
+        """How many items each row is short of `keep`, as int64."""
         return self._counts(self._window.keep - self._source.lengths())
 
     @compile_disabled
-    def to_dense(self, fill: Any = 0) -> Array:
+    def to_dense(self, fill: Scalar = 0) -> Array:
         """The kept rows with their padding written: `keep` wide, padded on the `pad` side."""
-        pad = np.where(self._window.pad_left, "left", "right")
-        return self._densify(
-            ToDense(self.kept, fill=fill, pad=pad.item() if len(pad) == 1 else pad)
-        )
+        is_left = self._window.pad_left
+        pad = is_left if len(is_left) != 1 else "left" if is_left[0] else "right"
+        return self._densify(ToDense(self.kept, fill=fill, pad=pad))
 
-    def _counts(self, excess: Any) -> Array:
+    def _counts(self, excess: Indices) -> Array:
         return to_device(np.maximum(excess, 0), self.kept.device)
 
     def __repr__(self) -> str:
@@ -57,48 +74,50 @@ class Cut:
 
 
 class CutBatch(Mapping[str, Cut]):
-    """The Cut of each of many features. `kept`, `dropped` and `padded` give all of them by name."""
+    """The result of `cutoff` for many features: each one's Cut, by name."""
 
-    def __init__(self, names: Sequence[str], groups: list[tuple[RaggedBatch, Cut]]) -> None:
+    def __init__(self, names: tuple[str, ...], groups: list[tuple[RaggedBatch, Cut]]) -> None:
+        """Each group is a batch of what was kept, and the Cut of all its rows."""
         self._names, self._groups = names, groups
 
     @cached_property
     @compile_disabled
     def kept(self) -> Mapping[str, Ragged]:
-        """A RaggedBatch, if the features are all of one type."""
-        return merge(self._names, [batch for batch, _ in self._groups])
+        """Each feature's `kept`: a RaggedBatch, if the features are all of one type."""
+        return self._part("kept").to_mapping()
 
     @property
     @compile_disabled
     def dropped(self) -> Mapping[str, Array]:
-        return self._per_feature("dropped")
+        """Each feature's `dropped`."""
+        return self._part("dropped").to_mapping()
 
     @property
     @compile_disabled
     def padded(self) -> Mapping[str, Array]:
-        return self._per_feature("padded")
+        """Each feature's `padded`."""
+        return self._part("padded").to_mapping()
 
     @compile_disabled
-    def to_dense(self, fill: Any = 0) -> Mapping[str, Array]:
+    def to_dense(self, fill: Scalar = 0) -> Mapping[str, Array]:
         """Each feature's `to_dense`: one copy for those of one type, level and `keep`."""
-        groups: list[Mapping[str, Array]] = []
+        batches, others = [], dict[str, Array]()
         for batch, whole in self._groups:
-            width, *others = set(batch.max_lens or ())
-            if others or batch.packed.levels > 1:
-                groups.append({name: self[name].to_dense(fill) for name in batch})
+            width, *other_widths = set(batch.max_lens or ())
+            if other_widths or batch.packed.levels > 1:
+                others |= {name: self[name].to_dense(fill) for name in batch}
                 continue
-            values = batch.packed.columns[0]
-            kept = Ragged.unchecked(values, batch.packed.layout, max_len=width)
+            kept = Ragged.unchecked(batch.packed.columns[0], batch.packed.layout, max_len=width)
             cut = Cut(kept, whole._source, whole._window, whole._densify)
-            groups.append(_by_feature(batch, cut.to_dense(fill)))
-        return merge(self._names, groups)
+            batches.append(_by_feature(batch, cut.to_dense(fill)))
+        return Features(self._names, batches, others).to_mapping()
 
     @compile_disabled
     def __getitem__(self, name: str) -> Cut:
-        batch, whole, index = self._places[name]
-        start, stop = batch.row_starts[index : index + 2].tolist()
+        batch, whole, position = self._index[name]
+        start, stop = batch.row_starts[position : position + 2].tolist()
         source = Layout((whole._source.levels[0][start : stop + 1],))  # only its lengths are read
-        return Cut(batch.member(index), source, whole._window.rows(start, stop), whole._densify)
+        return Cut(batch[name], source, whole._window.rows(start, stop), whole._densify)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -106,17 +125,22 @@ class CutBatch(Mapping[str, Cut]):
     def __len__(self) -> int:
         return len(self._names)
 
+    def __repr__(self) -> str:
+        return f"CutBatch({short_repr(list(self._names))})"
+
     @cached_property
-    def _places(self) -> dict[str, tuple[RaggedBatch, Cut, int]]:
+    def _index(self) -> dict[str, tuple[RaggedBatch, Cut, int]]:
         return {
-            name: (batch, whole, index)
+            name: (batch, whole, position)
             for batch, whole in self._groups
-            for index, name in enumerate(batch.names)
+            for position, name in enumerate(batch.names)
         }
 
-    def _per_feature(self, part: str) -> Mapping[str, Array]:
-        groups = [_by_feature(batch, getattr(whole, part)) for batch, whole in self._groups]
-        return merge(self._names, groups)
+    def _part(self, part: str) -> Features:
+        if part == "kept":
+            return Features(self._names, [batch for batch, _ in self._groups])
+        counts = [_by_feature(batch, getattr(whole, part)) for batch, whole in self._groups]
+        return Features(self._names, counts)
 
 
 def _by_feature(batch: RaggedBatch, per_row: Array) -> DenseBatch:
@@ -132,39 +156,36 @@ class Stack(NamedTuple):
 
 
 @dataclass
-class Cutoff(Op[Any]):
-    """Keeps at most `keep` items of each row, and gives a Cut.
+class Cutoff(Op[Cut | CutBatch], name="cutoff"):
+    rpc = "Cutoff"
+    per_feature = ("x", "keep", "drop", "pad")
+    joins_values = False
 
-    `drop` is the side that loses items and `pad` the side that padding would go on. With two
-    levels the items are the inner lists, and short rows gain empty ones. Each option is one value
-    or an array with one per row.
-
-    Many features, as a mapping or a RaggedBatch, give a CutBatch. Their options are one value, a
-    mapping by name, or a `[features, rows]` array.
-    """
-
-    x: Any
-    keep: Any
-    drop: Any = "right"
-    pad: Any = "right"
+    x: Operand
+    keep: Operand
+    drop: Operand = "right"
+    pad: Operand = "right"
 
     def __post_init__(self) -> None:
-        if type(self.x) is Ragged or not isinstance(self.x, Mapping):
-            rows = specs.ragged("x", self.x).rows
-            window = Window(
-                for_rows("keep", self.keep, counts, rows),
-                for_rows("drop", self.drop, sides, rows),
-                for_rows("pad", self.pad, sides, rows),
-            )
-            self.stacks = [Stack(self.x, window)]
+        self.x = one_or_many(self.x)
+        if isinstance(self.x, Features):
+            batches = ragged_batches(self.x)
+            self.keep = per_feature("keep", self.keep, self.x.names)
+            self.drop = per_feature("drop", self.drop, self.x.names)
+            self.pad = per_feature("pad", self.pad, self.x.names)
+            self.stacks = [Stack(b.packed, self._window(for_batch, b), b) for b in batches]
         else:
-            self.stacks = [Stack(b.packed, self._window(b), b) for b in batches_of(self.x)]
+            self.stacks = [Stack(self.x, self._window(for_rows, specs.ragged("x", self.x).rows))]
 
     def result_spec(self) -> Mapping[str, Spec]:
         x = specs.spec_of("x", self.x)
-        keep = None if type(self.keep) is specs.Value else _most(self.stacks[0].window.keep)
+        keep = None if isinstance(self.keep, specs.Value) else _most(self.stacks[0].window.keep)
         per_row = Spec(False, "int64", (x.rows,), rows=x.rows)
         return {"kept": x._replace(max_len=keep), "dropped": per_row, "padded": per_row}
+
+    @classmethod
+    def part_of(cls, result: object, part: str) -> Operand:
+        return result._part(part) if isinstance(result, CutBatch) else getattr(result, part)
 
     def result(self, kept: Sequence[Ragged], densify: Densify) -> Cut | CutBatch:
         """The result, from what was kept of each stack."""
@@ -176,43 +197,37 @@ class Cutoff(Op[Any]):
                 return Cut(rows, x.layout, window, densify)
             packed = RaggedBatch.unchecked(batch.names, rows, batch.row_starts, self._limits(batch))
             groups.append((packed, Cut(rows, x.layout, window, densify)))
-        return CutBatch(tuple(self.x), groups)
+        return CutBatch(self.x.names, groups)
 
-    def _window(self, batch: RaggedBatch) -> Window:
+    def _window(self, expand: Callable[[str, Operand, Parser, T], NDArray], rows: T) -> Window:
         return Window(
-            for_batch("keep", self.keep, counts, self.x, batch),
-            for_batch("drop", self.drop, sides, self.x, batch),
-            for_batch("pad", self.pad, sides, self.x, batch),
+            expand("keep", self.keep, counts, rows),
+            expand("drop", self.drop, sides, rows),
+            expand("pad", self.pad, sides, rows),
         )
 
     def _limits(self, batch: RaggedBatch) -> list[int]:
-        if type(self.keep) is int:
-            return [self.keep] * len(batch)
-        named = by_name("keep", self.keep, self.x) or dict.fromkeys(batch, self.keep)
-        given = [named[name] for name in batch.names]
+        if not isinstance(self.keep, Mapping):
+            return [_most(counts("keep", self.keep))] * len(batch)
+        given = map(self.keep.__getitem__, batch.names)
         return [keep if type(keep) is int else _most(counts("keep", keep)) for keep in given]
 
 
-def _most(keep: Any) -> int:
+def _most(keep: Indices) -> int:
     return int(keep[0] if len(keep) == 1 else keep.max(initial=0))
 
 
 @dataclass
-class TopkIndex(Op[Ragged]):
-    """Maps columns of cut and padded rows back to positions in the uncut values.
+class TopkIndex(Op[Ragged], name="topk_index"):
+    work = None
 
-    `offsets` are those of the uncut rows (or pass that Ragged); `dropped`, `padded`, `drop` and
-    `pad` are the cutoff's. Output row `i` holds the positions for the columns `topk[i]` of row
-    `rows[i]`, by default row `i`. Columns that hold no kept item, -1 among them, are skipped.
-    """
-
-    offsets: Any
-    dropped: Any
-    padded: Any
-    topk: Any
-    rows: Any = None
-    drop: str = "right"
-    pad: str = "right"
+    offsets: Operand
+    dropped: Array
+    padded: Array
+    topk: Array
+    rows: Array = None
+    drop: Side = "right"
+    pad: Side = "right"
 
     def __post_init__(self) -> None:
         offsets, _ = specs.offsets("offsets", self.offsets)

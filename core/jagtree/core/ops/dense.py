@@ -2,42 +2,39 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jagtree.core.arrays import INTEGERS, MAX_AXES, NUMBERS, Array, NDArray, is_tensor, to_device
 from jagtree.core.coerce import as_choice, as_int, as_scalar
 from jagtree.core.errors import InvalidArgumentError, short_repr
+from jagtree.core.hints import Scalar, Side
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
-from jagtree.core.ops.specs import Spec
-from jagtree.core.ops.window import by_name, for_rows, sides
+from jagtree.core.ops.specs import Operand, Spec
+from jagtree.core.ops.window import by_name, entry, for_rows, one_or_many, per_feature, sides
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.features import Features
 from jagtree.core.ragged.layout import Layout
-
-LONGEST = "longest"
 
 
 @dataclass
-class ToDense(Op[Any]):
-    """Pads rows with `fill` to `[rows, a width per level..., item shape...]`.
+class ToDense(Op[Array], name="to_dense"):
+    per_feature = ("x", "widths", "drop", "pad")
+    joins_values = False
 
-    A width of None is the declared `max_len`, else the longest row, as "longest" always is. Only an
-    explicit width cuts, from the `drop` side, and a cut list takes its sublists with it.
-
-    Many features give a mapping by name; `widths` may then be a mapping too.
-    """
-
-    x: Any
-    widths: Any = None
-    fill: Any = 0
-    drop: Any = "right"
-    pad: Any = "right"
+    x: Operand
+    widths: Operand = None
+    fill: Scalar = 0
+    drop: Operand = "right"
+    pad: Operand = "right"
 
     def __post_init__(self) -> None:
-        if type(self.x) is not Ragged and isinstance(self.x, Mapping):
-            if isinstance(self.widths, Mapping):
-                by_name("widths", self.widths, self.x)
-            return  # each batch is checked as it is packed
+        self.x = one_or_many(self.x)
+        if isinstance(self.x, Features):  # the rest is checked for each batch, as it runs
+            self.widths = by_name("widths", self.widths, self.x.names)
+            self.drop = per_feature("drop", self.drop, self.x.names)
+            self.pad = per_feature("pad", self.pad, self.x.names)
+            return
         x = specs.ragged("x", self.x, NUMBERS)
         self.widths = as_widths("widths", self.widths, x.levels)
         as_fill(self.fill, x.dtype or "float64")
@@ -53,12 +50,12 @@ class ToDense(Op[Any]):
         return Spec(False, x.dtype, (x.rows, *known, *x.shape), rows=x.rows)
 
 
-def as_fill(fill: Any, dtype: str) -> NDArray | None:
+def as_fill(fill: object, dtype: str, name: str = "fill") -> NDArray | None:
     """One element of `dtype`, or None for the usual 0."""
-    return None if type(fill) is int and not fill else as_scalar("fill", fill, dtype)
+    return None if type(fill) is int and not fill else as_scalar(name, fill, dtype)
 
 
-def as_widths(name: str, widths: Any, levels: int | None) -> Any:
+def as_widths(name: str, widths: Operand, levels: int | None) -> Operand:
     """One width per level, or None if all are defaults. One alone is for the outermost level."""
     if widths is None:
         return None
@@ -79,16 +76,14 @@ def as_widths(name: str, widths: Any, levels: int | None) -> Any:
     return tuple(checked)
 
 
-def _width(name: str, width: Any) -> int | str:
-    return as_choice(name, width, (LONGEST,)) if isinstance(width, str) else as_int(name, width)
+def _width(name: str, width: object) -> int | str:
+    return as_choice(name, width, ("longest",)) if isinstance(width, str) else as_int(name, width)
 
 
 @dataclass
-class FromDense(Op[Ragged]):
-    """Rows of `dense` without their trailing `fill`. Fill before the last other item stays."""
-
-    dense: Any
-    fill: Any = 0
+class FromDense(Op[Ragged], name="from_dense"):
+    dense: Array
+    fill: Scalar = 0
 
     def __post_init__(self) -> None:
         dense, spec = specs.dense("dense", self.dense, NUMBERS, "rows, width, ...")
@@ -101,12 +96,10 @@ class FromDense(Op[Ragged]):
 
 
 @dataclass
-class Unpad(Op[Ragged]):
-    """The inverse of `to_dense` for known `offsets`: arrays, or a Ragged that has them."""
-
-    dense: Any
-    offsets: Any
-    pad: str = "right"
+class Unpad(Op[Ragged], name="unpad"):
+    dense: Array
+    offsets: Operand
+    pad: Side = "right"
 
     def __post_init__(self) -> None:
         offsets, levels = specs.offsets("offsets", self.offsets)
@@ -130,7 +123,7 @@ class Unpad(Op[Ragged]):
 
 
 class Sparse(NamedTuple):
-    """A coalesced COO tensor: `indices` is `[1 + levels, total]`."""
+    """The result of `to_sparse`, a coalesced COO tensor: `indices` is `[1 + levels, total]`."""
 
     indices: Array
     values: Array
@@ -138,6 +131,7 @@ class Sparse(NamedTuple):
     weights: Array | None
 
     def to_torch(self) -> Array:
+        """As a `torch.sparse_coo_tensor`, without the weights."""
         import torch
 
         specs.dense("values", self.values, NUMBERS)
@@ -149,10 +143,11 @@ class Sparse(NamedTuple):
 
 
 @dataclass
-class ToSparse(Op[Sparse]):
-    """A Sparse of shape `[rows, the longest per level..., item shape...]`. Zeros are stored."""
+class ToSparse(Op[Sparse], name="to_sparse"):
+    record = Sparse
+    work = None
 
-    x: Any
+    x: Ragged
 
     def __post_init__(self) -> None:
         specs.ragged("x", self.x)
@@ -166,27 +161,25 @@ class ToSparse(Op[Sparse]):
 
 
 @dataclass
-class Tile(Op[Any]):
-    """`[rows, width, ...]`: the rows of `table` at the first `width` indices of each row of `x`.
+class Tile(Op[Array], name="tile"):
+    per_feature = ("x", "width", "pad")
 
-    Short rows get zeros on the `pad` side. Many features give a DenseBatch, filled by one launch;
-    `width` may then be a mapping by name.
-    """
-
-    x: Any
-    table: Any
-    width: Any
-    pad: Any = "right"
+    x: Operand
+    table: Array
+    width: Operand
+    pad: Operand = "right"
 
     def __post_init__(self) -> None:
         self.table = specs.dense("table", self.table, NUMBERS, "entries, ...")[0]
-        if type(self.x) is Ragged or not isinstance(self.x, Mapping):
+        self.x = one_or_many(self.x)
+        if isinstance(self.x, Features):
+            self.width = by_name("width", self.width, self.x.names)
+            self.pad = per_feature("pad", self.pad, self.x.names)
+        else:
             rows = specs.ragged("x", self.x, INTEGERS, levels=1, item_ndim=0).rows
-            self.width = as_int("width", self.width)
             for_rows("pad", self.pad, sides, rows)
-        elif isinstance(self.width, Mapping):
-            by_name("width", self.width, self.x)
-            self.width = {n: as_int(f"width[{short_repr(n)}]", self.width[n]) for n in self.x}
+        if isinstance(self.x, Features) and isinstance(self.width, Mapping):
+            self.width = {name: as_int(entry("width", name), n) for name, n in self.width.items()}
         else:
             self.width = as_int("width", self.width)
 

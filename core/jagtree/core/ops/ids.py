@@ -1,40 +1,41 @@
 """Ops that turn each value into an int64 id. They take a Ragged or an array, and give the same."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import FLOATS, INTEGERS, cast, dtype_name, first_true, to_host
+from jagtree.core.arrays import FLOATS, INTEGERS, Array, cast, dtype_name, first_true, to_host
 from jagtree.core.coerce import as_choice, as_int
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.hints import HashKind
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
-from jagtree.core.ops.specs import Spec
+from jagtree.core.ops.specs import Operand, Spec
 from jagtree.core.strings import Strings
 
 _ORDERED = INTEGERS + FLOATS
 
 
-def as_modulus(name: str, value: Any) -> int:
+def as_modulus(name: str, value: object) -> int:
     return as_int(name, value, 1, 2**63)
 
 
 @dataclass
-class IdOp(Op[Any], public=False):
-    passes_weights = True
+class IdOp(Op[Operand], internal=True):
+    shares = "weights"
+    row_wise = ("x",)
 
-    x: Any
+    x: Operand
 
     def result_spec(self) -> Spec:
         return specs.spec_of("x", self.x)._replace(dtype="int64")
 
 
 @dataclass
-class HashStrings(IdOp):
-    """The "murmur" (MurmurHash64A, seed 0) or "farm" (FarmHash Fingerprint64) hash of the UTF-8."""
+class HashStrings(IdOp, name="hash_strings"):
+    work = None
 
-    kind: str = "murmur"
+    kind: HashKind = "murmur"
 
     def __post_init__(self) -> None:
         x = Strings.from_list(self.x, "x") if isinstance(self.x, list | tuple) else self.x
@@ -43,9 +44,7 @@ class HashStrings(IdOp):
 
 
 @dataclass
-class Modulo(IdOp):
-    """Each id, read as unsigned 64 bits, modulo `n`: -1 modulo 1000 is 615."""
-
+class Modulo(IdOp, name="modulo"):
     n: int
 
     def __post_init__(self) -> None:
@@ -54,18 +53,13 @@ class Modulo(IdOp):
 
 
 @dataclass
-class Bucketize(IdOp):
-    """How many of the ascending `bounds` are at most each value. NaN goes last.
-
-    For floats narrower than float64, the bounds are first rounded to the values' type.
-    """
-
-    bounds: Any
+class Bucketize(IdOp, name="bucketize"):
+    bounds: Array
 
     def __post_init__(self) -> None:
         x = specs.either("x", self.x, _ORDERED)[0]
         bounds = specs.dense("bounds", self.bounds, _ORDERED, "n")[0]
-        if type(bounds) is not specs.Value:
+        if not isinstance(bounds, specs.Value):
             bounds = to_host(bounds)
             if dtype_name(bounds.dtype) in FLOATS:
                 bounds = cast(bounds, "float64")

@@ -1,9 +1,8 @@
 """What is known of an argument, be it data or a pipeline's Value, and the checks on that."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS, dtype_name
 from jagtree.core.coerce import as_values
@@ -18,7 +17,7 @@ _KINDS: dict[Collection[str], str] = {INTEGERS: "integers", FLOATS: "floats", NU
 
 
 class Spec(NamedTuple):
-    """None stands for whatever only the data will tell."""
+    """The static type of a Ragged or an array. None stands for what only the data will tell."""
 
     ragged: bool
     dtype: str | None = None
@@ -29,41 +28,34 @@ class Spec(NamedTuple):
     rows: int | None = None
 
 
-_spec = partial(tuple.__new__, Spec)  # as Spec._make, without a Python call
+Operand: TypeAlias = Any
+"""An op's argument whose type its check changes: data in any accepted form, or a Value."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Value:
     """The result of a pipeline's node, or one named part of it, such as a cutoff's `kept`."""
 
-    graph: Any
+    graph: object
     node: int
     part: str = ""
+    spec: Spec | Mapping[str, Spec] = field(default_factory=dict, compare=False)
 
-    @property
-    def spec(self) -> Spec | Mapping[str, Spec]:
-        spec = self.graph.specs[self.node]
-        return spec[self.part] if self.part else spec  # type: ignore[no-any-return]
-
-    def __getattr__(self, part: str) -> "Value":
-        if part.startswith("_") or isinstance(self.spec, Spec) or part not in self.spec:
-            raise AttributeError(part)
-        return Value(self.graph, self.node, part)
-
-    def to_dense(self, fill: Any = 0) -> "Value":
-        """Of a cutoff: its rows with the padding written."""
-        return self.graph.pad_cutoff(self, fill)  # type: ignore[no-any-return]
+    def with_part(self, part: str) -> "Value":
+        if isinstance(self.spec, Spec) or part not in self.spec:
+            raise InvalidArgumentError(f"node %{self.node} has no part {short_repr(part)}")
+        return Value(self.graph, self.node, part, self.spec[part])
 
     def __repr__(self) -> str:
         return f"%{self.node}.{self.part}" if self.part else f"%{self.node}"
 
 
-def spec_of(name: str, value: Any) -> Spec:
+def spec_of(name: str, value: Operand) -> Spec:
     if type(value) is Ragged:
         values, layout = value.columns[0], value.layout
         dtype, item = dtype_name(values.dtype), tuple(values.shape[1:])
-        return _spec((True, dtype, item, len(layout.levels), value.max_len, layout.rows))
-    if type(value) is not Value:
+        return Spec(True, dtype, item, len(layout.levels), value.max_len, layout.rows)
+    if not isinstance(value, Value):
         shape = tuple(value.shape)
         return Spec(False, dtype_name(value.dtype), shape, rows=shape[0] if shape else None)
     if not isinstance(spec := value.spec, Spec):
@@ -73,14 +65,14 @@ def spec_of(name: str, value: Any) -> Spec:
 
 def ragged(
     name: str,
-    value: Any,
+    value: Operand,
     dtypes: Collection[str] | None = None,
     levels: int | None = None,
     item_ndim: int | None = None,
 ) -> Spec:
     """Checks an argument that must be a Ragged."""
-    if type(value) not in (Ragged, Value) or not (spec := spec_of(name, value)).ragged:
-        kind = "dense" if type(value) is Value else f"of type {type(value).__name__}"
+    if not isinstance(value, (Ragged, Value)) or not (spec := spec_of(name, value)).ragged:
+        kind = "dense" if isinstance(value, Value) else f"of type {type(value).__name__}"
         raise InvalidArgumentError(f"{name} is {kind}; expected a Ragged")
     require_dtype(name, spec, dtypes)
     if levels is not None and spec.levels not in (None, levels):
@@ -92,8 +84,8 @@ def ragged(
 
 
 def dense(
-    name: str, value: Any, dtypes: Collection[str] | None = None, axes: str = "..."
-) -> tuple[Any, Spec]:
+    name: str, value: Operand, dtypes: Collection[str] | None = None, axes: str = "..."
+) -> tuple[Operand, Spec]:
     """Checks an argument that must be an array with `axes`, such as "rows, width, ..."."""
     value, spec = either(name, value, dtypes)
     if spec.ragged:
@@ -105,23 +97,25 @@ def dense(
     return value, spec
 
 
-def either(name: str, value: Any, dtypes: Collection[str] | None = None) -> tuple[Any, Spec]:
+def either(
+    name: str, value: Operand, dtypes: Collection[str] | None = None
+) -> tuple[Operand, Spec]:
     """Checks an argument that may be a Ragged or an array."""
-    if type(value) not in (Ragged, Value):
+    if not isinstance(value, (Ragged, Value)):
         value = as_values(name, value)
     spec = spec_of(name, value)
     require_dtype(name, spec, dtypes)
     return value, spec
 
 
-def offsets(name: str, value: Any) -> tuple[Any, int | None]:
+def offsets(name: str, value: Operand) -> tuple[Operand, int | None]:
     """Checks offsets, given as arrays or as a Ragged that has them. Also gives their levels."""
-    if type(value) is Value:
+    if isinstance(value, Value):
         spec = spec_of(name, value)
         if not spec.ragged:
             dense(name, value, ("int32", "int64"), "rows + 1")
         return value, spec.levels if spec.ragged else 1
-    if isinstance(value, list | tuple) and value and type(value[0]) is Value:
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Value):
         return tuple(dense(name, level, ("int32", "int64"), "n")[0] for level in value), len(value)
     if type(value) is not Layout:
         value = value.layout if type(value) is Ragged else Layout.checked(value, name=name)
@@ -136,7 +130,7 @@ def require_dtype(name: str, spec: Spec, dtypes: Collection[str] | None) -> None
 
 
 def agree(what: str, first: T | None, second: T | None) -> T | None:
-    """Whichever is known of two things that must be equal."""
+    """Unifies two things that must be equal, of which either may be unknown."""
     if first is None or second is None:
         return second if first is None else first
     if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):

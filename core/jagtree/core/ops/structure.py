@@ -1,33 +1,29 @@
 """Pipeline nodes that compute nothing: inputs, and putting a Ragged together or apart."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from jagtree.core.arrays import FLOATS
+from jagtree.core.arrays import FLOATS, Array
 from jagtree.core.coerce import as_bounds, as_dtype, as_int
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
-from jagtree.core.ops.specs import Spec
+from jagtree.core.ops.specs import Operand, Spec
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.features import Features
 
 
 @dataclass
-class Input(Op[Any]):
-    """A Ragged that the caller supplies, or an array if `dense`.
-
-    What is declared is checked on every run, and lets mistakes show when the graph is built.
-    `shape` is an array's shape or a Ragged's item shape, with None for any size.
-    """
+class Input(Op[Operand], name="input"):
+    shares = "everything"
+    is_check = True
 
     name: str
-    dtype: Any = None
+    dtype: Operand = None
     levels: int | None = None
     min_len: int | None = None
     max_len: int | None = None
     dense: bool = False
-    shape: Any = None
+    shape: Operand = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -50,8 +46,8 @@ class Input(Op[Any]):
         rows = self.shape[0] if self.dense and self.shape else None
         return Spec(not self.dense, self.dtype, self.shape, self.levels, self.max_len, rows)
 
-    def require_type(self, value: Any) -> Any:
-        """The caller's value, if it is of the declared type. Row lengths are checked apart."""
+    def require_type(self, value: Operand) -> Operand:
+        """The caller's value, if it is of the declared type. It does not check row lengths."""
         if self.dense:
             value, spec = specs.dense("it", value)
         else:
@@ -62,20 +58,19 @@ class Input(Op[Any]):
 
 
 @dataclass
-class MakeRagged(Op[Ragged]):
-    """A Ragged of dense `values` and `offsets`: an array, one per level, or a Ragged that has them.
+class MakeRagged(Op[Ragged | Features], name="make_ragged"):
+    shares = "everything"
+    is_check = True
+    per_feature = ("values",)
 
-    However many of these share the same offsets, a compiled pipeline checks the offsets once.
-    """
-
-    values: Any
-    offsets: Any
-    weights: Any = None
+    values: Operand
+    offsets: Operand
+    weights: Array = None
     min_len: int | None = None
     max_len: int | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.values, Mapping):  # the compiler merges nodes into a mapping
+        if not isinstance(self.values, Features):  # as fused nodes have
             self.values = specs.dense("values", self.values, axes="total, ...")[0]
         if self.weights is not None:
             self.weights = specs.dense("weights", self.weights, FLOATS, "total")[0]
@@ -88,13 +83,10 @@ class MakeRagged(Op[Ragged]):
 
 
 @dataclass
-class WeightsOf(Op[Ragged]):
-    """The weights of `x` as the values of a Ragged, for ops whose results are dense.
+class WeightsOf(Op[Ragged], name="weights_of"):
+    shares = "everything"
 
-    A Ragged without weights has float32 ones.
-    """
-
-    x: Any
+    x: Ragged
 
     def __post_init__(self) -> None:
         specs.ragged("x", self.x)

@@ -2,20 +2,29 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, INTEGERS, Indices, NDArray, require_within
-from jagtree.core.coerce import as_choice, as_indices, as_int
+from jagtree.core.arrays import (
+    INT64_MAX,
+    INTEGERS,
+    Indices,
+    NDArray,
+    dtype_name,
+    require_within,
+    to_host,
+)
+from jagtree.core.coerce import as_choice, as_indices, as_int, as_values
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ops import specs
+from jagtree.core.ops.specs import Operand, Value
+from jagtree.core.ragged import Ragged
 from jagtree.core.ragged.batch import RaggedBatch, check_names
-from jagtree.core.ragged.features import pack
+from jagtree.core.ragged.features import Features
 from jagtree.core.strings import Strings
 
-Parser = Callable[[str, Any], NDArray]
-
+Parser = Callable[[str, Operand], NDArray]
 _IS_LEFT = {"left": np.array([True]), "right": np.array([False])}
 
 
@@ -32,11 +41,11 @@ class Window(NamedTuple):
 
 @lru_cache(maxsize=256)
 def for_all_rows(count: int) -> Indices:
-    """Shared, so never to be written to."""
+    """An array of one. It is cached, so it must not be written to."""
     return np.array([count])
 
 
-def counts(name: str, value: Any) -> Indices:
+def counts(name: str, value: Operand) -> Indices:
     """A number or an array of them, none negative. A number becomes an array of one."""
     if not is_per_row(value):
         return for_all_rows(as_int(name, value))
@@ -45,34 +54,30 @@ def counts(name: str, value: Any) -> Indices:
     return numbers
 
 
-def sides(name: str, value: Any) -> NDArray:
-    """Whether a side, or each of an array of sides, is "left"."""
-    if type(value) is str and value in _IS_LEFT:
-        return _IS_LEFT[value]
+def sides(name: str, value: Operand) -> NDArray:
+    """Whether a side, or each of an array of sides, is "left". A bool array says so itself."""
     if not is_per_row(value):
-        return _IS_LEFT[as_choice(name, value, ("left", "right"))]
+        return _IS_LEFT[as_choice(name, value, _IS_LEFT)]
+    if dtype_name(getattr(value, "dtype", None)) == "bool":
+        return np.not_equal(to_host(as_values(name, value)).view(np.uint8), 0)
     words = value.tolist() if isinstance(value, Strings) else value
     for at, word in enumerate(words):
         if not isinstance(word, str) or word not in _IS_LEFT:
-            as_choice(f"{name}[{at}]", word, ("left", "right"))
+            as_choice(f"{name}[{at}]", word, _IS_LEFT)
     return np.array([word == "left" for word in words], bool)
 
 
-def is_per_row(value: Any) -> bool:
-    if type(value) in (int, str):
-        return False
-    return isinstance(value, list | tuple | range) or bool(getattr(value, "shape", ()))
+def is_per_row(value: object) -> bool:
+    return isinstance(value, (list, tuple, range)) or bool(getattr(value, "shape", ()))
 
 
-def for_rows(name: str, value: Any, parse: Parser, rows: int | None) -> NDArray:
-    """An option of one feature. In a graph, only what is known is checked."""
-    if type(value) in (int, str):
-        return parse(name, value)
-    if type(value) is specs.Value:
-        specs.dense(name, value, INTEGERS if parse is counts else ("string",))
+def for_rows(name: str, value: Operand, parse: Parser, rows: int | None) -> NDArray:
+    """An option of one feature. In a pipeline, only what is known is checked."""
+    if isinstance(value, Value):
+        specs.dense(name, value, INTEGERS if parse is counts else ("string", "bool"))
         return np.empty(0)
     parsed = parse(name, value)
-    if is_per_row(value) and (parsed.ndim != 1 or rows not in (None, len(parsed))):
+    if (parsed.ndim != 1 or rows not in (None, len(parsed))) and is_per_row(value):
         expected = "one per row" if rows is None else f"one for each of {rows} rows"
         raise InvalidArgumentError(
             f"{name} has shape {parsed.shape}; expected one value, or {expected}"
@@ -80,16 +85,46 @@ def for_rows(name: str, value: Any, parse: Parser, rows: int | None) -> NDArray:
     return parsed
 
 
-def by_name(name: str, value: Any, features: Collection[str]) -> Mapping[str, Any] | None:
-    """An option of many features, as a mapping with their names, or None if it is one value."""
-    if isinstance(value, Mapping):
-        if value.keys() != set(features):
-            odd = min(value.keys() ^ set(features), key=str)
-            problem = "names no feature" if odd in value else "is missing"
-            raise InvalidArgumentError(f"{name}[{short_repr(odd)}] {problem}")
-        return value
+def one_or_many(x: Operand) -> Operand:
+    """A mapping as Features, and anything else as it is."""
+    if type(x) is Ragged or not isinstance(x, Mapping):
+        return x
+    if x and not isinstance(x, RaggedBatch):
+        check_names(list(x))
+    return Features.of(x)
+
+
+def ragged_batches(
+    x: Features, dtypes: Collection[str] | None = None, **checks: int
+) -> list[RaggedBatch]:
+    """The batches of many features, each checked as `specs.ragged` checks one feature."""
+    ragged = [batch for batch in x.batches if isinstance(batch, RaggedBatch)]
+    for name in [*x.others, *(b.names[0] for b in x.batches if not isinstance(b, RaggedBatch))]:
+        specs.ragged(entry("x", name), x[name])
+    for batch in ragged:
+        specs.ragged(entry("x", batch.names[0]), batch.example, dtypes, **checks)
+    return ragged
+
+
+def entry(argument: str, feature: object) -> str:
+    """How an error names one feature's entry of an argument: `keep['clicks']`."""
+    return f"{argument}[{short_repr(feature)}]"
+
+
+def by_name(name: str, value: Operand, features: Collection[str]) -> Operand:
+    """An option of many features, as one value for all or as a mapping with exactly their names."""
+    if isinstance(value, Features):  # as a mapping arrives from the wire
+        value = value.to_mapping()
+    if isinstance(value, Mapping) and (odd := value.keys() ^ set(features)):
+        problem = "names no feature" if (first := min(odd, key=str)) in value else "is missing"
+        raise InvalidArgumentError(f"{entry(name, first)} {problem}")
+    return value
+
+
+def per_feature(name: str, value: Operand, features: Collection[str]) -> Operand:
+    """As `by_name`, for an option that may also be an array of `[features, rows]`."""
     if not is_per_row(value):
-        return None
+        return by_name(name, value, features)
     if len(value) != len(features) or not all(map(is_per_row, value)):
         raise InvalidArgumentError(
             f"{name} is ambiguous for many features: give one value, a mapping by name, or an "
@@ -98,34 +133,17 @@ def by_name(name: str, value: Any, features: Collection[str]) -> Mapping[str, An
     return dict(zip(features, value))
 
 
-def for_batch(
-    name: str, value: Any, parse: Parser, features: Collection[str], batch: RaggedBatch
-) -> NDArray:
-    """An option of many features, for the rows of one batch of them."""
-    if (named := by_name(name, value, features)) is None:
-        return parse(name, value)
-    given = [named[feature] for feature in batch.names]
-    if set(map(type, given)) in ({int}, {str}):
-        try:
-            return parse(name, given).repeat(batch.rows)
-        except InvalidArgumentError:
-            pass  # the slow way below names the feature
+def for_batch(name: str, option: Operand, parse: Parser, batch: RaggedBatch) -> NDArray:
+    """What `per_feature` gave, for the rows of one batch."""
+    if not isinstance(option, Mapping):
+        return parse(name, option)
+    given = list(map(option.__getitem__, batch.names))
+    if set(map(type, given)) <= {int, str}:  # few of them differ, so each is parsed once
+        owners = dict(zip(reversed(given), reversed(batch.names)))
+        parsed = {each: parse(entry(name, owner), each).item() for each, owner in owners.items()}
+        return np.repeat(list(map(parsed.__getitem__, given)), batch.rows)
     parts = [
-        np.broadcast_to(for_rows(f"{name}[{short_repr(feature)}]", each, parse, rows), rows)
+        np.broadcast_to(for_rows(entry(name, feature), each, parse, rows), rows)
         for feature, each, rows in zip(batch.names, given, batch.rows.tolist())
     ]
     return np.concatenate(parts)
-
-
-def batches_of(
-    features: Mapping[str, Any], dtypes: Collection[str] | None = None, **checks: int
-) -> list[RaggedBatch]:
-    """Many features as one batch per type, each checked as `specs.ragged` checks one."""
-    if not isinstance(features, RaggedBatch) and features:
-        check_names(list(features))
-    batches, others = pack(features)
-    for name, value in others.items():
-        specs.ragged(f"x[{short_repr(name)}]", value)
-    for batch in batches:
-        specs.ragged(f"x[{short_repr(batch.names[0])}]", batch.packed, dtypes, **checks)
-    return batches  # type: ignore[return-value]

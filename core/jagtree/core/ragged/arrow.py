@@ -1,17 +1,23 @@
-"""Ragged to and from Arrow list columns."""
+"""Values and offsets, to and from Arrow list columns."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jagtree.core.arrays import INT32_MAX, Array, Indices, NDArray, joined, to_host
+from jagtree.core.arrays import (
+    INT32_MAX,
+    Array,
+    Chunks,
+    Indices,
+    NDArray,
+    dtype_name,
+    to_host,
+)
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.offsets import offsets_of
-from jagtree.core.ragged.batch import RaggedBatch
-from jagtree.core.ragged.ragged import Ragged
+from jagtree.core.ragged.layout import Layout
 from jagtree.core.strings import Strings
 
 _LARGE_LISTS = (pa.LargeListType, pa.LargeListViewType)
@@ -21,19 +27,8 @@ _SMALL_TEXT = (pa.string(), pa.binary())
 _LARGE_TEXT = (pa.large_string(), pa.large_binary())
 
 
-def from_arrow(column: Any, weights: Any) -> Ragged:
-    x = _read_column("column", column)
-    if weights is None:
-        return x
-    given = _read_column("weights", weights)
-    if x.levels != given.levels or not all(
-        map(np.array_equal, x.layout.levels, given.layout.levels)
-    ):
-        raise InvalidArgumentError("weights must be nested exactly as the column is")
-    return x.with_values(x.values, given.values)
-
-
-def _read_column(name: str, column: Any) -> Ragged:
+def read_lists(name: str, column: object) -> tuple[Array, Layout]:
+    """The values and the layout of a list column."""
     if not isinstance(column, pa.Array | pa.ChunkedArray):
         raise InvalidArgumentError(
             f"{name} is {short_repr(column)}; expected an Arrow array of lists"
@@ -46,10 +41,12 @@ def _read_column(name: str, column: Any) -> Ragged:
     parts = [_read_chunk(name, chunk, first) for chunk, first in zip(chunks, first_rows)]
     if len(parts) == 1:
         return parts[0]
-    return RaggedBatch.stack([name] * len(parts), parts).packed.map_arrays(joined)
+    values, layouts = zip(*parts)
+    is_text = isinstance(values[0], Strings)
+    return Strings.concatenate(values) if is_text else Chunks(values).join(), Layout.stack(layouts)
 
 
-def _read_chunk(name: str, array: Any, first_row: int) -> Ragged:
+def _read_chunk(name: str, array: pa.Array, first_row: int) -> tuple[Array, Layout]:
     """Fixed-size lists inside the last variable one are the shape of an item, not levels."""
     narrow = not isinstance(array.type, _LARGE_LISTS)
     levels: list[Indices] = []
@@ -69,12 +66,12 @@ def _read_chunk(name: str, array: Any, first_row: int) -> Ragged:
             break
         shape.append(array.type.list_size)
         array = array.flatten()
-    x = Ragged(_read_values(name, array, shape), levels)
-    x.layout.narrow = narrow
-    return x
+    layout = Layout.checked(levels, shape[0])
+    layout.narrow = narrow
+    return _read_values(name, array, shape), layout
 
 
-def _has_variable_lists(kind: Any) -> bool:
+def _has_variable_lists(kind: pa.DataType) -> bool:
     while isinstance(kind, pa.FixedSizeListType):
         kind = kind.value_type
     return isinstance(kind, _VARIABLE_LISTS)
@@ -86,7 +83,7 @@ def _row_of(item: int, levels: list[Indices]) -> int:
     return item
 
 
-def _read_values(name: str, array: Any, shape: list[int]) -> Array:
+def _read_values(name: str, array: pa.Array, shape: list[int]) -> Array:
     kind = array.type
     if pa.types.is_null(kind):  # what Arrow infers when every list is empty
         return np.empty(shape, np.int64)
@@ -98,21 +95,25 @@ def _read_values(name: str, array: Any, shape: list[int]) -> Array:
         raise InvalidArgumentError(
             f"{name} holds {kind}; expected bools, integers, floats or single strings"
         )
+    return read_strings(array)
+
+
+def read_strings(array: pa.Array) -> Strings:
+    """Text or binary without nulls, sharing its bytes."""
     if not len(array):
         return Strings.from_list([])
     _, offsets, data = array.buffers()
     end = array.offset + len(array) + 1
-    bounds = np.frombuffer(offsets, np.int32 if kind in _SMALL_TEXT else np.int64, end)
+    bounds = np.frombuffer(offsets, np.int32 if array.type in _SMALL_TEXT else np.int64, end)
     bounds = bounds[array.offset :]
     return Strings(np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0])
 
 
-def to_arrow(x: Ragged) -> Any:
-    if x.dtype == "bfloat16":
+def write_lists(values: Array, layout: Layout) -> pa.Array:
+    if dtype_name(values.dtype) == "bfloat16":
         raise InvalidArgumentError("x has dtype bfloat16, which Arrow lacks; expected another type")
-    values, layout = x.values, x.layout
     if isinstance(values, Strings):
-        array = _write_strings(values, layout.narrow)
+        array = write_strings(values, layout.narrow)
     else:
         array = _write_numbers(to_host(values))
     for offsets in map(layout.public, reversed(layout.levels)):
@@ -121,7 +122,7 @@ def to_arrow(x: Ragged) -> Any:
     return array
 
 
-def _write_numbers(values: NDArray) -> Any:
+def _write_numbers(values: NDArray) -> pa.Array:
     array = pa.array(np.require(values, requirements=["C", "A"]).reshape(-1))
     for axis in reversed(range(1, values.ndim)):
         kind, count = pa.list_(array.type, values.shape[axis]), math.prod(values.shape[:axis])
@@ -129,7 +130,7 @@ def _write_numbers(values: NDArray) -> Any:
     return array
 
 
-def _write_strings(strings: Strings, narrow: bool) -> Any:
+def write_strings(strings: Strings, narrow: bool) -> pa.Array:
     """As text if they are all UTF-8, else as binary."""
     small = narrow and len(strings.data) <= INT32_MAX
     text, binary = _SMALL_TEXT if small else _LARGE_TEXT

@@ -1,26 +1,86 @@
-"""Many named features in one buffer."""
+"""Named features of one type, packed into one buffer."""
 
 import math
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, ItemsView, Iterator, Mapping, Sequence, ValuesView
 from functools import cached_property
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, count
+from typing import Any, TypeVar
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, Array, Chunks, Indices, joined, split
+from jagtree.core.arrays import Array, Chunks, Indices, joined, split
 from jagtree.core.coerce import as_indices
 from jagtree.core.errors import InvalidArgumentError, short_repr
+from jagtree.core.hints import ArrayLike, Counts, Offsets
 from jagtree.core.offsets import expand_ranges, offsets_of
-from jagtree.core.ragged.bundle import Packed
 from jagtree.core.ragged.layout import Layout
-from jagtree.core.ragged.ragged import Ragged
+from jagtree.core.ragged.ragged import Ragged, as_jagged_tensors
 from jagtree.core.strings import Strings
 from jagtree.core.tracing import compile_disabled
 
+T = TypeVar("T")
+B = TypeVar("B", bound="Batch[Any]")
+_MIN_VECTORIZED_SELECTION = 4  # fewer features are quicker to slice out one by one
 
-class RaggedBatch(Packed[Ragged]):
+
+class Batch(Mapping[str, T]):
+    """A mapping whose values are views of one buffer, made only when asked for."""
+
+    names: tuple[str, ...]
+
+    @abstractmethod
+    def _at(self, position: int) -> T: ...
+
+    def _all(self) -> Iterator[T]:
+        return map(self._at, range(len(self.names)))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return dict(zip(self.names, count()))
+
+    @compile_disabled
+    def __getitem__(self, name: str) -> T:
+        return self._at(self._positions[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._positions
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def values(self) -> ValuesView[T]:
+        """Every value, in order."""
+        return self._unpacked().values()
+
+    def items(self) -> ItemsView[str, T]:
+        """Every name and value, in order."""
+        return self._unpacked().items()
+
+    @compile_disabled
+    def _unpacked(self) -> dict[str, T]:
+        return dict(zip(self.names, self._all()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({short_repr(list(self.names))})"
+
+    def select(self: B, sources: tuple[str, ...], names: tuple[str, ...]) -> B | None:
+        """The values called `sources`, renamed to `names`. None if they cannot stay packed."""
+        return self.renamed(names) if sources == self.names else None
+
+    def renamed(self: B, names: tuple[str, ...]) -> B:
+        """The same values under other names."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__ | {"names": names}
+        twin.__dict__.pop("_positions", None)
+        return twin
+
+
+class RaggedBatch(Batch[Ragged]):
     """Features of one type by name, packed as torchrec packs them: feature after feature.
 
     `offsets` run over all their rows. Each feature has an equal share of those, or `rows[i]`.
@@ -29,60 +89,52 @@ class RaggedBatch(Packed[Ragged]):
     packed: Ragged
     """Every row of every feature."""
     row_starts: Indices
-    """[features + 1]"""
-    max_lens: Sequence[int | None] | None
-    shared: Layout | None
+    """[features + 1] Where each feature's rows start in `packed`."""
+    max_lens: Sequence[int | None] | None = None
+    """Each feature's `max_len`, if any has one."""
+    shared: Layout | None = None
     """The layout of every feature, if they all have the same one."""
 
     @compile_disabled
     def __init__(
-        self, names: Sequence[str], values: Any, offsets: Any, weights: Any = None, rows: Any = None
+        self,
+        names: Sequence[str],
+        values: ArrayLike,
+        offsets: Offsets,
+        weights: ArrayLike | None = None,
+        rows: Counts | None = None,
     ) -> None:
         self.names = check_names(names)
         self.packed = Ragged(values, offsets, weights)
         self.row_starts = check_rows(rows, len(self.names), self.packed.rows)
-        self.max_lens = self.shared = None
 
-    @classmethod
+    @staticmethod
     def unchecked(
-        cls,
         names: tuple[str, ...],
         packed: Ragged,
         row_starts: Indices,
         max_lens: Sequence[int | None] | None = None,
         shared: Layout | None = None,
     ) -> "RaggedBatch":
-        batch = cls.__new__(cls)
+        """For ops, whose results are right by construction."""
+        batch = object.__new__(RaggedBatch)
         batch.names, batch.packed, batch.row_starts = names, packed, row_starts
         batch.max_lens, batch.shared = max_lens, shared
         return batch
 
-    @classmethod
-    def stack(cls, names: Sequence[str], features: Sequence[Ragged]) -> "RaggedBatch":
-        """Features with equal stacking keys as a batch. Their values are not copied."""
-        layouts, max_lens = [x.layout for x in features], [x.max_len for x in features]
-        values, weights = _chunks([x.columns[0] for x in features]), None
-        if features[0].columns[1] is not None:
-            weights = _chunks([x.columns[1] for x in features])
-        packed = Ragged.unchecked(values, Layout.stack(layouts), weights)
-        row_starts = offsets_of([layout.rows for layout in layouts])
-        shared = layouts[0] if layouts.count(layouts[0]) == len(layouts) else None
-        return cls.unchecked(tuple(names), packed, row_starts, max_lens, shared)
-
-    @classmethod
+    @staticmethod
     @compile_disabled
-    def from_features(cls, features: Mapping[str, Ragged]) -> "RaggedBatch":
+    def from_features(features: Mapping[str, Ragged]) -> "RaggedBatch":
         """Copies features of one type into one buffer."""
-        from jagtree.core.ragged.features import pack
-
-        batches, others = pack(features if isinstance(features, Mapping) else {})
-        if others or len(batches) != 1 or not isinstance(batch := batches[0], RaggedBatch):
+        given = list(features.values()) if isinstance(features, Mapping) else []
+        if set(map(type, given)) != {Ragged} or len(set(map(Ragged.stacking_key, given))) != 1:
             raise InvalidArgumentError(
                 "a RaggedBatch holds one or more Ragged of one dtype, item shape and depth, with "
                 "the same type of offsets and of weights"
             )
-        packed = batch.packed.copy() if len(batch) == 1 else batch.packed.map_arrays(joined)
-        return cls.unchecked(check_names(batch.names), packed, batch.row_starts, batch.max_lens)
+        stack = LazyStack(check_names(list(features)), given)
+        packed = stack.packed.copy() if len(stack) == 1 else stack.packed.map_arrays(joined)
+        return RaggedBatch.unchecked(stack.names, packed, stack.row_starts, stack.max_lens)
 
     @staticmethod
     @compile_disabled
@@ -93,45 +145,51 @@ class RaggedBatch(Packed[Ragged]):
         """
         from jagtree.core.ragged import tensors
 
-        return tensors.from_kjt(features)
+        return RaggedBatch(*tensors.read_kjt(features))
 
     @compile_disabled
     def to_kjt(self) -> Any:
         """As a torchrec KeyedJaggedTensor."""
         from jagtree.core.ragged import tensors
 
-        return tensors.to_kjt(self)
+        x = as_jagged_tensors("the batch", self.packed)
+        starts = x.layout.levels[0][self.row_starts]
+        arrays = {"values": x.values, "weights": x.weights, "offsets": x.offsets[0]}
+        return tensors.make_kjt(self.names, self.rows.tolist(), starts, lengths=x.lengths, **arrays)
 
     @property
     def rows(self) -> Indices:
         """Rows in each feature."""
         return self.row_starts[1:] - self.row_starts[:-1]
 
-    def _per_feature(self, reduce: np.ufunc, per_row: Indices, empty: int) -> list[int]:
-        """`per_row` reduced over each feature's rows; `empty` for a feature with none."""
-        reduced = np.full(len(self.names), empty)
-        has_rows = self.rows > 0
-        reduced[has_rows] = reduce.reduceat(per_row, self.row_starts[:-1][has_rows])
-        return reduced.tolist()  # type: ignore[no-any-return]
+    @property
+    def example(self) -> Ragged:
+        """A Ragged of the features' type, at no cost."""
+        return self.packed
 
-    @cached_property
-    def extremes(self) -> list[tuple[int, int]]:
-        """Each feature's shortest and longest row."""
-        lengths = self.packed.layout.lengths()
-        shortest = self._per_feature(np.minimum, lengths, INT64_MAX)
-        return list(zip(shortest, self._per_feature(np.maximum, lengths, 0)))
+    def longest_rows(self) -> Indices:
+        """The length of each feature's longest row, or 0 if it has no rows."""
+        longest, has_rows = np.zeros(len(self.names), np.int64), self.rows > 0
+        starts = self.row_starts[:-1][has_rows]
+        longest[has_rows] = np.maximum.reduceat(self.packed.layout.lengths(), starts)
+        return longest
 
-    def member(self, index: int) -> Ragged:
-        start, stop = self.row_starts[index : index + 2].tolist()
-        layout = self.shared or self.packed.layout.slice(start, stop)[0]
-        values, weights = self._views
-        max_len = self.max_lens[index] if self.max_lens else None
-        return Ragged.unchecked(values[index], layout, weights[index] if weights else None, max_len)
+    def first_out_of_bounds(self, min_lens: Sequence[int], max_lens: Sequence[int]) -> int | None:
+        """The position of the first feature that has a row outside its own bounds."""
+        lengths, rows = self.packed.layout.lengths(), self.rows
+        is_out = (lengths < np.repeat(min_lens, rows)) | (lengths > np.repeat(max_lens, rows))
+        if not is_out.any():
+            return None
+        return int(self.row_starts.searchsorted(is_out.argmax(), "right")) - 1
 
-    def select(self, names: Sequence[str], positions: Sequence[int]) -> "RaggedBatch":
-        """Some features under new names, without unpacking them or copying their values."""
-        at = np.array(positions)
-        starts, ends = self.row_starts[at], self.row_starts[at + 1]
+    def select(self, sources: tuple[str, ...], names: tuple[str, ...]) -> "RaggedBatch | None":
+        """Some features under new names. Their offsets are copied, and no values."""
+        if sources == self.names or not _MIN_VECTORIZED_SELECTION <= len(set(sources)) == len(
+            names
+        ):
+            return super().select(sources, names)
+        positions = list(map(self._positions.__getitem__, sources))
+        starts, ends = self.row_starts[:-1][positions], self.row_starts[1:][positions]
         row_starts, levels = offsets_of(ends - starts), []
         for offsets in self.packed.layout.levels:
             lengths = offsets[1:] - offsets[:-1]
@@ -142,7 +200,14 @@ class RaggedBatch(Packed[Ragged]):
         )
         packed = Ragged.unchecked(values, Layout(tuple(levels), self.packed.layout.narrow), weights)
         max_lens = self.max_lens and list(map(self.max_lens.__getitem__, positions))
-        return RaggedBatch.unchecked(tuple(names), packed, row_starts, max_lens, self.shared)
+        return RaggedBatch.unchecked(names, packed, row_starts, max_lens, self.shared)
+
+    def _at(self, position: int) -> Ragged:
+        start, stop = self.row_starts[position : position + 2].tolist()
+        layout = self.shared or self.packed.layout.slice(start, stop)[0]
+        values, weights = self._views
+        max_len = self.max_lens[position] if self.max_lens else None
+        return Ragged.unchecked(values[position], layout, weights and weights[position], max_len)
 
     @cached_property
     def _views(self) -> tuple[Sequence[Array], Sequence[Array] | None]:
@@ -154,7 +219,60 @@ class RaggedBatch(Packed[Ragged]):
         return split(values, bounds), None if weights is None else split(weights, bounds)
 
 
-class DenseBatch(Packed[Array]):
+class LazyStack(RaggedBatch):
+    """Separate features with equal stacking keys, as a batch.
+
+    Their offsets are concatenated when `packed` is first read. Numbers are never copied.
+    """
+
+    def __init__(self, names: tuple[str, ...], features: Sequence[Ragged]) -> None:
+        self.names, self.features = names, features
+
+    @cached_property
+    def packed(self) -> Ragged:  # type: ignore[override]
+        values, weights = zip(*[x.columns for x in self.features])
+        layout = Layout.stack(self._layouts)
+        return Ragged.unchecked(
+            _chunks(values), layout, None if weights[0] is None else _chunks(weights)
+        )
+
+    @cached_property
+    def row_starts(self) -> Indices:  # type: ignore[override]
+        return offsets_of([layout.rows for layout in self._layouts])
+
+    @cached_property
+    def max_lens(self) -> Sequence[int | None]:  # type: ignore[override]
+        return [x.max_len for x in self.features]
+
+    @cached_property
+    def shared(self) -> Layout | None:  # type: ignore[override]
+        return self._layouts[0] if len(set(self._layouts)) == 1 else None
+
+    @property
+    def example(self) -> Ragged:
+        return self.features[0]
+
+    def select(self, sources: tuple[str, ...], names: tuple[str, ...]) -> "LazyStack | None":
+        return Batch.select(self, sources, names)
+
+    def by_layout(self) -> list["LazyStack"]:
+        """Splits off a batch for each layout that several of the features share."""
+        if len(uses := Counter(self._layouts)) == len(self.names):
+            return [self]
+        parts: dict[Layout | None, dict[str, Ragged]] = {}
+        for name, x in zip(self.names, self.features):
+            parts.setdefault(x.layout if uses[x.layout] > 1 else None, {})[name] = x
+        return [LazyStack(tuple(part), list(part.values())) for part in parts.values()]
+
+    def _at(self, position: int) -> Ragged:
+        return self.features[position]
+
+    @cached_property
+    def _layouts(self) -> list[Layout]:
+        return [x.layout for x in self.features]
+
+
+class DenseBatch(Batch[Array]):
     """Arrays of one type by name, each a run of `packed` along its first axis."""
 
     def __init__(
@@ -162,17 +280,17 @@ class DenseBatch(Packed[Array]):
     ) -> None:
         """Entry `i` has the shape `shapes[i] + packed.shape[1:]`."""
         self.names, self.packed, self.shapes = names, packed, shapes
-        self._alike = None
-        if type(packed) is np.ndarray and shapes and shapes.count(shapes[0]) == len(shapes):
-            self._alike = packed.reshape(len(names), *shapes[0], *packed.shape[1:])
+        self._uniform = None
+        if type(packed) is np.ndarray and len(set(shapes)) == 1:  # indexing is quicker than slicing
+            self._uniform = packed.reshape(len(names), *shapes[0], *packed.shape[1:])
 
-    def member(self, index: int) -> Array:
-        if self._alike is not None:
-            return self._alike[index]
-        return self._views[index].reshape(self.shapes[index] + self.packed.shape[1:])
+    def _at(self, position: int) -> Array:
+        if self._uniform is not None:
+            return self._uniform[position]
+        return self._views[position].reshape(self.shapes[position] + self.packed.shape[1:])
 
-    def members(self) -> Iterator[Array]:
-        return super().members() if self._alike is None else iter(self._alike)
+    def _all(self) -> Iterator[Array]:
+        return super()._all() if self._uniform is None else iter(self._uniform)
 
     @cached_property
     def _views(self) -> Sequence[Array]:
@@ -180,7 +298,8 @@ class DenseBatch(Packed[Array]):
 
 
 def check_names(names: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(names, str) or not isinstance(names, Collection) or not _all_text(names):
+    is_list = isinstance(names, Collection) and not isinstance(names, str)
+    if not is_list or hasattr(names, "shape") or set(map(type, names)) != {str}:
         raise InvalidArgumentError(f"names is {short_repr(names)}; expected one or more strings")
     if len(set(names)) < len(names):
         twice = min(name for name, uses in Counter(names).items() if uses > 1)
@@ -188,7 +307,7 @@ def check_names(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def check_rows(rows: Any, features: int, total: int) -> Indices:
+def check_rows(rows: object, features: int, total: int) -> Indices:
     """Where each feature's rows start, from their counts or from an even split."""
     if rows is None:
         if total % features:
@@ -204,11 +323,7 @@ def check_rows(rows: Any, features: int, total: int) -> Indices:
     return offsets_of(counts)
 
 
-def _all_text(names: Any) -> bool:
-    return not hasattr(names, "shape") and set(map(type, names)) == {str}
-
-
 def _chunks(parts: Sequence[Array]) -> Array:
     if len(parts) == 1:
         return parts[0]
-    return Strings.concatenate(list(parts)) if isinstance(parts[0], Strings) else Chunks(parts)
+    return Strings.concatenate(parts) if isinstance(parts[0], Strings) else Chunks(parts)

@@ -1,94 +1,113 @@
-"""Sorts named features into as few batches as their types allow."""
+"""The one form that many named values have inside jagtree.
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+A caller's mapping becomes `Features` at the edge: in an op's checks, in `run`, or as a message is
+read. From there on, code loops over a few batches and never over the features, until `to_mapping`.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
-import numpy as np
-
-from jagtree.core.ragged.batch import RaggedBatch
-from jagtree.core.ragged.bundle import Bundle, Member, Packed, resolve
+from jagtree.core.ragged.batch import DenseBatch, LazyStack, RaggedBatch
 from jagtree.core.ragged.ragged import Ragged
 
-_WORTH_SELECTING = 4
+Named = Mapping[str, Any]
+"""Ragged, arrays or an op's other results, by name."""
+_NONE: Named = MappingProxyType({})
+AnyBatch = RaggedBatch | DenseBatch
 
 
-def pack(
-    named: Mapping[str, Any], by_layout: bool = False
-) -> tuple[list[Packed[Any]], dict[str, Any]]:
-    """The entries in as few batches as their types allow, and the entries that are not Ragged.
+class Features:
+    """Every Ragged is in one of `batches`. `others` has the values that no batch holds."""
 
-    Entries that are packed already stay with their batch. With `by_layout`, features that share
-    offsets go in batches of their own.
-    """
-    if isinstance(named, Packed):
-        return [named], {}
-    batches, loose = _still_packed(named.slots) if isinstance(named, Bundle) else ([], named)
-    groups: defaultdict[Any, dict[str, Ragged]] = defaultdict(dict)
-    others = {}
-    if are_plainly_alike(loose.values()):
-        groups[None] = dict(loose)
-    else:
-        for name, x in loose.items():
-            if type(x) is Ragged:
-                groups[x.stacking_key()][name] = x
+    __slots__ = ("_batch_numbers", "batches", "names", "others")
+
+    def __init__(self, names: tuple[str, ...], batches: Sequence[AnyBatch], others: Named = _NONE):
+        """`names` has the caller's order, which the batches need not keep."""
+        self.names, self.batches, self.others = names, batches, others
+        self._batch_numbers: dict[str, int] | None = None
+
+    @classmethod
+    def of(cls, named: "Named | Features") -> "Features":
+        """Groups Ragged by type. Nothing is copied."""
+        if isinstance(named, Features):
+            return named
+        if isinstance(named, AnyBatch):
+            return cls(named.names, [named])
+        groups: defaultdict[Hashable, dict[str, Any]] = defaultdict(dict)
+        for name, value in named.items():
+            groups[value.stacking_key() if type(value) is Ragged else None][name] = value
+        others = groups.pop(None, {})
+        stacks = [LazyStack(tuple(group), list(group.values())) for group in groups.values()]
+        return cls(tuple(named), stacks, others)
+
+    @classmethod
+    def gather(cls, picks: Iterable[tuple[str, "Features", str]]) -> "Features":
+        """For each `(name, features, source)`, the value `features[source]` under `name`.
+
+        Values that come from one packed batch stay packed, and the rest are grouped anew.
+        """
+        names, loose = [], {}
+        wanted: dict[int, tuple[AnyBatch, list[tuple[str, str]]]] = {}
+        for name, features, source in picks:
+            names.append(name)
+            if source in features.others:
+                loose[name] = features.others[source]
             else:
-                others[name] = x
-    for group in _by_layout(groups.values()) if by_layout else groups.values():
-        batches.append(RaggedBatch.stack(list(group), list(group.values())))
-    return batches, others
+                batch = features.batch_with(source)
+                wanted.setdefault(id(batch), (batch, []))[1].append((source, name))
+        packed = []
+        for batch, pairs in wanted.values():
+            if len(pairs) == len(batch) and len(renames := dict(pairs)) == len(batch):
+                pairs = [(source, renames[source]) for source in batch.names]  # spares a reorder
+            if type(batch) is LazyStack or (part := batch.select(*zip(*pairs))) is None:
+                values = {source: batch[source] for source in dict(pairs)}
+                loose |= {name: values[source] for source, name in pairs}
+            else:
+                packed.append(part)
+        rest = cls.of(loose)
+        return cls(tuple(names), [*packed, *rest.batches], rest.others)
+
+    def select(self, sources: tuple[str, ...], names: tuple[str, ...]) -> "Features":
+        """The values called `sources`, renamed to `names`."""
+        if len(self.batches) == 1 and sources == self.batches[0].names:
+            return Features(names, [self.batches[0].renamed(names)])
+        return Features.gather((name, self, source) for name, source in zip(names, sources))
+
+    def batch_with(self, name: str) -> AnyBatch:
+        if self._batch_numbers is None:
+            self._batch_numbers = {}
+            for number, batch in enumerate(self.batches):
+                self._batch_numbers |= dict.fromkeys(batch.names, number)
+        return self.batches[self._batch_numbers[name]]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.others[name] if name in self.others else self.batch_with(name)[name]
+
+    def to_mapping(self) -> Named:
+        """What a caller gets: the batch, if one buffer holds everything in order, else a dict."""
+        if len(self.batches) == 1:
+            [batch] = self.batches
+            if batch.names == self.names and type(batch) is not LazyStack:
+                return batch
+        values = dict(self.others)
+        for batch in self.batches:
+            values.update(batch.items())
+        return {name: values[name] for name in self.names}
 
 
-def are_plainly_alike(features: Iterable[Any]) -> bool:
-    """Whether they are the usual features, of one type: lists of NumPy numbers without weights.
-
-    This takes a quarter of the time that comparing stacking keys does.
-    """
-    dtype = narrow = None
-    for x in features:
-        if type(x) is not Ragged:
-            return False
-        (values, weights), layout = x.columns, x.layout
-        if weights is not None or type(values) is not np.ndarray:
-            return False
-        if dtype is None:
-            dtype, narrow = values.dtype, layout.narrow
-        if values.dtype is not dtype or layout.narrow != narrow:
-            return False
-        if values.ndim > 1 or len(layout.levels) > 1:
-            return False
-    return dtype is not None
+def zip_batches(operands: Sequence[Features]) -> Iterator[list[RaggedBatch]]:
+    """For Ragged operands with the same names: a batch of each, with the same names in order."""
+    first, *rest = operands
+    for batch in first.batches:
+        groups: defaultdict[Hashable, list[str]] = defaultdict(list)
+        for name, *homes in zip(batch.names, *[map(each.batch_with, batch.names) for each in rest]):
+            groups[tuple(map(id, homes))].append(name)
+        for names in map(tuple, groups.values()):
+            yield [_in_order(each.batch_with(names[0]), names) for each in operands]
 
 
-def _still_packed(slots: Mapping[str, Any]) -> tuple[list[Packed[Any]], Mapping[str, Any]]:
-    """A batch for each that has several of its members here, and the other entries, unpacked."""
-    claims: dict[int, tuple[Packed[Any], dict[int, str]]] = {}
-    for name, slot in slots.items():
-        if type(slot) is Member:
-            if id(slot.batch) not in claims:
-                claims[id(slot.batch)] = slot.batch, {}
-            claims[id(slot.batch)][1].setdefault(slot.position, name)
-    batches: list[Packed[Any]] = []
-    loose = dict(slots)
-    for batch, names in claims.values():
-        if len(names) == len(batch):
-            batches.append(batch.renamed(map(names.__getitem__, range(len(batch)))))
-        elif len(names) >= _WORTH_SELECTING and isinstance(batch, RaggedBatch):
-            batches.append(batch.select(list(names.values()), list(names)))
-        else:
-            continue
-        for name in names.values():
-            del loose[name]
-    return batches, {name: resolve(slot) for name, slot in loose.items()}
-
-
-def _by_layout(groups: Collection[dict[str, Ragged]]) -> Iterable[dict[str, Ragged]]:
-    layouts = [x.layout for group in groups for x in group.values()]
-    if len(set(layouts)) == len(layouts):
-        return groups
-    uses = Counter(layouts)
-    parted: defaultdict[Any, dict[str, Ragged]] = defaultdict(dict)
-    for number, group in enumerate(groups):
-        for name, x in group.items():
-            parted[number, uses[x.layout] > 1 and x.layout][name] = x
-    return parted.values()
+def _in_order(batch: AnyBatch, names: tuple[str, ...]) -> RaggedBatch:
+    assert isinstance(batch, RaggedBatch)
+    return batch.select(names, names) or LazyStack(names, [batch[name] for name in names])

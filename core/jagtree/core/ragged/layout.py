@@ -1,13 +1,13 @@
 """Checked offsets: the shape of a Ragged, apart from its values."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from jagtree.core.arrays import (
     INT32_MAX,
     Indices,
+    NDArray,
     is_tensor,
 )
 from jagtree.core.errors import InvalidArgumentError
@@ -17,7 +17,7 @@ from jagtree.core.offsets import check_level, offsets_of
 class Layout:
     """Offsets per level, outermost first: int64, on the host, and never shown to callers.
 
-    Kernels index memory by them without another look, so only `checked` takes outside input.
+    Kernels index memory by them with no bounds checks, so outside input must go through `checked`.
     `narrow` remembers that they came as int32, to give them back the same way.
     """
 
@@ -30,7 +30,7 @@ class Layout:
         self._extremes: tuple[int, int] | None = None
 
     @classmethod
-    def checked(cls, offsets: Any, size: int | None = None, name: str = "offsets") -> "Layout":
+    def checked(cls, offsets: object, size: int | None = None, name: str = "offsets") -> "Layout":
         """From one array of offsets or a sequence of them, over `size` values if that is known."""
         inner: list[Indices] = []
         outermost, unit = offsets, "values"
@@ -72,7 +72,7 @@ class Layout:
             levels.append(bounds - start)
         return Layout(tuple(levels), self.narrow), slice(start, stop)
 
-    def public(self, offsets: Indices) -> Any:
+    def public(self, offsets: Indices) -> NDArray:
         """A copy of offsets or lengths for a caller, in the type that the caller uses."""
         fits = self.narrow and all(level[-1] <= INT32_MAX for level in self.levels)
         return offsets.astype(np.int32 if fits else np.int64)

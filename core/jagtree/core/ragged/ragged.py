@@ -1,8 +1,10 @@
 """Ragged: rows of differing length."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from itertools import chain, pairwise
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from jagtree.core.arrays import (
     FLOATS,
     Array,
     Device,
+    Indices,
     as_device,
     cast,
     copied,
@@ -23,6 +26,7 @@ from jagtree.core.arrays import (
 )
 from jagtree.core.coerce import as_bounds, as_int, as_typed, as_values
 from jagtree.core.errors import InvalidArgumentError, short_repr
+from jagtree.core.hints import ArrayLike, DeviceLike, DTypeLike, Offsets, SupportsArray
 from jagtree.core.offsets import offsets_of
 from jagtree.core.ragged.layout import Layout
 from jagtree.core.strings import Strings
@@ -49,17 +53,17 @@ class Ragged:
     @compile_disabled
     def __init__(
         self,
-        values: Any,
-        offsets: Any,
-        weights: Any = None,
+        values: ArrayLike,
+        offsets: Offsets | Layout,
+        weights: ArrayLike | None = None,
         *,
         min_len: int | None = None,
         max_len: int | None = None,
     ) -> None:
-        values = as_values("values", values)
-        if not values.shape:
+        array = as_values("values", values)
+        if not array.shape:
             raise InvalidArgumentError("values is a single number; expected shape [total, ...]")
-        total = values.shape[0]
+        total = array.shape[0]
         layout = offsets if type(offsets) is Layout else Layout.checked(offsets, total)
         if layout.size != total:
             raise InvalidArgumentError(
@@ -69,7 +73,7 @@ class Ragged:
             min_len, max_len = as_bounds(min_len, max_len)
             layout.require_lengths(min_len, max_len)
         self._min_len, self._max_len = min_len, max_len
-        self.columns = values, None if weights is None else _as_weights(weights, values)
+        self.columns = array, None if weights is None else _as_weights(weights, array)
         self.layout, self._offsets = layout, None
 
     @classmethod
@@ -91,10 +95,10 @@ class Ragged:
     @compile_disabled
     def from_lists(
         cls,
-        rows: Sequence[Any],
-        weights: Sequence[Any] | None = None,
+        rows: ArrayLike,
+        weights: ArrayLike | None = None,
         *,
-        dtype: Any = None,
+        dtype: "DTypeLike | None" = None,
         levels: int | None = None,
         min_len: int | None = None,
         max_len: int | None = None,
@@ -109,32 +113,40 @@ class Ragged:
         flat_weights = None
         if weights is not None:
             flat_weights, weight_offsets = _flatten("weights", weights, len(offsets))
-            if not all(map(np.array_equal, offsets, weight_offsets)):
+            if not _same_offsets(offsets, weight_offsets):
                 raise InvalidArgumentError("weights must be nested exactly as the rows are")
         values = as_values("values", items) if dtype is None else as_typed("values", items, dtype)
         return cls(values, offsets, flat_weights, min_len=min_len, max_len=max_len)
 
     @staticmethod
-    def from_arrow(column: Any, weights: Any = None) -> "Ragged":
+    def from_arrow(column: SupportsArray, weights: SupportsArray | None = None) -> "Ragged":
         """From an Arrow list column, and one of weights. A null list is empty."""
         from jagtree.core.ragged import arrow
 
-        return arrow.from_arrow(column, weights)
+        values, layout = arrow.read_lists("column", column)
+        if weights is None:
+            return Ragged(values, layout)
+        flat_weights, nesting = arrow.read_lists("weights", weights)
+        if not _same_offsets(layout.levels, nesting.levels):
+            raise InvalidArgumentError("weights must be nested exactly as the column is")
+        return Ragged(values, layout, flat_weights)
 
     @staticmethod
     @compile_disabled
-    def from_nested(tensor: Any) -> "Ragged":
+    def from_nested(tensor: Array) -> "Ragged":
         """From a torch nested tensor of the jagged layout."""
         from jagtree.core.ragged import tensors
 
-        return tensors.from_nested(tensor)
+        return Ragged(*tensors.read_nested(tensor))
 
     @property
     def values(self) -> Array:
+        """`[total, ...]`: a NumPy array, a tensor, or Strings. Not a copy."""
         return joined(self.columns[0])
 
     @property
     def weights(self) -> Array | None:
+        """`[total]` floats, if there are any. Not a copy."""
         return joined(self.columns[1])
 
     @property
@@ -142,12 +154,6 @@ class Ragged:
     def offsets(self) -> tuple[Array, ...]:
         """One array per level, outermost first, of the same kind as the values. They are copies."""
         return tuple(map(self._public, self.layout.levels))
-
-    def nested_offsets(self) -> Array:
-        """One tensor each time: torch only combines nested tensors that share their offsets."""
-        if self._offsets is None:
-            self._offsets = self._public(self.layout.levels[0])
-        return self._offsets
 
     @property
     @compile_disabled
@@ -157,14 +163,17 @@ class Ragged:
 
     @property
     def rows(self) -> int:
+        """The number of outermost rows."""
         return self.layout.rows
 
     @property
     def levels(self) -> int:
+        """The number of levels of offsets."""
         return len(self.layout.levels)
 
     @property
     def dtype(self) -> str:
+        """The name of the values' type, such as "int64" or "string"."""
         return dtype_name(self.columns[0].dtype)
 
     @property
@@ -174,10 +183,12 @@ class Ragged:
 
     @property
     def min_len(self) -> int | None:
+        """The declared lower bound on the outermost rows."""
         return self._min_len
 
     @property
     def max_len(self) -> int | None:
+        """The declared upper bound on the outermost rows, and `to_dense`'s default width."""
         return self._max_len
 
     def __len__(self) -> int:
@@ -195,7 +206,7 @@ class Ragged:
         values, weights = (None if each is None else each[items] for each in self.columns)
         return Ragged.unchecked(values, layout, weights, self._max_len, self._min_len)
 
-    def stacking_key(self) -> tuple[Any, ...]:
+    def stacking_key(self) -> Hashable:
         """Equal for features that can share one buffer."""
         (values, weights), layout = self.columns, self.layout
         device = None if type(values) is np.ndarray else device_of(values)
@@ -203,10 +214,12 @@ class Ragged:
         return key if weights is None else (*key, weights.dtype, device_of(weights))
 
     @compile_disabled
-    def with_values(self, values: Any, weights: Any = ...) -> "Ragged":
+    def with_values(
+        self, values: ArrayLike, weights: ArrayLike | EllipsisType | None = ...
+    ) -> "Ragged":
         """Other values on the same offsets, not checked again. Weights stay unless given."""
-        weights = self.weights if weights is ... else weights
-        return Ragged(values, self.layout, weights, min_len=self._min_len, max_len=self._max_len)
+        kept = self.weights if isinstance(weights, EllipsisType) else weights
+        return Ragged(values, self.layout, kept, min_len=self._min_len, max_len=self._max_len)
 
     @compile_disabled
     def map_arrays(self, function: Callable[[Array], Array]) -> "Ragged":
@@ -216,10 +229,9 @@ class Ragged:
         weights = None if weights is None else function(weights)
         return Ragged.unchecked(values, self.layout, weights, self._max_len, self._min_len)
 
-    def to(self, device: Any) -> "Ragged":
+    def to(self, device: DeviceLike) -> "Ragged":
         """As torch tensors on `device`."""
-        device = as_device(device)
-        return self.map_arrays(lambda array: to_device(array, device))
+        return self.map_arrays(partial(to_device, device=as_device(device)))
 
     def copy(self, *, values: bool = True) -> "Ragged":
         """With weights of its own and, unless `values` is false, values too."""
@@ -228,6 +240,7 @@ class Ragged:
         return Ragged.unchecked(own, self.layout, weights, self._max_len, self._min_len)
 
     def numpy(self) -> "Ragged":
+        """As NumPy arrays, without a copy unless they are on a GPU."""
         return self.map_arrays(to_host)
 
     def pin_memory(self) -> "Ragged":
@@ -238,24 +251,28 @@ class Ragged:
         """The values, without the weights, as an Arrow list array."""
         from jagtree.core.ragged import arrow
 
-        return arrow.to_arrow(self)
+        return arrow.write_lists(self.values, self.layout)
 
     @compile_disabled
     def to_nested(self) -> Array:
         """The values, without the weights, as a torch nested tensor of the jagged layout."""
         from jagtree.core.ragged import tensors
 
-        return tensors.to_nested(self)
+        x = as_jagged_tensors("x", self)
+        if x._offsets is None:  # cached: torch combines only nested tensors that share this tensor
+            x._offsets = x._public(x.layout.levels[0])
+        return tensors.make_nested(x.values, x._offsets, x.layout.lengths())
 
     @compile_disabled
     def to_lists(self) -> list[Any]:
+        """The values as nested Python lists."""
         values = cast(self.values, "float32") if self.dtype == "bfloat16" else self.values
         nested: list[Any] = to_host(values).tolist()
         for offsets in reversed(self.layout.levels):
             nested = [nested[start:end] for start, end in pairwise(offsets.tolist())]
         return nested
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         fields = self.values, self.layout, self.weights, self._max_len, self._min_len
         return Ragged.unchecked, fields
 
@@ -266,11 +283,26 @@ class Ragged:
         head = short_repr(self[:4].to_lists()) if size <= _MOST_SHOWN else "..."
         return f"Ragged({head}, rows={self.rows}, {self.dtype}{weighted})"
 
-    def _public(self, numbers: Any) -> Array:
+    def _public(self, numbers: Indices) -> Array:
         return to_device(self.layout.public(numbers), self.device)
 
 
-def _as_weights(given: Any, values: Array) -> Array:
+def as_jagged_tensors(name: str, x: Ragged) -> Ragged:
+    """`x` as torch's jagged types need it: one level of numbers, in tensors on one device."""
+    if x.dtype == "string":
+        raise InvalidArgumentError(
+            f"{name} has dtype string; expected numbers (hash_strings makes ids of strings)"
+        )
+    if x.levels != 1:
+        raise InvalidArgumentError(f"{name} has {x.levels} levels; expected 1")
+    return x if x.device and x.weights is None else x.to(x.device or "cpu")
+
+
+def _same_offsets(first: Sequence[Indices], second: Sequence[Indices]) -> bool:
+    return len(first) == len(second) and all(map(np.array_equal, first, second))
+
+
+def _as_weights(given: object, values: Array) -> Array:
     weights = as_values("weights", given)
     if not hasattr(given, "dtype") and dtype_name(weights.dtype) == "int64":
         weights = cast(weights, "float32")
@@ -283,14 +315,14 @@ def _as_weights(given: Any, values: Array) -> Array:
     return weights
 
 
-def _is_list(item: Any) -> bool:
+def _is_list(item: object) -> bool:
     return isinstance(item, list | tuple | range) or getattr(item, "ndim", 0) > 0
 
 
-def _flatten(name: str, rows: Any, levels: int | None) -> tuple[list[Any], list[Any]]:
+def _flatten(name: str, rows: Any, levels: int | None) -> tuple[list[object], list[Indices]]:
     if not _is_list(rows):
         raise InvalidArgumentError(f"{name} is {short_repr(rows)}; expected a list of lists")
-    items, offsets = list(rows), list[Any]()
+    items, offsets = list(rows), list[Indices]()
     while not offsets or (len(offsets) < levels if levels else items and _is_list(items[0])):
         for position, item in enumerate(items):
             if not _is_list(item):

@@ -1,21 +1,21 @@
-"""Ragged to and from torch's nested tensors, and RaggedBatch to and from torchrec's KJT."""
+"""Values and offsets, to and from torch's nested tensors and torchrec's KeyedJaggedTensor."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from jagtree.core.arrays import NUMBERS, Array, require_within, to_device, to_host
+from jagtree.core.arrays import Array, Indices, NDArray, require_within, to_device, to_host
 from jagtree.core.coerce import as_indices
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.offsets import expand_ranges, offsets_of
-from jagtree.core.ops import specs
-from jagtree.core.ragged.batch import RaggedBatch
 from jagtree.core.ragged.layout import Layout
-from jagtree.core.ragged.ragged import Ragged
 
 
-def from_nested(tensor: Any) -> Ragged:
+def read_nested(tensor: Array) -> tuple[Tensor, NDArray]:
+    """The values and the offsets."""
     if getattr(tensor, "layout", None) is not torch.jagged:
         raise InvalidArgumentError(
             f"tensor is {short_repr(tensor)}; expected a nested tensor with layout=torch.jagged"
@@ -26,74 +26,56 @@ def from_nested(tensor: Any) -> Ragged:
         )
     values, offsets = tensor.values(), to_host(tensor.offsets())
     if tensor.lengths() is None:
-        return Ragged(values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        return values[offsets[0] : offsets[-1]], offsets - offsets[0]
     lengths = to_host(tensor.lengths())  # there are holes between the rows
-    items = to_device(
-        expand_ranges(offsets[: len(lengths)].astype(np.int64), lengths), values.device
-    )
-    return Ragged(values[items], offsets_of(lengths).astype(offsets.dtype))
+    items = expand_ranges(offsets[: len(lengths)].astype(np.int64), lengths)
+    return values[to_device(items, values.device)], offsets_of(lengths).astype(offsets.dtype)
 
 
-def to_nested(x: Ragged) -> Array:
-    x = _as_tensors("x", x)
-    lengths = x.layout.lengths()
-    shortest, longest = (int(lengths.min()), int(lengths.max())) if x.rows else (0, 0)
-    # Told these, torch need not wait for the device to find them.
+def make_nested(values: Tensor, offsets: Tensor, lengths: Indices) -> Tensor:
+    shortest, longest = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
+    # Given these, torch need not synchronize with the device to find them.
     return torch.nested.nested_tensor_from_jagged(
-        x.values, x.nested_offsets(), min_seqlen=shortest, max_seqlen=longest
+        values, offsets, min_seqlen=shortest, max_seqlen=longest
     )
 
 
-def from_kjt(features: Any) -> RaggedBatch:
-    if not hasattr(features, "stride_per_key"):
-        raise InvalidArgumentError(
-            f"features is {short_repr(features)}; expected a KeyedJaggedTensor"
-        )
-    values, weights = features.values(), features.weights_or_none()
-    batch = RaggedBatch(
-        features.keys(), values, features.offsets(), weights, features.stride_per_key()
-    )
-    inverse = features.inverse_indices_or_none()
-    return batch if inverse is None else _with_duplicates(batch, *inverse)
+def read_kjt(kjt: Any) -> tuple[list[str], Tensor, Array, Tensor | None, list[int] | None]:
+    """The arguments of `RaggedBatch`. Deduplicated rows are repeated: row `i` is example `i`."""
+    if not hasattr(kjt, "stride_per_key"):
+        raise InvalidArgumentError(f"features is {short_repr(kjt)}; expected a KeyedJaggedTensor")
+    names, values, weights = kjt.keys(), kjt.values(), kjt.weights_or_none()
+    if (inverse := kjt.inverse_indices_or_none()) is None:
+        return names, values, kjt.offsets(), weights, kjt.stride_per_key()
+    layout = Layout.checked(kjt.offsets(), len(values))
+    rows = _example_rows(names, kjt.stride_per_key(), *inverse)
+    lengths = layout.lengths()[rows]
+    items = to_device(expand_ranges(layout.levels[0][rows], lengths), values.device)
+    expanded = Layout((offsets_of(lengths),), layout.narrow)
+    return names, values[items], expanded, None if weights is None else weights[items], None
 
 
-def _with_duplicates(batch: RaggedBatch, keys: list[str], inverse_indices: Any) -> RaggedBatch:
-    """Undoes torchrec's deduplication, so that row `i` of every feature is example `i`."""
-    indices = as_indices("inverse_indices", inverse_indices)
-    by_key, rows = dict(zip(keys, indices)), []
-    for name, first, count in zip(batch.names, batch.row_starts, batch.rows):
+def _example_rows(names: list[str], counts: list[int], keys: list[str], inverse: Tensor) -> Indices:
+    by_key, rows = dict(zip(keys, as_indices("inverse_indices", inverse))), []
+    for name, first, count in zip(names, offsets_of(counts), counts):
         # torchrec names a feature that several tables share "feature@table".
         if (own := by_key.get(name, by_key.get(name.partition("@")[0]))) is None:
             raise InvalidArgumentError(f"inverse_indices has no row for the key {short_repr(name)}")
         require_within(f"inverse_indices[{short_repr(name)}]", own, 0, count - 1)
         rows.append(first + own)
-    x, picked = batch.packed, np.concatenate(rows)
-    lengths = x.layout.lengths()[picked]
-    items = to_device(expand_ranges(x.layout.levels[0][picked], lengths), x.device)
-    layout = Layout((offsets_of(lengths),), x.layout.narrow)
-    weights = None if x.weights is None else x.weights[items]
-    return RaggedBatch(batch.names, x.values[items], layout, weights)
+    return np.concatenate(rows)
 
 
-def to_kjt(batch: RaggedBatch) -> Any:
+def make_kjt(names: Sequence[str], rows: list[int], starts: Indices, **tensors: Array) -> object:
+    """`rows` counts each feature's rows, and `starts` bounds each one's values."""
     from torchrec import KeyedJaggedTensor
 
-    x, rows = _as_tensors("the batch", batch.packed), batch.rows.tolist()
-    starts = x.layout.levels[0][batch.row_starts]
     is_even = len(set(rows)) == 1
     return KeyedJaggedTensor(
-        keys=list(batch.names),
-        values=x.values,
-        weights=x.weights,
-        lengths=x.lengths,
-        offsets=x.offsets[0],
+        keys=list(names),
         stride=rows[0] if is_even else None,
         stride_per_key_per_rank=None if is_even else [[count] for count in rows],
         length_per_key=np.diff(starts).tolist(),
         offset_per_key=starts.tolist(),
+        **tensors,
     )
-
-
-def _as_tensors(name: str, x: Ragged) -> Ragged:
-    specs.ragged(name, x, NUMBERS, levels=1)
-    return x if x.device and x.weights is None else x.to(x.device or "cpu")

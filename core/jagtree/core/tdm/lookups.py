@@ -1,6 +1,6 @@
 """The arguments and results of `ancestors`, `children` and `attributes`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,30 +27,31 @@ _NO_DRAW = Draw(0, 0, (0,))
 
 
 def ancestors_call(
-    layer_sizes: tuple[int, ...], history: Any, layers: Any, dtype: Any, unknown: str
+    layer_sizes: tuple[int, ...], history: object, layers: object, dtype: object, unknown: str
 ) -> Sample:
     """An item's ancestors are the positives of a sample without negatives."""
     items = as_items(history.values if isinstance(history, Ragged) else history, "history")
     return Sample(items, columns_for(layer_sizes, 0, True, layers), _NO_DRAW, dtype, unknown)
 
 
-def device_of_history(history: Any) -> Device:
+def device_of_history(history: object) -> Device:
     return history.device if isinstance(history, Ragged) else device_of(history)
 
 
 @dataclass(frozen=True)
 class Ancestors(Record):
-    """Both are `[items, layers]`, top layer first. A Ragged history gives two on its offsets."""
+    """The result of `ancestors`: `[items, layers]`, top layer first, or Ragged for a Ragged."""
 
-    nodes: Any
-    mask: Any
+    nodes: Array
+    """Each item's ancestor on each layer."""
+    mask: Array
     """bool. False below a shallow leaf and for an unknown item, where nodes are 0."""
 
     @classmethod
     def of(
         cls,
         version: str,
-        history: Any,
+        history: object,
         nodes: Array,
         columns: SampleColumns,
         depths: NDArray | None,
@@ -72,7 +73,7 @@ class NodeQuery(NamedTuple):
     """Of the node ids in the result."""
 
     @classmethod
-    def of(cls, nodes: Any, unknown: str, dtype: Any = "int64") -> "NodeQuery":
+    def of(cls, nodes: object, unknown: str, dtype: object = "int64") -> "NodeQuery":
         ids = as_indices("nodes", nodes)
         unknown = as_choice("unknown", unknown, ("error", "mask"))
         return cls(ids.reshape(-1), ids.shape, unknown, as_node_dtype(dtype))
@@ -93,7 +94,7 @@ class ChildTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Children(Record):
-    """Each has the shape of the nodes asked about, then the most children that any of them has."""
+    """The result of `children`: the shape of the nodes, then the most children that one has."""
 
     nodes: Array
     """By ascending id, then 0 as padding."""
@@ -122,11 +123,11 @@ class Children(Record):
         return cls(tree.version, *[shaped(each, shape, device) for each in columns])
 
 
-def attribute_names(known: tuple[str, ...], names: Any) -> tuple[str, ...]:
+def attribute_names(known: tuple[str, ...], names: object) -> tuple[str, ...]:
     """None stands for all of the `known` ones."""
     if names is None:
         return known
-    listed = names if isinstance(names, list | tuple) else [names]
+    listed: Sequence[Any] = names if isinstance(names, list | tuple) else [names]
     for name in listed:
         if not isinstance(name, str) or name not in known:
             raise InvalidArgumentError(
@@ -139,7 +140,7 @@ def attribute_names(known: tuple[str, ...], names: Any) -> tuple[str, ...]:
 
 
 class Attributes(dict[str, Array]):
-    """Node attributes by name."""
+    """The result of `attributes`: an array for each name."""
 
     version: str
     """Of the tree that they come from."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from jagtree.core.arrays import Array, Device, as_device, is_tensor, to_device
+from jagtree.core.hints import DeviceLike
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
 
@@ -20,10 +22,9 @@ class Record:
     version: str
     """Of the tree that the ids belong to."""
 
-    def to(self: R, device: Any) -> R:
+    def to(self: R, device: DeviceLike) -> R:
         """As torch tensors on `device`."""
-        device = as_device(device)
-        return self._map(lambda array: to_device(array, device))
+        return self._map(partial(to_device, device=as_device(device)))
 
     def pin_memory(self: R) -> R:
         """For `DataLoader(pin_memory=True)`."""

@@ -5,7 +5,7 @@ import os
 import random
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from operator import countOf
@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import HOST_DTYPES, Array, Device, Indices, NDArray, device_of, to_device
-from jagtree.core.coerce import as_choice, as_dtype, as_indices, as_int, as_values, unwrapped
+from jagtree.core.arrays import Array, Device, Indices, NDArray, device_of, to_device
+from jagtree.core.coerce import as_choice, as_dtype, as_indices, as_int, as_real, as_values
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.offsets import offsets_of
 from jagtree.core.strings import Strings
@@ -31,15 +31,13 @@ _EMPTY_DIGEST = hashlib.blake2b(digest_size=8)
 _PACK_NUMBERS = [struct.Struct(f"<{3 + parts}Q").pack for parts in range(MAX_STEP_PARTS + 1)]
 _UNPACK_KEY = struct.Struct("<q").unpack
 
-_entropy = random.Random()  # seeded by the system, which is too slow to ask on each call
+_entropy = random.Random()  # seeded once from os.urandom, which is too slow for every call
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_entropy.seed)
 
 
-def as_items(items: Any, name: str = "items") -> Indices | Strings:
+def as_items(items: object, name: str = "items") -> Indices | Strings:
     """Item ids of shape `[n]` or `[n, 1]`, flat and on the host."""
-    if type(items) is np.ndarray and items.ndim == 1 and items.dtype is HOST_DTYPES["int64"]:
-        return np.ascontiguousarray(items)
     values = as_values(name, items)
     if isinstance(values, Strings):
         return values
@@ -57,34 +55,23 @@ def require_kind(name: str, items: Indices | Strings, string_items: bool) -> Non
         raise InvalidArgumentError(f"{name} holds {given}; this tree's item ids are {known}")
 
 
-def as_node_dtype(dtype: Any) -> str:
-    if type(dtype) is str and dtype in ("int32", "int64"):
-        return dtype
+def as_node_dtype(dtype: object) -> str:
     return as_choice("dtype", as_dtype("dtype", dtype), ("int32", "int64"))
 
 
-def as_real(name: str, value: Any, low: float, high: float) -> float:
-    number = unwrapped(value)
-    if type(number) not in (int, float) or not low <= number <= high:
-        raise InvalidArgumentError(
-            f"{name} is {short_repr(value)}; expected a number, {low} to {high}"
-        )
-    return float(number)
-
-
-def as_seed(seed: Any) -> int:
+def as_seed(seed: object) -> int:
     """Any 64-bit integer, signed or not. None takes fresh entropy."""
     if seed is None:
         return _entropy.getrandbits(64)
     return as_int("seed", seed, -(2**63), UINT64_MAX) & UINT64_MAX
 
 
-def as_rank(rank: Any) -> int:
+def as_rank(rank: object) -> int:
     """None takes this process's own."""
     return own_rank() if rank is None else as_int("rank", rank, 0, UINT64_MAX)
 
 
-def as_step(step: Any) -> tuple[int, ...]:
+def as_step(step: object) -> tuple[int, ...]:
     if not isinstance(step, (tuple, list)):
         return (as_int("step", step, 0, UINT64_MAX),)
     if not 1 <= len(step) <= MAX_STEP_PARTS:
@@ -93,20 +80,20 @@ def as_step(step: Any) -> tuple[int, ...]:
 
 
 def fingerprint(items: Indices | Strings) -> int:
-    """Part of a default step, so that different batches draw apart even if a count restarts."""
+    """A CRC of the items. In a default step, it keeps batches independent if a count restarts."""
     if isinstance(items, Strings):
         return zlib.crc32(items.data.data, zlib.crc32(items.offsets.data))
     return zlib.crc32(items.data)
 
 
 class Draw(NamedTuple):
-    """Everything but the row and the layer that a draw is keyed on."""
+    """The key of a call's random numbers. The kernels add the row and the layer."""
 
     seed: int
     rank: int
     step: tuple[int, ...]
     stream: int = 0
-    """0 for a step that the caller named; else it tells apart the counters that number steps."""
+    """0 for a step that the caller gave. Else it identifies the process that counted the step."""
 
     @property
     def key(self) -> int:
@@ -173,16 +160,16 @@ class SampleColumns:
         """A sample's labels and mask, on `device`."""
         label_row = self._label_rows[dtype]
         on_gpu = device is not None and device.type != "cpu"
-        place: Any = partial(_send, device) if on_gpu else np.asarray
+        send: Callable[[NDArray], Array] = partial(_upload, device) if on_gpu else np.asarray
         if fills is not None:
-            mask = place(self.mask(rows, depths, fills))
-            labels = mask * place(label_row)
+            mask = send(self.mask(rows, depths, fills))
+            labels = mask * send(label_row)
         elif depths is not None:
-            mask = place(depths[:, None]) > place(self.column_layers().astype(depths.dtype))
-            labels = mask * place(label_row)
+            mask = send(depths[:, None]) > send(self.column_layers().astype(depths.dtype))
+            labels = mask * send(label_row)
         elif on_gpu:
-            labels = place(label_row).repeat(rows, 1)
-            mask = place(self._full_row).repeat(rows, 1)
+            labels = send(label_row).repeat(rows, 1)
+            mask = send(self._full_row).repeat(rows, 1)
         else:
             labels, mask = buffers.repeated(label_row, rows), buffers.repeated(self._full_row, rows)
         if device is None:
@@ -190,13 +177,16 @@ class SampleColumns:
         return to_device(labels, device), to_device(mask, device)
 
 
-def _send(gpu: Device, array: NDArray) -> Array:
-    """Without waiting for the kernel that draws the nodes."""
+def _upload(gpu: Device, array: NDArray) -> Array:
+    """Non-blocking, so that the host does not wait for the kernel that draws the nodes."""
     return to_device(array, "cpu").to(gpu, non_blocking=True)
 
 
 def columns_for(
-    layer_sizes: tuple[int, ...], negatives: Any, output_positive: bool = True, layers: Any = None
+    layer_sizes: tuple[int, ...],
+    negatives: object,
+    output_positive: bool = True,
+    layers: object = None,
 ) -> SampleColumns:
     """Checks `negatives` and `layers` against a tree's layer sizes."""
     if not isinstance(output_positive, (bool, np.bool_)):
@@ -207,10 +197,10 @@ def columns_for(
     return columns_of(layer_sizes, _numbers("negatives", negatives), bool(output_positive), chosen)
 
 
-def _numbers(name: str, given: Any) -> int | tuple[int, ...]:
+def _numbers(name: str, given: object) -> int | tuple[int, ...]:
     if type(given) is int:
         return given
-    if type(given) in (list, tuple) and countOf(map(type, given), int) == len(given):
+    if isinstance(given, (list, tuple)) and countOf(map(type, given), int) == len(given):
         return tuple(given)
     numbers = as_indices(name, given)
     if numbers.ndim > 1:
@@ -261,7 +251,7 @@ class Sample:
     items: Indices | Strings
     columns: SampleColumns
     draw: Draw
-    dtype: str = "int64"
+    dtype: Any = "int64"
     unknown: str = "error"
     first_row: int = 0
     distribution: str = "uniform"
@@ -281,9 +271,10 @@ class Sample:
 
 @dataclass(frozen=True)
 class SampleBatch(Record):
-    """`nodes`, `labels` and `mask` are `[items, width]`, top layer first."""
+    """The result of `sample`. Each array is `[items, width]`, top layer first."""
 
     nodes: Array
+    """For each layer: the item's ancestor there, unless it is left out, then the negatives."""
     labels: Array
     """1 for a positive, else 0."""
     mask: Array
@@ -294,6 +285,7 @@ class SampleBatch(Record):
 
     @property
     def layers(self) -> Sequence[int]:
+        """The layers that were sampled, ascending."""
         return self.columns.layers
 
     @property

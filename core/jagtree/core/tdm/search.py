@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from jagtree.core.arrays import (
 )
 from jagtree.core.coerce import as_int, as_values
 from jagtree.core.errors import InvalidArgumentError, short_repr
+from jagtree.core.hints import ArrayLike
 from jagtree.core.ragged import Ragged
 from jagtree.core.sansio import SansIO
 from jagtree.core.tdm.lookups import device_of_history
@@ -27,13 +28,14 @@ from jagtree.core.tdm.records import Record, shaped
 from jagtree.core.tdm.sampling import as_items, require_kind
 from jagtree.core.tree import TreeInfo
 
-Score = Callable[[Any, Array], Any]
+Q = TypeVar("Q")
+Score = Callable[[Q, Array], object]
 """From the queries and node ids `[queries, n]` to scores of that shape. Higher is better."""
 
 
 @dataclass(frozen=True)
 class Retrieved(Record):
-    """Each is `[queries, k]`, best first."""
+    """The result of `search`. Each array is `[queries, k]`, best first."""
 
     items: Array
     """String ids are `str` objects in a NumPy array."""
@@ -43,15 +45,15 @@ class Retrieved(Record):
 
 
 def beam_search(
-    children: Callable[[NDArray], Any],
+    children: Callable[[NDArray], object],
     tree: TreeInfo,
-    score: Score,
-    queries: Any,
+    score: Score[Q],
+    queries: Q,
     beam: int,
     k: int,
-    exclude: Any,
+    exclude: Ragged | ArrayLike | None,
 ) -> SansIO[Retrieved]:
-    """Only inner nodes take places in the beam.
+    """Only inner nodes count towards the beam's width.
 
     A leaf, on any layer, competes for the top k, unless its score is -inf.
     """
@@ -68,16 +70,16 @@ def beam_search(
         found = yield children(nodes[in_beam])
         if not found.mask.any():
             break
-        filled = _front(in_beam, found.mask)
+        filled = _candidate_slots(in_beam, found.mask)
         # Padding is scored too, so it must be a node that the model knows.
-        nodes = _laid_out(found.nodes[found.mask], filled, found.nodes.flat[found.mask.argmax()])
-        is_leaf = _laid_out(found.is_leaf[found.mask], filled, False)
+        nodes = _scattered(found.nodes[found.mask], filled, found.nodes.flat[found.mask.argmax()])
+        is_leaf = _scattered(found.is_leaf[found.mask], filled, False)
         in_beam = filled & ~is_leaf
         if filled.shape[1] <= beam and not is_leaf.any():
             continue  # all stay, whatever their scores
         scores = _as_scores((yield score(queries, to_device(nodes.copy(), device))), nodes, filled)
         if is_leaf.any():
-            items = _laid_out(found.items[found.mask], filled, nothing[0, 0])
+            items = _scattered(found.items[found.mask], filled, nothing[0, 0])
             allowed = is_leaf & (scores > -np.inf)
             if excluded is not None:
                 allowed &= ~excluded.among(items)
@@ -86,9 +88,9 @@ def beam_search(
     return best.to(device)
 
 
-def _rows_and_device(queries: Any) -> tuple[int, Device]:
+def _rows_and_device(queries: object) -> tuple[int, Device]:
     """Those of the first array, if the queries are a tuple or a mapping of arrays."""
-    first = queries
+    first: Array = queries
     while isinstance(first, tuple | Mapping) and first:
         first = next(iter(first.values() if isinstance(first, Mapping) else first))
     if not isinstance(first, Ragged | list | range) and not getattr(first, "shape", ()):
@@ -99,14 +101,14 @@ def _rows_and_device(queries: Any) -> tuple[int, Device]:
     return len(first), device_of_history(first)
 
 
-def _front(in_beam: NDArray, is_child: NDArray) -> NDArray:
+def _candidate_slots(in_beam: NDArray, is_child: NDArray) -> NDArray:
     """[queries, n] The slots that each query's candidates fill, from the left."""
-    counts = _laid_out(np.count_nonzero(is_child, axis=1), in_beam, 0).sum(axis=1)
+    counts = _scattered(np.count_nonzero(is_child, axis=1), in_beam, 0).sum(axis=1)
     filled: NDArray = np.arange(counts.max()) < counts[:, None]
     return filled
 
 
-def _laid_out(values: NDArray, filled: NDArray, padding: Any) -> NDArray:
+def _scattered(values: NDArray, filled: NDArray, padding: object) -> NDArray:
     if len(values) == filled.size:
         return values.reshape(filled.shape)
     out = np.full(filled.shape, padding, values.dtype)
@@ -114,7 +116,7 @@ def _laid_out(values: NDArray, filled: NDArray, padding: Any) -> NDArray:
     return out
 
 
-def _as_scores(given: Any, nodes: NDArray, filled: NDArray) -> NDArray:
+def _as_scores(given: object, nodes: NDArray, filled: NDArray) -> NDArray:
     values = as_values("the result of score", given)
     if tuple(values.shape) != nodes.shape:
         raise InvalidArgumentError(
@@ -136,7 +138,7 @@ def _top(count: int, scores: NDArray, valid: NDArray, *tables: NDArray) -> list[
 
 
 def _merged(best: Retrieved, more: Retrieved) -> Retrieved:
-    """Empty slots of `best` come before the invalid ones of `more`, so none of those gets in."""
+    """The top k of both. The sort is stable, so an empty slot keeps its padding from `best`."""
     items = np.hstack([best.items, more.items])
     scores, mask = np.hstack([best.scores, more.scores]), np.hstack([best.mask, more.mask])
     return Retrieved(best.version, *_top(best.mask.shape[1], scores, mask, items, scores, mask))
@@ -145,7 +147,7 @@ def _merged(best: Retrieved, more: Retrieved) -> Retrieved:
 class _Excluded:
     """Each query's unwanted items. They need not be in the tree."""
 
-    def __init__(self, exclude: Any, rows: int, string_items: bool) -> None:
+    def __init__(self, exclude: Ragged | ArrayLike, rows: int, string_items: bool) -> None:
         lists = exclude if isinstance(exclude, Ragged) else Ragged.from_lists(exclude)
         if lists.rows != rows or lists.levels != 1:
             raise InvalidArgumentError(

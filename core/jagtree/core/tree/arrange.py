@@ -17,12 +17,12 @@ MAX_NODES = INT32_MAX
 
 
 def arrange(
-    node_ids: Any,
-    parents: Any,
-    item_ids: Any,
-    item_leaves: Any,
-    weights: Any,
-    attributes: Mapping[str, Any],
+    node_ids: object,
+    parents: object,
+    item_ids: object,
+    item_leaves: object,
+    weights: object,
+    attributes: Mapping[str, object],
     next_id: int | None,
     detached: Sequence[Indices] = (),
 ) -> dict[str, Any]:
@@ -100,7 +100,11 @@ def _breadth_first(
 
 
 def _item_index(
-    item_ids: Any, item_leaves: Any, position: NDArray, node_ids: NDArray, child_ranges: NDArray
+    item_ids: object,
+    item_leaves: object,
+    position: NDArray,
+    node_ids: NDArray,
+    child_ranges: NDArray,
 ) -> dict[str, Any]:
     items = as_item_ids("item_ids", item_ids)
     if not len(items):

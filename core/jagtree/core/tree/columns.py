@@ -1,7 +1,7 @@
 """Ids, weights and attributes as a Tree holds them: one entry per node, or per item."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,19 +16,19 @@ C = TypeVar("C", bound=Column)
 _STRINGS_AT_ONCE = 1 << 16
 
 
-def as_flat(name: str, value: Any, size: int | None = None) -> Indices:
+def as_flat(name: str, value: object, size: int | None = None) -> Indices:
     array = as_indices(name, value)
     if array.ndim != 1 or size not in (None, len(array)):
         raise InvalidArgumentError(f"{name} has shape {array.shape}; expected [{size or 'n'}]")
     return array
 
 
-def as_item_ids(name: str, item_ids: Any) -> Indices | Strings:
+def as_item_ids(name: str, item_ids: object) -> Indices | Strings:
     values = as_values(name, item_ids)
     return values if isinstance(values, Strings) else as_flat(name, values)
 
 
-def as_column(name: str, given: Any, unit: str, size: int) -> Column:
+def as_column(name: str, given: object, unit: str, size: int) -> Column:
     """Strings, or numbers of shape [size] or [size, n], on the host."""
     column = as_values(name, given)
     if tuple(column.shape[:1]) != (size,) or len(column.shape) > 2 or 0 in column.shape[1:]:
@@ -38,7 +38,7 @@ def as_column(name: str, given: Any, unit: str, size: int) -> Column:
     return to_host(cast(column, "float32") if dtype_name(column.dtype) == "bfloat16" else column)
 
 
-def as_attributes(given: Mapping[str, Any] | None, unit: str, size: int) -> dict[str, Column]:
+def as_attributes(given: Mapping[str, object] | None, unit: str, size: int) -> dict[str, Column]:
     if not isinstance(given, Mapping | None):
         raise InvalidArgumentError(f"attributes is {short_repr(given)}; expected names and columns")
     for name in given or ():
@@ -49,7 +49,7 @@ def as_attributes(given: Mapping[str, Any] | None, unit: str, size: int) -> dict
     return {name: as_column(name, column, unit, size) for name, column in (given or {}).items()}
 
 
-def as_weights(given: Any, unit: str, ids: Column) -> NDArray:
+def as_weights(given: object, unit: str, ids: Column) -> NDArray:
     column = as_column("weights", given, unit, len(ids))
     if isinstance(column, Strings) or column.ndim != 1:
         raise InvalidArgumentError(f"weights must be one number per {unit}")

@@ -42,7 +42,7 @@ def sort_ids(ids: Column) -> tuple[Indices, list[int]]:
 
 
 def _string_ranks(strings: Strings) -> Indices:
-    """How many strings sort before each. A round reads one more word of those still tied."""
+    """Each string's rank, by an MSD radix sort: a round compares 7 more bytes of tied strings."""
     padded = np.concatenate([strings.data, np.zeros(8, np.uint8)])
     word_at: NDArray = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))
     ranks = np.zeros(len(strings), np.int64)

@@ -15,7 +15,7 @@ from jagtree.core.tree.order import sorted_distinct
 
 
 def read_tables(
-    travel: Any, layer: Any, layer_offsets: Any, item_ids: Any, padding: int
+    travel: object, layer: object, layer_offsets: object, item_ids: object, padding: int
 ) -> dict[str, Any]:
     """A Tree's fields; see `Tree.from_tables`."""
     padding = as_int("padding", padding, -INT64_MAX - 1)
@@ -60,7 +60,7 @@ def read_tables(
     return arrange(ids, parents, items[held], reached[held], None, {}, None, detached)
 
 
-def _travel_table(travel: Any, layers: int) -> NDArray:
+def _travel_table(travel: object, layers: int) -> NDArray:
     table = as_values("travel", travel)
     # The table is the largest thing here, so int32 is not widened.
     host = to_host(table) if dtype_name(table.dtype) == "int32" else as_indices("travel", table)

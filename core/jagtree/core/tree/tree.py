@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
+from jagtree.core.hints import ArrayLike
 from jagtree.core.strings import Strings
 from jagtree.core.tree.arrange import arrange
 from jagtree.core.tree.sections import flatten, unflatten
@@ -71,12 +71,17 @@ class Tree:
             if isinstance(column, np.ndarray):
                 column.flags.writeable = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Tree, tuple(getattr(self, each.name) for each in fields(self))
 
     @classmethod
     def from_tables(
-        cls, travel: Any, layer: Any, layer_offsets: Any, item_ids: Any = None, padding: int = 0
+        cls,
+        travel: ArrayLike,
+        layer: ArrayLike,
+        layer_offsets: ArrayLike,
+        item_ids: ArrayLike | None = None,
+        padding: int = 0,
     ) -> "Tree":
         """From Paddle's tables. Items are row numbers unless `item_ids` names them.
 
@@ -89,13 +94,13 @@ class Tree:
     @classmethod
     def from_parents(
         cls,
-        node_ids: Any,
-        parents: Any,
-        item_ids: Any,
-        item_leaves: Any,
+        node_ids: ArrayLike,
+        parents: ArrayLike,
+        item_ids: ArrayLike,
+        item_leaves: ArrayLike,
         *,
-        weights: Any = None,
-        attributes: Mapping[str, Any] | None = None,
+        weights: ArrayLike | None = None,
+        attributes: Mapping[str, ArrayLike] | None = None,
         next_id: int | None = None,
     ) -> "Tree":
         """From nodes in any order, the root among them.
@@ -118,7 +123,7 @@ class Tree:
         return flatten({name: getattr(self, name) for name in names})
 
     def with_id_floor(self, id_floor: int) -> "Tree":
-        """The same version, with all that has been worked out about it, such as its checksum."""
+        """A shallow copy that keeps the cached properties, such as the checksum."""
         twin = object.__new__(Tree)
         vars(twin).update(vars(self), id_floor=id_floor)
         return twin
@@ -138,14 +143,17 @@ class Tree:
 
     @cached_property
     def version(self) -> str:
+        """The first 16 hex digits of `checksum`."""
         return self.checksum[:16]
 
     @property
     def root(self) -> int:
+        """The root's node id."""
         return int(self.node_ids[0])
 
     @cached_property
     def layer_sizes(self) -> tuple[int, ...]:
+        """The number of nodes in each layer, from the root's children down."""
         return tuple(np.diff(self.layer_offsets).tolist())
 
     @cached_property
@@ -190,6 +198,7 @@ class Tree:
         return self.node_ids[self.layer_offsets[index] : self.layer_offsets[index + 1]]
 
     def info(self) -> TreeInfo:
+        """Layer sizes, version and embedding-table size."""
         return self._info
 
     @cached_property

@@ -1,25 +1,28 @@
 """Ops as Node messages, and pipelines as Pipeline messages."""
 
+from collections.abc import Collection
 from dataclasses import MISSING
-from typing import Any
+from typing import TypeVar
 
 from google.protobuf import json_format
 
 from jagtree.core.errors import InvalidArgumentError, TooLargeError, error_prefix, short_repr
 from jagtree.core.limits import Limits
 from jagtree.core.ops import OPS, Op
+from jagtree.core.ops.base import OpType
+from jagtree.core.ops.graph import Graph
 from jagtree.core.ops.specs import Spec, Value
-from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged.layout import Layout
 from jagtree.core.wire.incoming import Incoming, parse
 from jagtree.core.wire.reader import NO_LIMITS, Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.v1 import pipeline_pb2, values_pb2
 
+G = TypeVar("G", bound=Graph)
 FORMAT = 1
 
 
-def write_node(writer: Writer, message: pipeline_pb2.Node, op: Op[Any]) -> None:
+def write_node(writer: Writer, message: pipeline_pb2.Node, op: Op[object]) -> None:
     message.op = op.op_name
     for name, field in op.__dataclass_fields__.items():
         argument = getattr(op, name)
@@ -27,26 +30,23 @@ def write_node(writer: Writer, message: pipeline_pb2.Node, op: Op[Any]) -> None:
             writer.value(message.arguments.add(name=name).value, argument, name)
 
 
-def read_node(reader: Reader, message: pipeline_pb2.Node) -> Op[Any]:
+def read_node(reader: Reader, message: pipeline_pb2.Node) -> Op[object]:
     if (kind := OPS.get(message.op)) is None:
         raise InvalidArgumentError(
             f"there is no op {short_repr(message.op)}; there are {sorted(OPS)}"
         )
     arguments = reader.entries(message.arguments)
-    try:
-        op = kind(**arguments)
-    except TypeError:
-        _require_names(kind, arguments)
-        raise
+    _require_names(kind, arguments)
+    op = kind(**arguments)
     for name in arguments:
         if type(layout := getattr(op, name)) is Layout:  # it may have come as a list of arrays
             _require_levels(name, len(layout.levels), reader.limits)
     return op
 
 
-def _require_names(kind: type[Op[Any]], arguments: dict[str, Any]) -> None:
+def _require_names(kind: OpType, arguments: Collection[str]) -> None:
     fields = kind.__dataclass_fields__
-    if unknown := arguments.keys() - fields.keys():
+    if unknown := set(arguments).difference(fields):
         raise InvalidArgumentError(
             f"{kind.op_name} has no argument {short_repr(min(unknown))}; it takes {list(fields)}"
         )
@@ -55,7 +55,7 @@ def _require_names(kind: type[Op[Any]], arguments: dict[str, Any]) -> None:
             raise InvalidArgumentError(f"{kind.op_name} needs the argument {name!r}")
 
 
-def encode(pipeline: Pipeline) -> pipeline_pb2.Pipeline:
+def encode(pipeline: Graph) -> pipeline_pb2.Pipeline:
     writer, message = Writer(inline=True), pipeline_pb2.Pipeline(format=FORMAT)
     for op in pipeline.nodes:
         write_node(writer, message.nodes.add(), op)
@@ -63,8 +63,8 @@ def encode(pipeline: Pipeline) -> pipeline_pb2.Pipeline:
     return message
 
 
-def decode(message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMITS) -> Pipeline:
-    """Builds the graph anew, so that it passes every check that building does."""
+def decode(pipeline: G, message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMITS) -> G:
+    """Adds the nodes to an empty graph, so that it passes every check that building does."""
     if message.format != FORMAT:
         cause = "a later release saved it" if message.format else "it may have been cut short"
         raise InvalidArgumentError(
@@ -74,26 +74,20 @@ def decode(message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMITS) -> Pipeli
         raise TooLargeError(
             f"the pipeline has {len(message.nodes):,} nodes; the limit is {limits.pipeline_nodes:,}"
         )
-    pipeline = Pipeline()
 
     def earlier(reference: values_pb2.Reference) -> Value:
         if reference.node >= len(pipeline.nodes):
             raise InvalidArgumentError(
                 f"it refers to node %{reference.node}, which is not before it"
             )
-        spec = pipeline.specs[reference.node]
-        if reference.part and (isinstance(spec, Spec) or reference.part not in spec):
-            raise InvalidArgumentError(
-                f"node %{reference.node} has no part {short_repr(reference.part)}"
-            )
-        return Value(pipeline, reference.node, reference.part)
+        whole = pipeline.results[reference.node]
+        return whole.with_part(reference.part) if reference.part else whole
 
     reader = Reader(Incoming(), limits)
     reader.reference = earlier
     for index, node in enumerate(message.nodes):
         with error_prefix(f"node %{index} ({node.op[:40]})"):
-            pipeline.add(read_node(reader, node))
-            spec = pipeline.specs[-1]
+            spec = pipeline.add(read_node(reader, node)).spec
             for part in (spec,) if isinstance(spec, Spec) else spec.values():
                 _require_levels("it", part.levels or 0, limits)
     with error_prefix("outputs"):
@@ -108,17 +102,17 @@ def _require_levels(name: str, levels: int, limits: Limits) -> None:
         raise TooLargeError(f"{name} has {levels} levels; the limit is {limits.ragged_levels}")
 
 
-def from_bytes(data: bytes, limits: Limits = NO_LIMITS) -> Pipeline:
-    return decode(parse(pipeline_pb2.Pipeline, data), limits)
+def from_bytes(empty: G, data: bytes, limits: Limits = NO_LIMITS) -> G:
+    return decode(empty, parse(pipeline_pb2.Pipeline, data), limits)
 
 
-def to_json(pipeline: Pipeline) -> str:
+def to_json(pipeline: Graph) -> str:
     return json_format.MessageToJson(encode(pipeline), preserving_proto_field_name=True) + "\n"
 
 
-def from_json(text: str) -> Pipeline:
+def from_json(empty: G, text: str) -> G:
     try:
         message = json_format.Parse(text, pipeline_pb2.Pipeline())
     except json_format.ParseError as error:
         raise InvalidArgumentError(f"the text is not a pipeline in JSON: {error}") from None
-    return decode(message)
+    return decode(empty, message)

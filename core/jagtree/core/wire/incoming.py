@@ -8,7 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from jagtree.core import buffers
-from jagtree.core.arrays import NDArray
+from jagtree.core.arrays import DType, NDArray
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.wire.payload import HAND_FRAMED_BYTES, MIN_PIECE_BYTES, PAYLOAD_TAG
 
@@ -67,9 +67,7 @@ class Incoming:
     def __init__(self, data: Buffer = b"") -> None:
         self._data, self.size = data, len(data)
 
-    def read(
-        self, offset: int, count: int, stored: np.dtype[Any], dtype: np.dtype[Any], own: bool
-    ) -> NDArray:
+    def read(self, offset: int, count: int, stored: DType, dtype: DType, own: bool) -> NDArray:
         """`count` elements that travelled as `stored`, and that lie within `size`.
 
         Unless they are to be the caller's `own`, they may be a read-only and unaligned view.
@@ -78,13 +76,13 @@ class Incoming:
         return buffers.converted(view, dtype) if own or stored is not dtype else view
 
     def finish(self) -> None:
-        """Reads to the end of the payload, so that one cut short is never taken for whole."""
+        """Reads to the end of the payload, and raises if it was truncated."""
 
 
 class _Gathered(Incoming):
-    """For a receiver that cannot wait as it reads. Each piece is copied in, and can then be freed.
+    """For asyncio, where a read cannot block: the pieces are first copied into one buffer.
 
-    Arrays are parts of this one buffer, which is theirs alone.
+    Nothing else refers to that buffer, so arrays are views of it.
     """
 
     def __init__(self, size: int) -> None:
@@ -95,15 +93,13 @@ class _Gathered(Incoming):
             raise _too_long(len(self._buffer))
         self._buffer[self.size : end], self.size = np.frombuffer(piece, np.uint8), end
 
-    def read(
-        self, offset: int, count: int, stored: np.dtype[Any], dtype: np.dtype[Any], own: bool
-    ) -> NDArray:
+    def read(self, offset: int, count: int, stored: DType, dtype: DType, own: bool) -> NDArray:
         array = self._buffer[offset : offset + count * stored.itemsize].view(stored)
         return array if stored is dtype else buffers.converted(array, dtype)
 
 
 class _InPieces(Incoming):
-    """Pieces are fetched when needed, and dropped once read."""
+    """Pieces are fetched when needed and dropped once read. Tensors may be read in any order."""
 
     def __init__(self, first: Buffer, size: int, more: Iterator[Buffer]) -> None:
         self.size, self._more = size, more
@@ -112,9 +108,7 @@ class _InPieces(Incoming):
         self._unread: list[int] = []
         self._append(first)
 
-    def read(
-        self, offset: int, count: int, stored: np.dtype[Any], dtype: np.dtype[Any], own: bool
-    ) -> NDArray:
+    def read(self, offset: int, count: int, stored: DType, dtype: DType, own: bool) -> NDArray:
         out, filled, spare = buffers.empty((count,), dtype), 0, b""
         for view in self._views(offset, offset + count * stored.itemsize):
             data = spare + view if spare else view  # an element may straddle two pieces

@@ -1,7 +1,6 @@
 """Both ends of Ancestors, Children and Attributes, side by side."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from jagtree.core.tdm.lookups import ChildTable, NodeQuery, ancestors_call
 from jagtree.core.tdm.sampling import Sample
@@ -55,5 +54,5 @@ def write_columns(
         writer.tensor(response.attributes.add(name=name).values, column)
 
 
-def read_columns(reader: Reader, response: pb.AttributesResponse) -> dict[str, Any]:
+def read_columns(reader: Reader, response: pb.AttributesResponse) -> dict[str, Column]:
     return {each.name: reader.host(each.values, each.name) for each in response.attributes}

@@ -1,21 +1,21 @@
-"""Both ends of Cutoff and Cross, side by side."""
-
-from typing import Any
+"""Both ends of the Cutoff and Cross RPCs, whose messages have fields for their arguments."""
 
 import numpy as np
 
-from jagtree.core import buffers, ops
-from jagtree.core.arrays import NDArray, dtype_name, to_device
+from jagtree.core import buffers
+from jagtree.core.arrays import to_device
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.ops.window import Window, counts, for_rows, sides
+from jagtree.core.hints import Duplicates
+from jagtree.core.ops.combine import Cross
+from jagtree.core.ops.cutoff import Cutoff
+from jagtree.core.ops.specs import Operand
 from jagtree.core.ragged import Ragged
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.v1 import service_pb2 as pb
 
-_ONE = np.float32(1)
 _SIDES = {pb.SIDE_UNSPECIFIED: "right", pb.SIDE_LEFT: "left", pb.SIDE_RIGHT: "right"}
-_PAIRINGS: dict[str, Any] = {
+_PAIRINGS = {
     "equal": pb.PAIRING_EQUAL,
     "shortest": pb.PAIRING_SHORTEST,
     "broadcast": pb.PAIRING_BROADCAST,
@@ -23,7 +23,8 @@ _PAIRINGS: dict[str, Any] = {
 _PAIRING_NAMES = {pb.PAIRING_UNSPECIFIED: "equal"} | {v: k for k, v in _PAIRINGS.items()}
 
 
-def write_cutoff(writer: Writer, request: pb.CutoffRequest, op: ops.Cutoff) -> None:
+def write_cutoff(writer: Writer, op: Cutoff) -> pb.CutoffRequest:
+    request = pb.CutoffRequest()
     for x, (keep, drop_left, pad_left), _ in op.stacks:
         stack = request.stacks.add()
         writer.ragged(stack.x, x)
@@ -36,67 +37,67 @@ def write_cutoff(writer: Writer, request: pb.CutoffRequest, op: ops.Cutoff) -> N
                 writer.tensor(getattr(stack, f"row_{name}_left"), is_left)
             elif is_left[0]:
                 setattr(stack, name, pb.SIDE_LEFT)
+    return request
 
 
-def read_cutoff(reader: Reader, request: pb.CutoffRequest) -> list[tuple[Ragged, Window]]:
-    stacks = []
+def read_cutoff(reader: Reader, request: pb.CutoffRequest) -> list[Cutoff]:
+    """An op for each stack."""
+    ops = []
     for stack in request.stacks[:]:
         x = reader.ragged(stack.x, "x")
         keep = reader.host(stack.row_keep, "row_keep") if stack.HasField("row_keep") else stack.keep
-        window = Window(
-            for_rows("keep", keep, counts, x.rows),
-            _read_side(reader, stack, "drop", x.rows),
-            _read_side(reader, stack, "pad", x.rows),
-        )
-        stacks.append((x, window))
-    return stacks
+        sides = [_read_side(reader, stack, name, x.rows) for name in ("drop", "pad")]
+        ops.append(Cutoff(x, keep, *sides))
+    return ops
 
 
-def _read_side(reader: Reader, stack: Any, name: str, rows: int) -> NDArray:
+def _read_side(reader: Reader, stack: Operand, name: str, rows: int) -> Operand:
     if not stack.HasField(field := f"row_{name}_left"):
-        return sides(name, _SIDES.get(side := getattr(stack, name), side))
+        return _SIDES.get(side := getattr(stack, name), side)
     is_left = reader.host(getattr(stack, field), field)
-    if dtype_name(is_left.dtype) != "bool" or is_left.shape != (rows,):
+    if is_left.dtype != "bool" or is_left.shape != (rows,):
         raise InvalidArgumentError(
             f"{field} is {is_left.dtype} of shape {is_left.shape}; expected {rows} of bool"
         )
-    return is_left.view(np.uint8) != 0  # type: ignore[no-any-return]
+    return is_left
 
 
-def write_cross(writer: Writer, request: pb.CrossRequest, op: ops.Cross) -> None:
+def write_kept(writer: Writer, response: pb.CutoffResponse, kept: Ragged) -> None:
+    """Without its `max_len`, which the client knows and would have to check."""
+    values, weights = kept.columns
+    writer.ragged(response.kept.add(), Ragged.unchecked(values, kept.layout, weights))
+
+
+def read_kept(reader: Reader, response: pb.CutoffResponse) -> list[Ragged]:
+    return [reader.ragged(kept, "kept") for kept in response.kept[:]]
+
+
+def write_cross(writer: Writer, op: Cross) -> pb.CrossRequest:
+    request = pb.CrossRequest(first_duplicate=op.duplicates == "first", buckets=op.buckets)
     writer.ragged(request.x, op.x)
     writer.ragged(request.y, op.y)
-    request.first_duplicate = op.duplicates == "first"
-    request.buckets = op.buckets or 0
     if isinstance(op.rows, str):
         request.pairing = _PAIRINGS[op.rows]
     else:
         writer.tensor(request.x_rows, op.rows)
+    return request
 
 
-def read_cross(reader: Reader, request: pb.CrossRequest) -> ops.Cross:
+def read_cross(reader: Reader, request: pb.CrossRequest) -> Cross:
     x, y = reader.ragged(request.x, "x"), reader.ragged(request.y, "y")
     if request.HasField("x_rows"):
         rows = reader.host(request.x_rows, "x_rows")
     else:
         rows = _PAIRING_NAMES.get(request.pairing) or f"number {request.pairing}"
-    duplicates = "first" if request.first_duplicate else "sum"
-    return ops.Cross(x, y, duplicates, rows, request.buckets or None)
-
-
-def crossed_bytes(op: ops.Cross) -> int:
-    """Roughly the size of the result, from the mean row lengths."""
-    x, y = op.x.layout, op.y.layout
-    return 8 * x.size * y.size // min(x.rows, y.rows) if x.rows and y.rows else 0
+    duplicates: Duplicates = "first" if request.first_duplicate else "sum"
+    op = Cross(x, y, duplicates, rows, request.buckets or None)
+    op.omits_unit_weights = True  # they would be a third of the usual reply
+    return op
 
 
 def read_crossed(reader: Reader, response: pb.CrossResponse) -> Ragged:
-    """Weights of 1, a third of the usual reply, do not travel."""
-    if (crossed := response.crossed).HasField("weights"):
-        return reader.ragged(crossed, "crossed")
-    layout = reader.offsets(crossed.offsets, "crossed.offsets")
-    ones = buffers.filled((layout.size,), _ONE)  # first, while the server hashes the ids
-    ids = reader.tensor(crossed.values, "crossed.values")
-    if ids.shape != ones.shape:
-        raise InvalidArgumentError(f"crossed has {layout.size} pairs, but ids of shape {ids.shape}")
-    return Ragged.unchecked(ids, layout, to_device(ones, reader.device))
+    crossed = reader.ragged(response.crossed, "crossed")
+    if crossed.weights is not None:
+        return crossed
+    ones = buffers.filled((crossed.layout.size,), np.float32(1))
+    return Ragged.unchecked(crossed.values, crossed.layout, to_device(ones, reader.device))

@@ -1,7 +1,7 @@
 """An outgoing payload, and the messages that carry it.
 
-The payload is field 1 of every such message, and a large one is framed here by hand. The bytes are
-those that protobuf would write, but each array is copied once on either side, and not three times.
+The payload is field 1 of every such message, and a large one is serialized here by hand. The bytes
+are those that protobuf would write, but each array is copied once on either side, not three times.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -15,12 +15,12 @@ from jagtree.core.limits import PIECE_BYTES
 PAYLOAD_TAG = 0x0A
 MIN_PIECE_BYTES = 4096
 HAND_FRAMED_BYTES = 1 << 15
-"""Up to this size, protobuf's copies take less time than the Python that would spare them."""
+"""Up to this size, protobuf's extra copies are quicker than serializing by hand."""
 
 _PADDING = np.zeros(8, np.uint8)
 
 Part = NDArray | Callable[[], Iterable[NDArray]]
-"""A contiguous array, or what will make some when they are due."""
+"""A contiguous array, or a pure function that gives some, so that it may be called again."""
 
 
 class Payload:
@@ -57,8 +57,8 @@ class Payload:
         for part in self._parts:
             for array in part() if callable(part) else (part,):
                 data = array.reshape(-1).view(np.uint8)
-                # Somewhat short is better than a wait for the next part, and a little over is
-                # better than a message for a few bytes.
+                # A piece goes out once it is two thirds full. It may run a little over, rather
+                # than leave a few bytes for a message of their own.
                 while size + len(data) > PIECE_BYTES * 2 // 3:
                     fits = size + len(data) <= PIECE_BYTES + MIN_PIECE_BYTES
                     taken = len(data) if fits else PIECE_BYTES - size

@@ -1,18 +1,20 @@
 """Reads values out of messages, trusting nothing in them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import HOST_DTYPES, Array, Device, NDArray, to_device
-from jagtree.core.errors import InvalidArgumentError, JagtreeError, TooLargeError, short_repr
+from jagtree.core.arrays import HOST_DTYPES, Array, Device, DType, NDArray, to_device
+from jagtree.core.errors import InvalidArgumentError, TooLargeError, error_prefix, short_repr
 from jagtree.core.limits import Limits, format_bytes
-from jagtree.core.ops import Halves, Sparse
+from jagtree.core.ops import OPS
+from jagtree.core.ops.specs import Operand, Value
 from jagtree.core.ragged import Ragged
 from jagtree.core.ragged.batch import DenseBatch, RaggedBatch, check_names, check_rows
-from jagtree.core.ragged.bundle import Bundle, Packed, slots_of
+from jagtree.core.ragged.features import AnyBatch, Features
 from jagtree.core.ragged.layout import Layout
 from jagtree.core.strings import Strings
 from jagtree.core.wire.incoming import Incoming
@@ -25,7 +27,7 @@ NO_LIMITS = Limits(request_bytes=2**60, ragged_levels=64, pipeline_nodes=2**60)
 _HOST_DTYPES = {WIRE_DTYPES[name]: dtype for name, dtype in HOST_DTYPES.items()}
 _STRING, _INT64 = WIRE_DTYPES["string"], WIRE_DTYPES["int64"]
 _MAX_AXES = 16
-_RECORDS: dict[str, Any] = {"Halves": Halves, "Sparse": Sparse}
+_RECORDS: dict[str, Any] = {op.record.__name__: op.record for op in OPS.values() if op.record}
 
 
 class Reader:
@@ -35,10 +37,10 @@ class Reader:
     """
 
     decoded_bytes = 0
-    reference: Callable[[pb.Reference], Any] | None = None
+    reference: Callable[[pb.Reference], Value] | None = None
     """Set while a pipeline is read."""
-    afford: Callable[[int], None] | None = None
-    """Told `decoded_bytes` before it grows past the payload's size. It may refuse by raising."""
+    reserve_bytes: Callable[[int], None] | None = None
+    """Given `decoded_bytes` before that grows past the payload's size. It may raise to refuse."""
 
     def __init__(
         self,
@@ -48,44 +50,37 @@ class Reader:
         borrows: bool = False,
     ) -> None:
         self.payload, self.device, self.limits, self._borrows = payload, device, limits, borrows
-        self.arrays: list[NDArray] = []
-        """Those that `tensor` has read: what a GPU would need."""
         self._layouts: dict[int | bytes, tuple[Sequence[pb.Tensor], Layout]] = {}
 
-    def host(self, message: pb.Tensor, name: str, own: bool = True) -> Any:
+    def host(self, message: pb.Tensor, name: str, own: bool = True) -> Array:
         """A NumPy array, or Strings."""
-        try:
+        with error_prefix(name):
             if (dtype := message.dtype) != _STRING:
                 return self._array(message, _HOST_DTYPES.get(dtype), own)
             data, offsets = self._array(message, HOST_DTYPES["uint8"], own), message.string_offsets
             return Strings(data, self._array(offsets, _HOST_DTYPES.get(offsets.dtype), False))
-        except JagtreeError as error:
-            raise type(error)(f"{name}: {error}") from None
 
     def tensor(self, message: pb.Tensor, name: str, own: bool = True) -> Array:
-        if type(host := self.host(message, name, own)) is Strings:
-            return host
-        self.arrays.append(host)
-        return host if self.device is None else to_device(host, self.device)
+        host = self.host(message, name, own)
+        return (
+            host if self.device is None or type(host) is Strings else to_device(host, self.device)
+        )
 
     def offsets(self, messages: Sequence[pb.Tensor], name: str) -> Layout:
         """Offsets that name the same bytes are read and checked once, and counted each time."""
-        messages = messages[:]  # iterating over protobuf's container ends in an exception
+        messages = messages[:]  # a list is quicker to iterate than protobuf's container
         if not 0 < len(messages) <= self.limits.ragged_levels:
             error = TooLargeError if messages else InvalidArgumentError
             raise error(
                 f"{name} has {len(messages)} levels; expected 1 to {self.limits.ragged_levels}"
             )
         innermost = messages[-1]
-        known = self._layouts.get(place := innermost.offset or innermost.data)
+        known = self._layouts.get(key := innermost.offset or innermost.data)
         if known is not None and known[0] == messages:
-            self._count(known[1].nbytes)  # ops work on each Ragged's rows, and stack them
+            self._count(known[1].nbytes)  # an op may copy them for each Ragged
             return known[1]
-        if len(messages) == 1:
-            levels = self.host(innermost, name, False)
-        else:
-            levels = [self.host(level, name, False) for level in messages]
-        self._layouts[place] = messages, (layout := Layout.checked(levels, None, name))
+        levels = [self.host(level, name, False) for level in messages]
+        self._layouts[key] = messages, (layout := Layout.checked(levels, None, name))
         return layout
 
     def ragged(self, message: pb.Ragged, name: str, copies: int = 1) -> Ragged:
@@ -102,33 +97,25 @@ class Reader:
             self.tensor(message.weights, f"{name}.weights") if message.HasField("weights") else None
         )
         max_len = message.max_len if message.HasField("max_len") else None
-        if weights is None and max_len is None and values.shape[:1] == (layout.size,):
-            return Ragged.unchecked(values, layout)
-        try:
+        with error_prefix(name):
             return Ragged(values, layout, weights, max_len=max_len)
-        except JagtreeError as error:
-            raise type(error)(f"{name}: {error}") from None
 
-    def bundle(self, message: pb.Bundle) -> Mapping[str, Any]:
-        batches: list[Packed[Any]] = [self._ragged_batch(each) for each in message.ragged[:]]
+    def bundle(self, message: pb.Bundle) -> Features:
+        batches: list[AnyBatch] = [self._ragged_batch(each) for each in message.ragged[:]]
         batches += [self._dense_batch(each) for each in message.dense[:]]
-        others = self.entries(message.others)
-        if len(batches) == 1 and not others:
-            return batches[0]
-        if not batches:
-            return others
-        check_names([name for group in (*batches, others) for name in group])
-        return Bundle(
-            {name: slot for g in (*batches, others) for name, slot in slots_of(g).items()}
-        )
+        rest = Features.of(self.entries(message.others))
+        names = (*chain.from_iterable(batch.names for batch in batches), *rest.names)
+        if len(set(names)) < len(names):
+            check_names(names)
+        return Features(names, [*batches, *rest.batches], rest.others)
 
-    def entries(self, messages: Sequence[pb.Entry]) -> dict[str, Any]:
+    def entries(self, messages: Sequence[pb.Entry]) -> dict[str, Operand]:
         named = {entry.name: self.value(entry.value, entry.name[:80]) for entry in messages[:]}
         if len(named) < len(messages):
             check_names([entry.name for entry in messages])
         return named
 
-    def value(self, message: pb.Value, name: str = "the value") -> Any:
+    def value(self, message: pb.Value, name: str = "the value") -> Operand:
         kind = message.WhichOneof("kind")
         if kind == "ragged":
             return self.ragged(message.ragged, name)
@@ -148,7 +135,7 @@ class Reader:
             return self.reference(message.reference)
         return None if kind is None else getattr(message, kind)
 
-    def _array(self, message: pb.Tensor, dtype: np.dtype[Any] | None, own: bool) -> NDArray:
+    def _array(self, message: pb.Tensor, dtype: DType | None, own: bool) -> NDArray:
         if dtype is None:
             raise InvalidArgumentError(
                 f"the tensor is missing, or its dtype ({message.dtype}) is unknown"
@@ -158,7 +145,7 @@ class Reader:
             if axes > _MAX_AXES or (axes and min(shape) < 0):
                 raise InvalidArgumentError(f"no array has the shape {short_repr(list(shape))}")
             count = math.prod(shape)
-        # An empty array may still have many rows, and ops keep some words for each row.
+        # An empty array may still have many rows, and ops allocate some words for each row.
         self._count(count * dtype.itemsize or 8 * math.prod(filter(None, shape)))
         stored = dtype
         if message.narrowed:
@@ -181,15 +168,15 @@ class Reader:
 
     def _count(self, size: int) -> None:
         self.decoded_bytes += size
-        if self.decoded_bytes <= self.payload.size:  # which was admitted
+        if self.decoded_bytes <= self.payload.size:  # admission has counted that much
             return
         if self.decoded_bytes > self.limits.request_bytes:
             raise TooLargeError(
                 f"the request holds at least {format_bytes(self.decoded_bytes)}; the limit is "
                 f"{format_bytes(self.limits.request_bytes)}"
             )
-        if self.afford:
-            self.afford(self.decoded_bytes)
+        if self.reserve_bytes:
+            self.reserve_bytes(self.decoded_bytes)
 
     def _ragged_batch(self, message: pb.RaggedBatch) -> RaggedBatch:
         names = check_names(message.names[:])
@@ -205,7 +192,7 @@ class Reader:
             if len(max_lens) != len(names):
                 raise InvalidArgumentError(f"{name} has {len(max_lens)} max_lens, not {len(names)}")
             batch.max_lens = [None if bound < 0 else bound for bound in max_lens]
-            for feature, bound, (_, longest) in zip(names, max_lens, batch.extremes):
+            for feature, bound, longest in zip(names, max_lens, batch.longest_rows().tolist()):
                 if 0 <= bound < longest:
                     raise InvalidArgumentError(
                         f"{short_repr(feature)} has a row of {longest} items; max_len is {bound}"

@@ -39,13 +39,13 @@ RPCS = {
 }
 
 
-def _family(kind: type[errors.JagtreeError]) -> Iterator[type[errors.JagtreeError]]:
+def _subclasses(kind: type[errors.JagtreeError]) -> Iterator[type[errors.JagtreeError]]:
     yield kind
     for child in kind.__subclasses__():
-        yield from _family(child)
+        yield from _subclasses(child)
 
 
-_BY_NAME = {kind.__name__: kind for kind in _family(errors.JagtreeError)}
+_BY_NAME = {kind.__name__: kind for kind in _subclasses(errors.JagtreeError)}
 # For statuses that gRPC itself sends, and for kinds from a later release.
 _BY_STATUS: dict[str, type[errors.JagtreeError]] = {
     kind.status: kind

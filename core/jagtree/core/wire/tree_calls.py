@@ -3,6 +3,9 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from google.protobuf.message import Message
+
+from jagtree.core.arrays import Array
 from jagtree.core.limits import Limits
 from jagtree.core.tdm.sampling import (
     DISTRIBUTIONS,
@@ -26,6 +29,8 @@ _DISTRIBUTION_NAMES = {0: "uniform"} | {n: name for name, n in _WIRE_DISTRIBUTIO
 
 @dataclass(frozen=True)
 class LoadedVersion:
+    """A version of a tree that a server holds in memory."""
+
     name: str
     version: str
     bytes: int
@@ -36,6 +41,8 @@ class LoadedVersion:
 
 @dataclass(frozen=True)
 class ServerInfo:
+    """What `server_info` gives."""
+
     release: str
     device: str
     limits: Limits
@@ -122,16 +129,15 @@ def read_sample(reader: Reader, request: pb.SampleRequest, layer_sizes: tuple[in
 def read_sampled(reader: Reader, response: pb.SampleResponse, call: Sample) -> SampleBatch:
     depths = read_optional(reader, response, "depths")
     fills = read_optional(reader, response, "fills")
-    # These come first, while the server draws the nodes.
-    labels_and_mask = call.columns.labels_and_mask(
+    labels, mask = call.columns.labels_and_mask(
         len(call.items), call.dtype, reader.device, depths, fills
     )
     nodes = reader.tensor(response.nodes, "nodes")
     log_q = reader.tensor(response.log_q, "log_q") if call.distribution == "weight" else None
-    return SampleBatch(response.version, nodes, *labels_and_mask, call.columns, log_q)
+    return SampleBatch(response.version, nodes, labels, mask, call.columns, log_q)
 
 
-def read_dtype(request: Any) -> str:
+def read_dtype(request: pb.SampleRequest | pb.AncestorsRequest | pb.ChildrenRequest) -> str:
     return DTYPE_NAMES.get(number := request.dtype or WIRE_DTYPES["int64"]) or f"number {number}"
 
 
@@ -139,6 +145,6 @@ def read_unknown(request: Any) -> str:
     return "mask" if request.mask_unknown else "error"
 
 
-def read_optional(reader: Reader, response: Any, name: str) -> Any:
+def read_optional(reader: Reader, response: Message, name: str) -> Array:
     """A tensor on the host, or None if it is absent."""
     return reader.host(getattr(response, name), name) if response.HasField(name) else None

@@ -1,7 +1,6 @@
 """Both ends of ReadTree. A tree crosses in parts, so no limit or deadline bounds its size."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ def part_of(tree: Tree, request: pb.ReadTreeRequest, most_bytes: int) -> NDArray
     return _bytes(section)[start : start + min(most_bytes, PART_BYTES)]
 
 
-def copy_tree(read: Callable[[str, int], Any], version: str) -> SansIO[Tree]:
+def copy_tree(read: Callable[[str, int], object], version: str) -> SansIO[Tree]:
     """`read(section, start)` gives a ReadTreeResponse and its data."""
     contents, _ = yield read("", 0)
     sections = {}

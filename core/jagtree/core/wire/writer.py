@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,20 +25,23 @@ from jagtree.core.arrays import (
 from jagtree.core.coerce import as_values
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.limits import PIECE_BYTES
-from jagtree.core.ops.specs import Value
+from jagtree.core.ops.specs import Operand, Value
 from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import DenseBatch, RaggedBatch, check_names
-from jagtree.core.ragged.features import pack
+from jagtree.core.ragged.batch import DenseBatch, LazyStack, RaggedBatch, check_names
+from jagtree.core.ragged.features import Features
 from jagtree.core.ragged.layout import Layout
 from jagtree.core.strings import Strings
 from jagtree.core.wire.payload import Payload
 from jagtree.v1 import values_pb2 as pb
 
+if TYPE_CHECKING:
+    from google.protobuf.internal.containers import RepeatedCompositeFieldContainer as Repeated
+
 WIRE_DTYPES: dict[str, Any] = {
     name: pb.DataType.Value(f"DATA_TYPE_{name.upper()}") for name in (*HOST_DTYPES, "string")
 }
 
-# Below this many ids, looking at them costs more than sending the wider form.
+# Below this many ids, scanning them costs more than sending them as int64.
 _WORTH_NARROWING = 4096
 _LONG_LIST = 64
 
@@ -48,11 +51,10 @@ class Writer:
 
     def __init__(self, inline: bool = False) -> None:
         self.payload = Payload()
-        self.fetch: Callable[[Sequence[Array]], Sequence[NDArray]] | None = None
-        """How a server's results leave its GPU. They then wait for `finish`, to come together."""
-        self._waiting: list[tuple[pb.Tensor, Array, bool]] = []
+        self.download: Callable[[Array], NDArray] = to_host
+        """How a tensor gets to the host."""
         self._inline = inline
-        self._layouts: dict[Layout, Any] = {}
+        self._layouts: dict[Layout, Sequence[pb.Tensor]] = {}
 
     def tensor(self, message: pb.Tensor, array: Array, widened: bool = False) -> None:
         """`widened` has the reader take an int32 array for int64."""
@@ -73,28 +75,7 @@ class Writer:
             dtype, message.narrowed = "int64", True
         message.dtype = WIRE_DTYPES[dtype]
 
-    def finish(self) -> None:
-        if self.fetch and self._waiting:
-            messages, arrays, widened = zip(*self._waiting)
-            self._waiting.clear()
-            for fetched in zip(messages, self.fetch(arrays), widened):
-                self.tensor(*fetched)
-
-    def computed(
-        self,
-        message: pb.Tensor,
-        shape: tuple[int, ...],
-        dtype: str,
-        stored: str,
-        parts: Iterable[NDArray],
-    ) -> None:
-        """A tensor whose `parts`, of the type `stored`, are made as they are sent."""
-        message.dtype, message.narrowed = WIRE_DTYPES[dtype], stored != dtype
-        message.shape.extend(shape)
-        size = HOST_DTYPES[stored].itemsize * math.prod(shape)
-        message.offset = self.payload.add(size, lambda: parts)
-
-    def offsets(self, messages: Any, layout: Layout) -> None:
+    def offsets(self, messages: "Repeated[pb.Tensor]", layout: Layout) -> None:
         """A layout that is written again names the same bytes."""
         if (written := self._layouts.get(layout)) is not None:
             messages.extend(written)
@@ -112,28 +93,27 @@ class Writer:
         if x.max_len is not None:
             message.max_len = min(x.max_len, INT64_MAX)
 
-    def bundle(self, message: pb.Bundle, named: Mapping[str, Any]) -> None:
+    def bundle(self, message: pb.Bundle, features: Features) -> None:
         message.SetInParent()
-        batches, others = pack(named, by_layout=True)
-        for batch in batches:
+        for batch in features.batches:
             check_names(batch.names)
-            if isinstance(batch, RaggedBatch):
-                self._ragged_batch(message.ragged.add(names=batch.names), batch)
-        for batch in batches:
             if isinstance(batch, DenseBatch):
                 shapes = list(chain.from_iterable(batch.shapes))
                 self.tensor(
                     message.dense.add(names=batch.names, shapes=shapes).packed, batch.packed
                 )
-        self.entries(message.others, others)
+            else:  # offsets that several features share travel once
+                for part in batch.by_layout() if isinstance(batch, LazyStack) else [batch]:
+                    self._ragged_batch(message.ragged.add(names=part.names), part)
+        self.entries(message.others, features.others)
 
-    def entries(self, messages: Any, named: Mapping[str, Any]) -> None:
+    def entries(self, messages: "Repeated[pb.Entry]", named: Mapping[str, object]) -> None:
         for name, value in named.items():
             if not isinstance(name, str):
                 raise InvalidArgumentError(f"a name is {short_repr(name)}; expected a string")
             self.value(messages.add(name=name).value, value, name)
 
-    def value(self, message: pb.Value, value: Any, name: str = "the value") -> None:
+    def value(self, message: pb.Value, value: Operand, name: str = "the value") -> None:
         kind = type(value)
         if kind is Ragged:
             self.ragged(message.ragged, value)
@@ -154,12 +134,12 @@ class Writer:
             message.real = value
         elif isinstance(value, str):
             message.text = value
-        elif kind is Value:
+        elif isinstance(value, Value):
             message.reference.CopyFrom(pb.Reference(node=value.node, part=value.part))
         elif kind is Layout:
             self.offsets(message.offsets.levels, value)
-        elif isinstance(value, Mapping):
-            self.bundle(message.bundle, value)
+        elif isinstance(value, Mapping | Features):
+            self.bundle(message.bundle, Features.of(value))
         elif kind is Strings or is_tensor(value):
             self.tensor(message.tensor, value)
         elif value is not None:
@@ -173,14 +153,14 @@ class Writer:
             self.tensor(message.string_offsets, array.offsets)
             message.dtype = WIRE_DTYPES["string"]
         elif type(array) is Chunks and not self._inline and _travels_as_it_is(array):
-            dtype, parts = dtype_name(array.dtype), list(map(np.ndarray.ravel, array.parts))
-            self.computed(message, array.shape, dtype, dtype, parts)  # a list: a retry rereads it
-        elif is_tensor(array := _detached(array)) and self.fetch:
-            self._waiting.append((message, array, widened))
+            message.dtype = WIRE_DTYPES[dtype_name(array.dtype)]
+            message.shape.extend(array.shape)
+            size = array.dtype.itemsize * math.prod(array.shape)
+            message.offset = self.payload.add(size, partial(map, np.ndarray.ravel, array.parts))
         else:
-            self.tensor(message, np.asarray(to_host(array)), widened)
+            self.tensor(message, np.asarray(self.download(_detached(array))), widened)
 
-    def _list(self, message: pb.Value, items: Any, name: str) -> None:
+    def _list(self, message: pb.Value, items: Sequence[object], name: str) -> None:
         if len(items) > _LONG_LIST and set(map(type, items)) in ({int}, {float}, {str}):
             self.tensor(message.tensor, as_values(name, items))
             return
@@ -211,7 +191,7 @@ def _detached(array: Array) -> Array:
 
 
 def _travels_as_it_is(chunks: Chunks) -> bool:
-    """Other arrays are joined first, to be fetched or narrowed in one go."""
+    """False if the parts are better joined first: to be downloaded, or narrowed to int32."""
     first = chunks.parts[0]
     if type(first) is not np.ndarray:
         return False
@@ -219,8 +199,7 @@ def _travels_as_it_is(chunks: Chunks) -> bool:
 
 
 def _fits_int32(ids: NDArray) -> bool:
-    """Hashed ids show in the first of them, and cost no scan."""
-    if abs(ids.item(0)) > INT32_MAX:
+    if abs(ids.item(0)) > INT32_MAX:  # as with hashed ids, which so need no scan
         return False
     if (bits := np.bitwise_or.reduce(ids, axis=None)) >= 0:  # one scan, if none is negative
         return bool(bits <= INT32_MAX)

@@ -1,15 +1,13 @@
-"""Gives each output of a pipeline memory of its own. A server need not: it sends each apart."""
+"""Gives each output of a pipeline memory of its own. A server need not: encoding copies them."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jagtree.core import ops
 from jagtree.core.arrays import copied
+from jagtree.core.ops.specs import Operand
 from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.bundle import Bundle, Member, resolve, slots_of
-from jagtree.kernels.compiler.passes import Graph
-
-_VIEWS = (ops.Input, ops.MakeRagged, ops.WeightsOf)
+from jagtree.core.ragged.batch import RaggedBatch
+from jagtree.core.ragged.features import Features, Named
+from jagtree.kernels.compiler.passes import Schedule
 
 
 class Aliases(NamedTuple):
@@ -20,37 +18,32 @@ class Aliases(NamedTuple):
     """These have values of their own."""
 
     @classmethod
-    def of(cls, graph: Graph) -> "Aliases":
-        kinds = {node.index: node.kind for node in graph.nodes}
+    def of(cls, graph: Schedule) -> "Aliases":
+        shares = {node.index: node.kind.shares for node in graph.nodes}
         aliases, taken = cls([], []), dict[int, set[str]]()
         for name, value in graph.outputs.items():
             parts = taken.setdefault(value.node, set())
             # The part "" is the whole result, which holds every other part.
             is_taken = not parts.isdisjoint(("", value.part)) if value.part else bool(parts)
-            if is_taken or kinds[value.node] in _VIEWS:
+            if is_taken or shares[value.node] == "everything":
                 aliases.whole.append(name)
-            elif kinds[value.node].passes_weights:
+            elif shares[value.node] == "weights":
                 aliases.weights.append(name)
             parts.add(value.part)
         return aliases
 
-    def copy_in(self, outputs: Mapping[str, Any]) -> Mapping[str, Any]:
-        if not self.whole and not self.weights:
-            return outputs
-        slots = slots_of(outputs)
-        copies = {name: _copy_of(resolve(slots[name])) for name in self.whole}
-        for name in self.weights:
-            if _is_weighted(slots[name]):
-                copies[name] = resolve(slots[name]).copy(values=False)
-        return Bundle({**slots, **copies}) if copies else outputs
+    def separate(self, outputs: Features) -> Named:
+        """The outputs as a caller gets them, with a copy of whatever is shared."""
+        copies = {name: _copy_of(outputs[name]) for name in self.whole}
+        ragged = [batch.example for batch in outputs.batches if isinstance(batch, RaggedBatch)]
+        for name in self.weights if any(x.columns[1] is not None for x in ragged) else ():
+            if type(x := outputs[name]) is Ragged:
+                copies[name] = x.copy(values=False)
+        named = outputs.to_mapping()
+        return dict(named.items()) | copies if copies else named
 
 
-def _copy_of(output: Any) -> Any:
-    if isinstance(output, ops.Halves | ops.Sparse):
+def _copy_of(output: Operand) -> Operand:
+    if hasattr(output, "_fields"):  # an op's `record`
         return type(output)(*map(_copy_of, output))
     return output if isinstance(output, tuple | None) else copied(output)
-
-
-def _is_weighted(slot: Any) -> bool:
-    x = slot.batch.packed if type(slot) is Member else slot
-    return type(x) is Ragged and x.columns[1] is not None

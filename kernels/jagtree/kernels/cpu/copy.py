@@ -8,8 +8,8 @@ from jagtree.core.arrays import Chunks, Indices, NDArray
 from jagtree.kernels.jit import inlined, kernel, parallel_for, read_only
 from jagtree.kernels.jit.memory import (
     LINE_BYTES,
+    address_of,
     copy_bytes,
-    data_of,
     end_streaming,
     fill_line,
     stream_bytes,
@@ -20,36 +20,37 @@ from jagtree.kernels.primitives.segments import Segments
 
 _NANOSECONDS_PER_BYTE = 0.02
 _NANOSECONDS_PER_SEGMENT = 6
-# An output this large will not stay in the cache, so its longer runs are written past it.
+# An output this large will not stay in the cache, so its longer runs use non-temporal stores.
 _STREAMED_BYTES, _STREAMED_RUN_BYTES = 16 << 20, 256
 
 
 def copy_segments(out: NDArray, source: Chunks, segments: Segments, pattern: int) -> None:
-    """`pattern` is the fill, repeated to 8 bytes. Shares split the output, long rows too."""
     item = out.itemsize * math.prod(out.shape[1:])
-    parts = np.array([*source.starts, *map(id, source.parts)])
+    parts = np.array([*source.starts, *map(address_of, source.parts)])
     cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(segments.counts) * _NANOSECONDS_PER_SEGMENT
     streams = out.nbytes >= _STREAMED_BYTES
-    parallel_for(_copy_segments, len(out), cost, id(out), item, parts, *segments, pattern, streams)
+    parallel_for(
+        _copy_segments, len(out), cost, address_of(out), item, parts, *segments, pattern, streams
+    )
 
 
 @kernel
 def _copy_segments(
     start: int,
     stop: int,
-    out_id: int,
+    out: int,
     item: int,
-    parts: Indices,  # each part's first item, the number of items, then each part's id
+    parts: Indices,  # each part's first item, the number of items, then each part's address
     starts: Indices,
     counts: Indices,
     targets: Indices,
     pattern: int,
     streams: bool,
 ) -> None:
-    # A short run or gap is written as a whole line, which takes no branch on its size. What is
-    # next in the output then overwrites the excess.
-    out, written, part = data_of(out_id), start, 0
-    limit, ids = out + stop * item, parts[len(parts) // 2 + 1 :]
+    # Threads split the output, so one long row is shared too. A short run or gap is written as a
+    # whole cache line, with no branch on its size; what follows it overwrites the excess.
+    written, part = start, 0
+    limit, addresses = out + stop * item, parts[len(parts) // 2 + 1 :]
     for segment in range(
         max(int(np.searchsorted(targets, start, side="right")) - 1, 0), len(counts)
     ):
@@ -66,7 +67,7 @@ def _copy_segments(
             part += 1
         while first < parts[part]:
             part -= 1
-        source = data_of(ids[part]) + (first - parts[part]) * item
+        source = addresses[part] + (first - parts[part]) * item
         to, size = out + begin * item, (end - begin) * item
         if size <= LINE_BYTES <= min(limit - to, (parts[part + 1] - first) * item):
             copy_bytes(to, source, LINE_BYTES)
@@ -81,7 +82,7 @@ def _copy_segments(
 
 @inlined
 def _fill(address: int, count: int, pattern: int, limit: int) -> None:
-    """It may write more, up to `limit`."""
+    """Writes `count` bytes of the pattern, and perhaps more, but none from `limit` on."""
     if pattern == 0 and count > LINE_BYTES:
         zero_bytes(address, count)
         return
@@ -94,10 +95,9 @@ def _fill(address: int, count: int, pattern: int, limit: int) -> None:
 
 
 def gather_rows(out: NDArray, table: NDArray, indices: Indices) -> None:
-    """`out[i] = table[indices[i]]`, or zeros where the index is -1."""
     row = out.nbytes // len(out)
     cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(out) * _NANOSECONDS_PER_SEGMENT
-    parallel_for(_gather_rows, len(out), cost, out.ctypes.data, table.ctypes.data, row, indices)
+    parallel_for(_gather_rows, len(out), cost, address_of(out), address_of(table), row, indices)
 
 
 @kernel
@@ -109,7 +109,7 @@ def _gather_rows(start: int, stop: int, out: int, table: int, row: int, indices:
             while end < stop and indices[end] < 0:
                 end += 1
             zero_bytes(out + i * row, (end - i) * row)
-        elif row == 4:  # a constant size needs no call
+        elif row == 4:  # memcpy of a constant size compiles to one move
             copy_bytes(out + i * 4, table + indices[i] * 4, 4)
         elif row == 8:
             copy_bytes(out + i * 8, table + indices[i] * 8, 8)
@@ -119,14 +119,13 @@ def _gather_rows(start: int, stop: int, out: int, table: int, row: int, indices:
 
 
 def scatter_add_rows(out: NDArray, rows: NDArray, indices: Indices) -> None:
-    """`out[j]` is the sum, in order, of the `rows[i]` whose index is `j`. Both are [n, width]."""
     cost = (out.nbytes + rows.nbytes) * _NANOSECONDS_PER_BYTE
     parallel_for(_scatter_add_rows, len(out), cost, out, rows, indices)
 
 
 @kernel
 def _scatter_add_rows(start: int, stop: int, out: NDArray, rows: NDArray, indices: Indices) -> None:
-    # A share owns a range of the output, so sums need no atomics and never change order.
+    # Each thread owns a range of the output, so sums need no atomics and never change order.
     zero_bytes(out[start:stop].ctypes.data, (stop - start) * out.strides[0])
     for i in range(len(indices)):
         if start <= indices[i] < stop:
@@ -136,7 +135,6 @@ def _scatter_add_rows(start: int, stop: int, out: NDArray, rows: NDArray, indice
 
 
 def trimmed_lengths(bits: NDArray, mask: int, low: int, high: int) -> Indices:
-    """Per row of signed bits: how many precede the last run of `low <= b & mask <= high`."""
     lengths = np.empty(len(bits), np.int64)
     parallel_for(
         _trimmed_lengths, len(bits), bits.size * 0.2, lengths, read_only(bits), mask, low, high

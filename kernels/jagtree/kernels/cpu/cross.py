@@ -1,7 +1,6 @@
 """Dropping each row's repeated ids, and hashing every pair that remains."""
 
 import secrets
-from typing import Any
 
 import numpy as np
 
@@ -9,15 +8,16 @@ from jagtree.core import buffers
 from jagtree.core.arrays import HOST_DTYPES, Indices, NDArray
 from jagtree.kernels.cpu import murmur
 from jagtree.kernels.jit import inlined, kernel, parallel_for, read_only, simd
-from jagtree.kernels.primitives.distinct import Distinct, Side
+from jagtree.kernels.primitives.cross import Distinct, Side
 
+U64 = np.uint64
 _LANES = simd.REGISTER_BYTES // 4
-_ROOMY_TABLE_BITS = 12  # collisions are rare in it, but a small call would pay for clearing it
+_ROOMY_TABLE_BITS = 12  # a larger table has fewer collisions, but takes longer to clear
 _ONE = np.uint64(1)
 _NO_SLOTS = np.empty(0, np.int64)
 _UNWANTED = {np.dtype(dtype): np.empty(0, dtype) for dtype in ("float32", "float64")}
 _NO_WEIGHTS = {dtype.name: read_only(empty) for dtype, empty in _UNWANTED.items()}
-# Unknown to callers, so that no choice of ids can make them collide in the table.
+# A secret multiplier for the multiply-shift hash, against hash flooding.
 _SALT = secrets.randbits(63) | 1
 
 
@@ -47,8 +47,8 @@ def _table_bits(length: int, least: int) -> int:
 
 
 @inlined
-def _bucket_of(word: Any, salt: int, table: NDArray, bits: int, kept: NDArray, first: Any) -> Any:
-    """Where the word is, or would go, among those kept from `first` on."""
+def _bucket_of(word: U64, salt: int, table: NDArray, bits: int, kept: NDArray, first: U64) -> U64:
+    """Linear probing: where the word is, or would go, among those kept from `first` on."""
     bucket = word * np.uint64(salt) >> np.uint64(64 - bits)
     while table[bucket] > first and kept[table[bucket] - _ONE] != word:
         bucket = (bucket + _ONE) & np.uint64((1 << bits) - 1)
@@ -72,7 +72,7 @@ def _distinct(
     spans: Indices,
     slots: Indices,
 ) -> int:
-    # A share owns the same fraction of either side's rows, since one side's may be far longer.
+    # Each chunk has the same fraction of either side's rows, since one side's may be far longer.
     repeats, base, rows_before, whole = 0, 0, 0, max(len(spans), 1)
     for ids, weights, offsets in ((x_ids, x_weights, x_offsets), (y_ids, y_weights, y_offsets)):
         rows = len(offsets) - 1
@@ -130,7 +130,6 @@ def _drop_repeats(
 def cross(
     ids: Indices, weights: NDArray | None, found: Distinct, x: Indices, y: Indices, offsets: Indices
 ) -> None:
-    """Output row `r`, at `offsets[r]`, pairs the spans `x[r]` and `y[r]` of `found`."""
     weights = _UNWANTED[found.weights.dtype] if weights is None else weights
     parallel_for(
         _cross, len(ids), len(ids) * 0.4, ids, weights, offsets, x, y, found.ids, found.weights
@@ -149,12 +148,12 @@ def _cross(
     words: NDArray,
     factors: NDArray,
 ) -> None:
-    # A share owns the runs, of one x against all of y, that begin in its range.
+    # A chunk has the runs, of one x against all of y, that begin in its range.
     for row in range(np.searchsorted(offsets, start, side="right") - 1, len(offsets) - 1):
         at, first_y, width = offsets[row], y_spans[row, 0], y_spans[row, 1]
         if at >= stop:
             break
-        if not width:  # else one long x, broadcast over many empty rows, is walked for each
+        if not width:  # or a long x that is broadcast would be walked for every empty row
             continue
         for x in range(x_spans[row, 0], x_spans[row, 0] + x_spans[row, 1]):
             if start <= at < stop:

@@ -11,7 +11,6 @@ _FEW_BOUNDS = 48
 
 
 def modulo(out: Indices, ids: Indices, n: int) -> None:
-    """`out` may be `ids`."""
     reciprocal = np.uint64((2**64 - 1) // n)
     parallel_for(_modulo, len(out), len(out) * 0.6, out, read_only(ids), np.uint64(n), reciprocal)
 
@@ -22,20 +21,19 @@ def _modulo(
 ) -> None:
     out, ids = out[start:stop], ids[start:stop]
     for i in range(len(ids)):
-        # The quotient from the reciprocal is right or one too low, and far quicker than a division.
+        # Barrett reduction: the quotient from the reciprocal is right or one too low.
         rest = np.uint64(ids[i]) - multiply_high(np.uint64(ids[i]), reciprocal) * n
         out[i] = min(rest, rest - n)
 
 
 def bucketize(out: Indices, values: NDArray, bounds: NDArray) -> None:
-    """How many of `bounds`, which have the values' dtype, are not above each value."""
     cost = len(out) * 0.4 * max(len(bounds).bit_length(), 1)
     parallel_for(_bucketize, len(out), cost, out, read_only(values), bounds)
 
 
 @kernel
 def _bucketize(start: int, stop: int, out: Indices, values: NDArray, bounds: NDArray) -> None:
-    # A block of values takes each step together, so that no step waits on the one before.
+    # A branchless binary search, a block of values in lockstep so that their loads overlap.
     for first in range(start, stop, _BLOCK):
         block, found = values[first : min(first + _BLOCK, stop)], out[first:]
         found[: len(block)] = 0

@@ -1,12 +1,10 @@
-"""The grouped matrix product. A BLAS call per row would cost more than most rows' arithmetic."""
+"""The grouped GEMM. A BLAS call per row would cost more than most rows' arithmetic."""
 
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
 from jagtree.kernels.jit import kernel, parallel_for, read_only, simd
 from jagtree.kernels.primitives.products import Products
-
-MULTIPLIES_HALVES = False
 
 # Four rows of this many float32 sums take half the CPU's vector registers.
 _LANES = 64 if simd.REGISTER_BYTES == 64 else 16
@@ -15,7 +13,6 @@ _LANES = 64 if simd.REGISTER_BYTES == 64 else 16
 def multiply(
     out: NDArray, a: NDArray, b: NDArray, bias: NDArray | None, products: Products
 ) -> None:
-    """All four are flat, and of one type."""
     tiles = products.tiles
     cost = int(tiles[:, 4] @ tiles[:, 5]) * products.columns * 0.02 + out.size * 0.2
     bias = np.empty(0, out.dtype) if bias is None else bias

@@ -1,4 +1,4 @@
-"""Paths up a tree, and uniform negatives as `kernels.draws` describes them."""
+"""Paths up a tree, and uniform negatives as `primitives.permutation` describes them."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from jagtree.kernels.jit import inlined, kernel, parallel_for, simd
 from jagtree.kernels.primitives import hashes
 
 _LANES = simd.REGISTER_BYTES
-"""Rows drawn at once: four registers, so that some work while others wait."""
+"""Rows drawn at once: four registers' worth, to hide the latency of the multiplies."""
 _CLIMBERS = 256
 """Rows whose paths are found at once: a multiple of `_LANES`."""
 _STEP = np.uint64(hashes.SPLITMIX_STEP)
@@ -70,7 +70,6 @@ def sample(
     key: int,
     first_row: int,
 ) -> None:
-    """Fills `out`, [rows, width], from the rows' leaves."""
     rows = len(leaves)
     cost = out.size + 8 * rows * len(tree.layer_sizes)
     nodes = tree.parents, tree.layer_offsets, tree.fan_out_bits, tree.node_ids, tree.ids_in_order
@@ -81,7 +80,7 @@ def sample(
 
 @inlined
 def draw_key(key: int, row: int, layer: int) -> Any:
-    """64 bits for one row and layer of a call."""
+    """SplitMix64 of the call's key, the row and the layer."""
     mixed = np.uint64(key) + np.uint64(row * 256 + layer) * _STEP
     mixed = (mixed ^ mixed >> np.uint64(30)) * _FIRST
     mixed = (mixed ^ mixed >> np.uint64(27)) * _SECOND
@@ -135,7 +134,7 @@ def _sample(
         for block in range(len(blocks)):
             layer, column, count, first, others, is_range, lowest, bits, high, pairs = blocks[block]
             positions = path[layer, climbed:]
-            # Short loops of their own: the first overlaps its cache misses, the next vectorises.
+            # Two separate loops: the first overlaps its cache misses, and the second vectorises.
             for lane in range(len(rows)):
                 position = max(positions[lane], first)
                 node = lowest + position - first if in_order else node_ids[np.uint64(position)]
@@ -150,7 +149,7 @@ def _sample(
             own_keys = simd.load(keys, 0, _LANES, _LANES)
             own_steps = simd.load(key_steps, 0, _LANES, _LANES)
             positives = simd.load(skipped, 0, _LANES, _LANES)
-            # In a small layer most columns walk on from the last number: work that out once.
+            # In a small layer, most cycle walks pass through the last number: permute it once.
             last = (high << bits) - 1
             beyond = zeros + last
             if others <= last < count * _LANES:
@@ -164,8 +163,8 @@ def _sample(
                 x = simd.where_at_least(x, positives, x + 1)
                 line, base = j % simd.SQUARE, lowest if is_range else first
                 simd.store(drawn, line * _LANES, _LANES, x)
-                # A vector holds a column. Squares of them become rows in registers, and the next
-                # blocks overwrite what a short one has in excess.
+                # A vector holds a column, so 8 x 8 squares are transposed into rows. A partial
+                # square writes too far, and the next blocks overwrite that.
                 if len(rows) < _LANES or column + j - line + simd.SQUARE > out.shape[1]:
                     for lane in range(len(rows)):
                         rows[lane, np.uint64(column + j)] = base + drawn[np.uint64(line), lane]

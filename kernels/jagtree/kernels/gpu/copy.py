@@ -40,7 +40,6 @@ def _unit_at(address: tl.tensor, word: tl.constexpr, VECTOR: tl.constexpr) -> tl
 
 
 def copy_segments(out: Tensor, source: Chunks, segments: Segments, pattern: int) -> None:
-    """`pattern` is the fill, repeated to 8 bytes."""
     item = out.nbytes // len(out)
     addresses = [part.data_ptr() for part in source.parts]
     words, unit, vector = _as_words(out, item, *addresses)
@@ -100,7 +99,6 @@ def _copy_segments(
 
 
 def gather_rows(out: Tensor, table: Tensor, indices: Tensor) -> None:
-    """`out[i] = table[indices[i]]`, or zeros where the index is -1."""
     row = out.nbytes // len(out)
     words, unit, vector = _as_words(out, row, table.data_ptr())
     shape = len(out), row // unit
@@ -133,7 +131,6 @@ def _gather_rows(
 
 
 def scatter_add_rows(out: Tensor, rows: Tensor, indices: Tensor) -> None:
-    """`out[j]` is the sum of the `rows[i]` whose index is `j`. Both are [n, width]."""
     out.zero_()
     if rows.numel():
         programs, *tiling = matrix_tiles(len(rows), rows.shape[1], TILE)
@@ -159,10 +156,6 @@ def _scatter_add_rows(
 
 
 def trimmed_lengths(bits: Tensor, mask: int, low: int, high: int) -> Indices:
-    """Per row of signed bits: how many precede the last run of `low <= b & mask <= high`.
-
-    The host waits for the answer.
-    """
     rows, width = bits.shape
     lengths = torch.zeros(rows, dtype=torch.int64, device=bits.device)
     chunks = -(-width // _TRIM_COLUMNS)

@@ -8,7 +8,7 @@ from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import find_runs, tile_owners, tile_positions
 from jagtree.kernels.gpu.transfer import upload_tables
 from jagtree.kernels.primitives import hashes
-from jagtree.kernels.primitives.distinct import Distinct
+from jagtree.kernels.primitives.cross import Distinct
 
 TILE = 512
 _MULTIPLIER = tl.constexpr(hashes.MURMUR_MULTIPLIER)
@@ -19,7 +19,6 @@ _SHIFT = tl.constexpr(hashes.MURMUR_SHIFT)
 def cross(
     ids: Tensor, weights: Tensor | None, found: Distinct, x: Indices, y: Indices, offsets: Indices
 ) -> None:
-    """Output row `r`, at `offsets[r]`, pairs the spans `x[r]` and `y[r]` of `found`."""
     weights = found.weights[:0] if weights is None else weights
     owners = tile_owners(offsets[:-1], len(ids), TILE)
     tables = upload_tables([offsets, x[:, 0], y[:, 0], y[:, 1], owners], ids.device)

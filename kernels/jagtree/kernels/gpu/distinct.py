@@ -4,11 +4,11 @@ import numpy as np
 import torch
 import triton.language as tl
 
-from jagtree.core.arrays import Indices, flush_held_work
+from jagtree.core.arrays import Indices
 from jagtree.kernels.gpu.launch import gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import tile_positions
 from jagtree.kernels.gpu.transfer import download, upload, upload_tables
-from jagtree.kernels.primitives.distinct import Distinct, Side
+from jagtree.kernels.primitives.cross import Distinct, Side
 
 SHORT_ROW = 128
 """Up to this length, one quadratic launch a side replaces the dozens that sorting takes."""
@@ -59,8 +59,8 @@ def _distinct(
     ROWS: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
-    # A program owns ROWS rows. LANES ids of each meet the whole row in order, so weights add up
-    # as they do on the CPU.
+    # A program owns ROWS rows. LANES ids of each are compared with the whole row in order, so that
+    # weights add up as they do on the CPU.
     row = tile_positions(ROWS)[:, None]
     start = tl.load(offsets_ptr + row, row < rows, 0)
     length = (tl.load(offsets_ptr + row + 1, row < rows, 0) - start).to(tl.int32)
@@ -87,7 +87,6 @@ def _distinct(
 def _by_sorting(x: Side, y: Side, dtype: str, add: bool) -> Distinct:
     """One stable sort of both sides' ids leaves a row's repeats next to each other."""
     bounds = upload(_bounds(x, y), x.ids.device)
-    flush_held_work()
     ids = torch.cat([x.ids, y.ids])
     ones = torch.ones(1, dtype=getattr(torch, dtype), device=ids.device)
     weights = torch.cat(

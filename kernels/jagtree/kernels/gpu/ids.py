@@ -11,7 +11,6 @@ TILE = 1024
 
 
 def modulo(out: Tensor, ids: Tensor, n: int) -> None:
-    """`out` may be `ids`."""
     signed = np.array([n, (2**64 - 1) // n], np.uint64).view(np.int64).tolist()
     launch(_modulo, -(-len(out) // TILE), out, ids, *signed, len(out), TILE=TILE)
 
@@ -25,7 +24,7 @@ def _modulo(
     size: tl.int64,
     TILE: tl.constexpr,
 ) -> None:
-    # A program owns TILE ids. A quotient by the reciprocal is right or one too low.
+    # A program owns TILE ids. Barrett reduction: the quotient is right or one too low.
     position = tile_positions(TILE)
     ids = tl.load(ids_ptr + position, position < size, 0).to(tl.uint64)
     inverse = tl.zeros_like(ids) + reciprocal.to(tl.uint64)
@@ -35,7 +34,6 @@ def _modulo(
 
 
 def bucketize(out: Tensor, values: Tensor, bounds: Tensor) -> None:
-    """How many of `bounds`, which have the values' dtype, are not above each value."""
     launch(_bucketize, -(-len(out) // TILE), out, values, bounds, len(bounds), len(out), TILE=TILE)
 
 
@@ -48,7 +46,7 @@ def _bucketize(
     size: tl.int64,
     TILE: tl.constexpr,
 ) -> None:
-    # A program owns TILE values, which take each step of the search together.
+    # A program owns TILE values, and binary-searches for them in lockstep.
     position = tile_positions(TILE)
     values = tl.load(values_ptr + position, position < size, 0)
     found = tl.zeros_like(position)

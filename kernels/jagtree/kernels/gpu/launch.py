@@ -9,16 +9,14 @@ import torch
 import triton
 import triton.language as tl
 
-from jagtree.core.arrays import held_work
-
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 
 def gpu_kernel(function: Callable[..., None]) -> Any:
-    """Compiles for types and constexprs alone, so that no length or view ever recompiles it.
+    """`triton.jit` without specialization, so that no length or view ever recompiles a kernel.
 
-    So a kernel states what is aligned itself. The compiler evaluates its annotations: `tl.int64`
-    fixes an integer's width, `tl.tensor` is for the rest, and nothing outside `tl` will do.
+    A kernel must therefore state its own alignment. Triton evaluates the annotations, which must
+    come from `tl`: `tl.int64` fixes an integer's width, and `tl.tensor` is for the rest.
     """
     varying = [
         name
@@ -32,14 +30,9 @@ def device_function(function: Callable[..., Any]) -> Any:
     return triton.jit(function)
 
 
-def launch(kernel: Any, programs: int, out: torch.Tensor, *args: Any, **constants: Any) -> None:
+def launch(
+    kernel: Any, programs: int, out: torch.Tensor, *args: object, **constants: object
+) -> None:
     """On the current stream of `out`'s device. Only grid axis 0 goes beyond 65,535."""
-
-    def start() -> None:
-        with torch.cuda.device(out.device if out.is_cuda else -1):
-            kernel[(programs,)](out, *args, **constants)
-
-    if outbox := held_work.get():
-        outbox.later(start)
-    else:
-        start()
+    with torch.cuda.device(out.device if out.is_cuda else -1):
+        kernel[(programs,)](out, *args, **constants)

@@ -1,4 +1,4 @@
-"""The grouped matrix product."""
+"""The grouped GEMM."""
 
 import math
 
@@ -17,7 +17,6 @@ _COLUMNS = 64
 
 
 def multiply(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None, products: Products) -> None:
-    """All four are flat, and of one type."""
     tiles, inner, transposed, columns = products
     chunks = -(-columns // _COLUMNS)
     tf32 = out.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"

@@ -1,6 +1,5 @@
-"""Paths up a tree, and uniform negatives as `kernels.draws` describes them."""
+"""Paths up a tree, and uniform negatives as `primitives.permutation` describes them."""
 
-import contextvars
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -42,9 +41,8 @@ def resident(tree: Tree, device: Device) -> Resident:
     if device not in copies:
         # A blocking copy: any stream may read it next, and no tree stays in pinned memory.
         columns = tree.node_ids, tree.parents, tree.layer_offsets
-        apart_from_the_call = contextvars.Context().run
-        copies[device] = Resident(*(apart_from_the_call(to_device, c, device) for c in columns))
-    if device.type == "cuda":  # should the tree go, its memory outlasts this stream's kernels
+        copies[device] = Resident(*(to_device(column, device) for column in columns))
+    if device.type == "cuda":  # if the tree is freed, its memory must outlast this stream's kernels
         stream = torch.cuda.current_stream(device)
         for column in copies[device]:
             column.record_stream(stream)
@@ -81,7 +79,6 @@ def sample(
     key: int,
     first_row: int,
 ) -> None:
-    """Fills `out`, [rows, width], from the rows' leaves."""
     node_ids, *links = resident(tree, out.device)
     own_leaves, own_blocks = upload_tables(
         [leaves.astype(blocks.dtype), blocks.ravel()], out.device
@@ -91,7 +88,7 @@ def sample(
     spans = max(1, -(-int(blocks[:, Block._fields.index("negatives")].max()) // SPAN))
     programs = -(-len(out) // ROWS) * len(blocks) * spans
     numbers = *out.shape, len(blocks), spans, int(positive), key, first_row
-    # With one warp, asking whether any lane is still walking takes no barrier.
+    # With one warp, asking whether any lane is still cycle-walking takes no barrier.
     shape = {"ROWS": ROWS, "COLUMNS": COLUMNS, "SPAN": SPAN, "num_warps": 1}
     launch(_sample, programs, out, node_ids, path, own_blocks, *numbers, **shape)
 

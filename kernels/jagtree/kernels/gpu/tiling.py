@@ -1,4 +1,4 @@
-"""Programs own equal tiles of the output, whatever the row lengths, and search for their rows."""
+"""Load balancing: programs own equal tiles of the output, and binary-search for their rows."""
 
 import numpy as np
 import triton.language as tl
@@ -22,7 +22,7 @@ def tile_owners(starts: Indices, size: int, tile: int) -> Indices:
 
 @device_function
 def find_runs(position: tl.tensor, starts_ptr: tl.tensor, owners_ptr: tl.tensor) -> tl.tensor:
-    # Likewise for each position of this program's tile. Inside one long run it takes no steps.
+    # The run of each position in this program's tile, by binary search between the tile's owners.
     first = tl.load(owners_ptr + tl.program_id(0))
     span = (tl.load(owners_ptr + tl.program_id(0) + 1) - first).to(tl.int32) + 1
     run = tl.zeros(position.shape, tl.int32)

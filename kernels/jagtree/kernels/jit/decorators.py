@@ -1,25 +1,25 @@
 """How every Numba kernel is compiled."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numba
 
 from jagtree.core.arrays import NDArray
 from jagtree.kernels.jit.cache import enable_cache
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
 
 
 def kernel(function: F) -> F:
-    """Serial, without the GIL, cached on disk. `threads.spread` runs one over several cores."""
+    """Serial, without the GIL, cached on disk. `parallel_for` runs one over several cores."""
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
     enable_cache(dispatcher)
     return cast(F, dispatcher)
 
 
 def read_only(array: NDArray) -> NDArray:
-    """For arrays from callers, whose flags vary: Numba would compile a kernel again for each."""
+    """Numba compiles for read-only and writable arrays apart, so callers' arrays are made alike."""
     if not array.flags.writeable:
         return array
     view = array.view()

@@ -1,13 +1,22 @@
 """Raw memory for Numba kernels, so that one compiled kernel serves every dtype and alignment."""
 
-from typing import Any
-
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numba.mviewbuf import memoryview_get_buffer
 
+from jagtree.core.arrays import NDArray
+from jagtree.kernels.jit.codegen import (
+    Builder,
+    Intrinsic,
+    Signature,
+    Target,
+    Type,
+    Typing,
+    Value,
+    Values,
+)
 from jagtree.kernels.jit.decorators import inlined
 from jagtree.kernels.jit.simd import splat
 
@@ -15,16 +24,20 @@ LINE_BYTES = 64
 
 _BYTE = ir.IntType(8)
 _LINE = ir.VectorType(ir.IntType(64), LINE_BYTES // 8)
-_OBJECT_HEADER_BYTES = object.__basicsize__
 
 
-def _pointer(builder: Any, address: Any, to: Any = _BYTE) -> Any:
+def address_of(array: NDArray) -> int:
+    """Of a contiguous array, by the buffer protocol: several times quicker than `ctypes.data`."""
+    return int(memoryview_get_buffer(array, True))
+
+
+def _pointer(builder: Builder, address: Value, to: ir.Type = _BYTE) -> Value:
     return builder.inttoptr(address, to.as_pointer())
 
 
 @intrinsic
-def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+def copy_bytes(typing: Typing, target: Type, source: Type, count: Type) -> Intrinsic:
+    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
         target, source = (_pointer(builder, address) for address in args[:2])
         cgutils.raw_memcpy(builder, target, source, args[2], 1)
 
@@ -32,18 +45,18 @@ def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
 
 
 @intrinsic
-def zero_bytes(typing: Any, target: Any, count: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+def zero_bytes(typing: Typing, target: Type, count: Type) -> Intrinsic:
+    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
         cgutils.memset(builder, _pointer(builder, args[0]), args[1], 0)
 
     return types.void(types.int64, types.int64), build
 
 
 @intrinsic
-def fill_line(typing: Any, target: Any, pattern: Any) -> Any:
+def fill_line(typing: Typing, target: Type, pattern: Type) -> Intrinsic:
     """Writes 8 bytes over and over, for `LINE_BYTES` from any address."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
         words = splat(builder, args[1], _LINE.count)
         builder.store(words, _pointer(builder, args[0], _LINE), align=1)
 
@@ -51,8 +64,8 @@ def fill_line(typing: Any, target: Any, pattern: Any) -> Any:
 
 
 @intrinsic
-def _stream_line(typing: Any, target: Any, source: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+def _stream_line(typing: Typing, target: Type, source: Type) -> Intrinsic:
+    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
         words = builder.load(_pointer(builder, args[1], _LINE), align=1)
         store = builder.store(words, _pointer(builder, args[0], _LINE), align=LINE_BYTES)
         store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
@@ -62,9 +75,9 @@ def _stream_line(typing: Any, target: Any, source: Any) -> Any:
 
 @inlined
 def stream_bytes(target: int, source: int, count: int) -> None:
-    """As `copy_bytes`, past the cache, which so need not read the target first.
+    """As `copy_bytes`, with non-temporal stores, which do not read the target into the cache first.
 
-    Other threads may not see the bytes until `end_streaming`.
+    Other threads may not see the bytes until the fence in `end_streaming`.
     """
     head = min(-target % LINE_BYTES, count)
     tail = count - (count - head) % LINE_BYTES
@@ -75,18 +88,18 @@ def stream_bytes(target: int, source: int, count: int) -> None:
 
 
 @intrinsic
-def end_streaming(typing: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+def end_streaming(typing: Typing) -> Intrinsic:
+    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
         builder.fence("seq_cst")
 
     return types.void(), build
 
 
 @intrinsic
-def read(typing: Any, address: Any, kind: Any) -> Any:
+def read(typing: Typing, address: Type, kind: Type) -> Intrinsic:
     """The unsigned `kind`, such as `np.uint32`, at any address, widened to uint64."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> Value:
         word = ir.IntType(kind.dtype.bitwidth)
         value = builder.load(_pointer(builder, args[0], word), align=1)
         return value if word.width == 64 else builder.zext(value, ir.IntType(64))
@@ -94,20 +107,11 @@ def read(typing: Any, address: Any, kind: Any) -> Any:
     return types.uint64(types.int64, kind), build
 
 
-@inlined
-def data_of(array_id: int) -> int:
-    """Where an ndarray's elements are, from its `id`: many times quicker than `ctypes.data`.
-
-    In NumPy's C ABI, that address is the first field after the object's header.
-    """
-    return np.int64(read(array_id + _OBJECT_HEADER_BYTES, np.uint64))  # type: ignore[return-value]
-
-
 @intrinsic
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
+def prefetch(typing: Typing, array: Type, index: Type) -> Intrinsic:
     """Starts to load `array.flat[index]` into the cache. Any index is harmless."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
         for_reading, into_every_cache, as_data = map(cgutils.int32_t, (0, 3, 1))
@@ -119,10 +123,10 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def write(typing: Any, address: Any, value: Any) -> Any:
+def write(typing: Typing, address: Type, value: Type) -> Intrinsic:
     """Stores an integer, in its own width, at any address."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
         builder.store(args[1], _pointer(builder, args[0], args[1].type), align=1)
 
     return types.void(types.int64, value), build

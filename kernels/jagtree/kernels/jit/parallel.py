@@ -1,35 +1,35 @@
-"""Spreads a serial kernel over the cores that are idle.
+"""`parallel_for`: runs a serial kernel in chunks, on the cores that are idle.
 
 Numba's own threading layers either break forked children or abort on concurrent calls, so the
-helpers here are plain threads, made on first use and again after a fork.
+workers here are plain threads, made on first use and again after a fork.
 """
 
 import os
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from jagtree.core.coerce import as_int
 from jagtree.kernels.jit.simd import REGISTER_BYTES
 
 R = TypeVar("R")
 
-# Waking a thread takes tens of microseconds, so a share must be worth several times that. Costs are
+# Waking a thread takes tens of microseconds, so a chunk must be worth several times that. Costs are
 # quoted for AVX-512; the same work takes two or three times as long without it.
-_MIN_SHARE_NANOSECONDS = 100_000 if REGISTER_BYTES == 64 else 35_000
-_LONG_JOB_SHARES = 4  # for each core; beyond it, each takes two, which evens out their ends
+_MIN_CHUNK_NANOSECONDS = 100_000 if REGISTER_BYTES == 64 else 35_000
+_LONG_JOB_CHUNKS = 4  # a core; a longer job has two chunks a core, to balance the load
 
 
-class _Job:
-    """Shares of one call. The caller takes them too, so it never waits for a helper to wake."""
+class _Job(Generic[R]):
+    """The chunks of one call. The caller takes them too, so it never waits for a worker to wake."""
 
-    def __init__(self, kernel: Callable[..., Any], args: tuple[Any, ...], size: int, shares: int):
+    def __init__(self, kernel: Callable[..., R], args: tuple[object, ...], size: int, chunks: int):
         self._kernel, self._args = kernel, args
-        self._todo = [(size * i // shares, size * (i + 1) // shares) for i in range(shares)]
+        self._todo = [(size * i // chunks, size * (i + 1) // chunks) for i in range(chunks)]
         self._outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
-        self._shares = shares
-        self.results: list[Any] = []
+        self._chunks = chunks
+        self.results: list[R] = []
 
     def work(self) -> None:
         while True:
@@ -45,8 +45,8 @@ class _Job:
                 self._outcomes.put(None)
 
     def wait(self) -> None:
-        """Outlasts every share, Ctrl-C or not: they write to memory that the caller owns."""
-        errors, waiting = [], self._shares
+        """Waits for every chunk, even after Ctrl-C, since they write to the caller's memory."""
+        errors, waiting = [], self._chunks
         while waiting:
             try:
                 errors.append(self._outcomes.get())
@@ -62,25 +62,25 @@ class _Pool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.busy = 0
-        self.helpers = 0
+        self.workers = 0
         self.lock = threading.Lock()
-        self.jobs: SimpleQueue[_Job] = SimpleQueue()
+        self.jobs: SimpleQueue[_Job[Any]] = SimpleQueue()
 
-    def claim(self, wanted: int) -> int:
+    def acquire(self, wanted: int) -> int:
         """Cores for one call, its own included: concurrent calls never oversubscribe them."""
         with self.lock:
             granted = max(1, min(wanted, self.threads - self.busy))
             self.busy += granted
-            while self.helpers < self.busy - 1 and granted > 1:
-                threading.Thread(target=self._help, name="jagtree-kernel", daemon=True).start()
-                self.helpers += 1
+            while self.workers < self.busy - 1 and granted > 1:
+                threading.Thread(target=self._work, name="jagtree-kernel", daemon=True).start()
+                self.workers += 1
         return granted
 
     def release(self, cores: int) -> None:
         with self.lock:
             self.busy -= cores
 
-    def _help(self) -> None:
+    def _work(self) -> None:
         while True:
             self.jobs.get().work()
 
@@ -94,12 +94,12 @@ def _default_threads() -> int:
 _pool = _Pool(_default_threads())
 
 
-def _forget_helpers() -> None:
+def _forget_workers() -> None:
     global _pool
     _pool = _Pool(_pool.threads)
 
 
-os.register_at_fork(after_in_child=_forget_helpers)
+os.register_at_fork(after_in_child=_forget_workers)
 
 
 def get_threads() -> int:
@@ -112,19 +112,19 @@ def set_threads(count: int) -> None:
     _pool.threads = as_int("count", count, 1)
 
 
-def parallel_for(kernel: Callable[..., R], size: int, nanoseconds: float, *args: Any) -> list[R]:
+def parallel_for(kernel: Callable[..., R], size: int, nanoseconds: float, *args: object) -> list[R]:
     """Calls `kernel(start, stop, *args)` over `range(size)`, given the whole job's rough cost.
 
     Gives what those calls return, in no order.
     """
-    if nanoseconds < 2 * _MIN_SHARE_NANOSECONDS or size < 2:
+    if nanoseconds < 2 * _MIN_CHUNK_NANOSECONDS or size < 2:
         return [kernel(0, size, *args)]
-    pool, most_shares = _pool, min(int(nanoseconds // _MIN_SHARE_NANOSECONDS), size)
-    cores = pool.claim(most_shares)
+    pool, most_chunks = _pool, min(int(nanoseconds // _MIN_CHUNK_NANOSECONDS), size)
+    cores = pool.acquire(most_chunks)
     try:
         if cores == 1:
             return [kernel(0, size, *args)]
-        job = _Job(kernel, args, size, cores * (2 if most_shares > cores * _LONG_JOB_SHARES else 1))
+        job = _Job(kernel, args, size, cores * (2 if most_chunks > cores * _LONG_JOB_CHUNKS else 1))
         for _ in range(cores - 1):
             pool.jobs.put(job)
         job.work()

@@ -2,31 +2,89 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import overload
 
 import numpy as np
 
-from jagtree.core import ops
-from jagtree.core.arrays import FLOATS, NUMBERS, Array, NDArray, dtype_name, itemsize, reinterpret
+from jagtree.core.arrays import (
+    FLOATS,
+    NUMBERS,
+    Array,
+    NDArray,
+    dtype_name,
+    itemsize,
+    reinterpret,
+)
 from jagtree.core.coerce import as_scalar
-from jagtree.core.errors import short_repr
+from jagtree.core.hints import (
+    ArrayLike,
+    ByName,
+    Offsets,
+    PerFeature,
+    Scalar,
+    Side,
+    Sides,
+    Widths,
+)
 from jagtree.core.offsets import expand_ranges, offsets_of
-from jagtree.core.ops.dense import as_fill, as_widths
-from jagtree.core.ops.window import Window, batches_of, for_all_rows, for_batch, sides
+from jagtree.core.ops.dense import (
+    FromDense,
+    ToDense,
+    Unpad,
+    as_fill,
+    as_widths,
+)
+from jagtree.core.ops.specs import Operand
+from jagtree.core.ops.window import Window, entry, for_all_rows, for_batch, ragged_batches, sides
 from jagtree.core.ragged import Ragged
 from jagtree.core.ragged.batch import DenseBatch, RaggedBatch
-from jagtree.core.ragged.bundle import merge
+from jagtree.core.ragged.features import Features
 from jagtree.core.ragged.layout import Layout
-from jagtree.kernels.context import Context, require_shape
+from jagtree.core.tracing import compile_disabled
+from jagtree.kernels.budget import require_shape
+from jagtree.kernels.context import Context
+from jagtree.kernels.executor import call, runs
 from jagtree.kernels.primitives.segments import Segments, cut_rows
+
+__all__ = ["from_dense", "to_dense", "unpad"]
 
 RIGHT = np.array([False])
 
 
-def to_dense(context: Context, op: ops.ToDense) -> Any:
-    if type(op.x) is not Ragged:
-        groups = [_batch_to_dense(context, op, batch) for batch in batches_of(op.x, NUMBERS)]
-        return merge(tuple(op.x), groups)
+@overload
+def to_dense(
+    x: Ragged, widths: Widths = ..., fill: Scalar = ..., drop: Sides = ..., pad: Sides = ...
+) -> Array: ...
+@overload
+def to_dense(
+    x: Mapping[str, Ragged],
+    widths: ByName[Widths] = ...,
+    fill: Scalar = ...,
+    drop: PerFeature[Sides] = ...,
+    pad: PerFeature[Sides] = ...,
+) -> Mapping[str, Array]: ...
+@compile_disabled
+def to_dense(
+    x: object,
+    widths: object = None,
+    fill: Scalar = 0,
+    drop: object = "right",
+    pad: object = "right",
+) -> object:
+    """Pads rows with `fill` to `[rows, a width per level..., item shape...]`.
+
+    A width of None is the declared `max_len`, else the longest row, as "longest" always is. Only an
+    explicit width cuts, from the `drop` side, and a cut list takes its sublists with it.
+    Many features give a mapping by name; `widths` may then be a mapping too.
+    """
+    return call(ToDense(x, widths, fill, drop, pad))
+
+
+@runs(ToDense)
+def _to_dense(context: Context, op: ToDense) -> Array | Features:
+    if isinstance(op.x, Features):
+        batches = ragged_batches(op.x, NUMBERS)
+        return Features(op.x.names, [_batch_to_dense(context, op, batch) for batch in batches])
     x, values = op.x, op.x.columns[0]
     widths = _widths(op.widths, x)
     shape = (x.rows, *widths, *values.shape[1:])
@@ -35,14 +93,15 @@ def to_dense(context: Context, op: ops.ToDense) -> Any:
     return context.copy(values, segments, as_fill(op.fill, x.dtype)).reshape(shape)
 
 
-def _batch_to_dense(context: Context, op: ops.ToDense, batch: RaggedBatch) -> DenseBatch:
+def _batch_to_dense(context: Context, op: ToDense, batch: RaggedBatch) -> DenseBatch:
     x, values = batch.packed, batch.packed.columns[0]
-    drop_left = for_batch("drop", op.drop, sides, op.x, batch)
-    pad_left = for_batch("pad", op.pad, sides, op.x, batch)
+    drop_left = for_batch("drop", op.drop, sides, batch)
+    pad_left = for_batch("pad", op.pad, sides, batch)
     if isinstance(op.widths, Mapping):
-        given = [as_widths(f"widths[{short_repr(n)}]", op.widths[n], x.levels) for n in batch.names]
+        given = [as_widths(entry("widths", n), op.widths[n], x.levels) for n in batch.names]
     else:
-        given = [as_widths("widths", op.widths, x.levels)] * len(batch)
+        given = [as_widths(entry("widths", batch.names[0]), op.widths, x.levels)] * len(batch)
+    fill = as_fill(op.fill, x.dtype, entry("fill", batch.names[0]))
     if x.levels == 1:
         widths = _row_widths(given, batch)
         require_shape((x.rows, max(widths), *values.shape[1:]))
@@ -50,36 +109,29 @@ def _batch_to_dense(context: Context, op: ops.ToDense, batch: RaggedBatch) -> De
         shapes: list[tuple[int, ...]] = list(zip(batch.rows.tolist(), widths))
     else:
         segments, shapes = _padded_lists(batch, given, drop_left, pad_left)
-    return DenseBatch(
-        batch.names, context.copy(values, segments, as_fill(op.fill, x.dtype)), shapes
-    )
+    return DenseBatch(batch.names, context.copy(values, segments, fill), shapes)
 
 
-def _widths(given: Sequence[Any] | None, x: Ragged) -> list[int]:
+def _widths(given: Sequence[Operand] | None, x: Ragged) -> list[int]:
     widths = list(given or [None] * x.levels)
     if widths[0] is None:
         widths[0] = x.max_len
     return [w if type(w) is int else x.layout.longest(level) for level, w in enumerate(widths)]
 
 
-def _row_widths(given: Sequence[Any], batch: RaggedBatch) -> list[int]:
+def _row_widths(given: Sequence[Operand], batch: RaggedBatch) -> list[int]:
     """`_widths` for each one-level feature, without unpacking any."""
-    widths: list[Any] = list(batch.max_lens or [None] * len(batch))
-    if given.count(first := given[0]) == len(given):
-        widths = widths if not first or first[0] is None else [first[0]] * len(given)
-    else:
-        widths = [
-            own if not each or each[0] is None else each[0] for each, own in zip(given, widths)
-        ]
+    declared = batch.max_lens or [None] * len(batch)
+    widths = [own if not each or each[0] is None else each[0] for each, own in zip(given, declared)]
     if set(map(type, widths)) == {int}:
-        return widths
-    return [w if type(w) is int else longest for w, (_, longest) in zip(widths, batch.extremes)]
+        return widths  # type: ignore[return-value]
+    return [w if type(w) is int else most for w, most in zip(widths, batch.longest_rows().tolist())]
 
 
 def padded(
     layout: Layout, widths: Sequence[int], drop_left: NDArray, pad_left: NDArray
 ) -> Segments:
-    """Where each innermost list goes in an array of `[rows, *widths]`, a possible shape."""
+    """Where each innermost list goes in `[rows, *widths]`, which `require_shape` allowed."""
     offsets = layout.levels[0]
     window = Window(for_all_rows(widths[0]), drop_left, pad_left)
     segments = cut_rows(offsets[:-1], offsets[1:], window, padded=True)
@@ -106,12 +158,11 @@ def padded_rows(
 
 
 def _padded_lists(
-    batch: RaggedBatch, given: Sequence[Any], drop_left: NDArray, pad_left: NDArray
+    batch: RaggedBatch, given: Sequence[Operand], drop_left: NDArray, pad_left: NDArray
 ) -> tuple[Segments, list[tuple[int, ...]]]:
     """`padded` for each feature in turn, as one copy."""
     pieces, shapes, items, size = [], [], 0, 0
-    for index, widths in enumerate(given):
-        x = batch.member(index)
+    for index, (x, widths) in enumerate(zip(batch.values(), given)):
         shapes.append((x.rows, *_widths(widths, x)))
         require_shape((*shapes[-1], *x.values.shape[1:]))
         rows = slice(*batch.row_starts[index : index + 2])
@@ -124,12 +175,19 @@ def _padded_lists(
     return Segments(starts, counts, np.append(targets, size)), shapes
 
 
-def unpad(context: Context, op: ops.Unpad) -> Ragged:
+@compile_disabled
+def unpad(dense: ArrayLike, offsets: Ragged | Offsets, pad: Side = "right") -> Ragged:
+    """The inverse of `to_dense` for known `offsets`: arrays, or a Ragged that has them."""
+    return call(Unpad(dense, offsets, pad))
+
+
+@runs(Unpad)
+def _unpad(context: Context, op: Unpad) -> Ragged:
     context.budget.reserve_bytes(op.offsets.nbytes)
-    return _unpad(context, op.dense, op.offsets, sides("pad", op.pad))
+    return _without_padding(context, op.dense, op.offsets, sides("pad", op.pad))
 
 
-def _unpad(context: Context, dense: Array, layout: Layout, pad_left: NDArray) -> Ragged:
+def _without_padding(context: Context, dense: Array, layout: Layout, pad_left: NDArray) -> Ragged:
     require_shape(dense.shape)
     axes = 1 + len(layout.levels)
     segments = padded(layout, dense.shape[1:axes], RIGHT, pad_left)
@@ -137,22 +195,32 @@ def _unpad(context: Context, dense: Array, layout: Layout, pad_left: NDArray) ->
     return Ragged.unchecked(context.copy(flat, segments.inverse(layout.size)), layout)
 
 
-def from_dense(context: Context, op: ops.FromDense) -> Ragged:
+@compile_disabled
+def from_dense(dense: ArrayLike, fill: Scalar = 0) -> Ragged:
+    """The rows of `dense`, without their trailing `fill`.
+
+    Fill before a row's last other item stays.
+    """
+    return call(FromDense(dense, fill))
+
+
+@runs(FromDense)
+def _from_dense(context: Context, op: FromDense) -> Ragged:
     rows, width, *item = op.dense.shape
     context.budget.reserve_bytes(8 * rows)
     lengths = np.zeros(rows, np.int64)
     if rows and width and (elements := math.prod(item)):
-        bits = _as_bits(context.take(op.dense).reshape(rows, width * elements))
+        bits = _as_bits(context.to_backend(op.dense).reshape(rows, width * elements))
         matching = _bits_equal_to(op.fill, dtype_name(op.dense.dtype))
-        lengths = -(-context.primitives.trimmed_lengths(bits, *matching) // elements)
-    return _unpad(context, op.dense, Layout((offsets_of(lengths),)), RIGHT)
+        lengths = -(-context.backend.trimmed_lengths(bits, *matching) // elements)
+    return _without_padding(context, op.dense, Layout((offsets_of(lengths),)), RIGHT)
 
 
 def _as_bits(array: Array) -> Array:
     return reinterpret(array, f"int{8 * itemsize(array)}")
 
 
-def _bits_equal_to(fill: Any, dtype: str) -> tuple[int, int, int]:
+def _bits_equal_to(fill: Scalar, dtype: str) -> tuple[int, int, int]:
     """A mask and the range of masked bits that equal `fill`: -0.0 equals 0.0, and NaN any NaN."""
     bits = int(_as_bits(as_scalar("fill", fill, dtype))[0])
     if dtype not in FLOATS:

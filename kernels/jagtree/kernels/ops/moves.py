@@ -1,31 +1,57 @@
 """Ops that move runs of items from one Ragged into another."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from typing import overload
 
 import numpy as np
 
-from jagtree.core import ops
 from jagtree.core.arrays import Array, Indices, dtype_name, first_true, wider_float
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.hints import ArrayLike, Counts, PerFeature, Sides
 from jagtree.core.offsets import offsets_of
+from jagtree.core.ops.combine import Concat, Half, Halves, Split
+from jagtree.core.ops.cutoff import Cut, CutBatch, Cutoff
+from jagtree.core.ops.specs import Operand
 from jagtree.core.ops.window import Window
 from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import RaggedBatch
+from jagtree.core.ragged.batch import LazyStack
 from jagtree.core.ragged.layout import Layout
 from jagtree.core.strings import Strings
-from jagtree.kernels.context import Context, require_shape
-from jagtree.kernels.ops.dense import to_dense
+from jagtree.core.tracing import compile_disabled
+from jagtree.kernels.budget import require_shape
+from jagtree.kernels.context import Context
+from jagtree.kernels.executor import call, runs
 from jagtree.kernels.primitives.segments import Segments, Selection, cut_rows, slots_needed
 
+__all__ = ["concat", "cutoff", "split"]
 
-def cutoff(context: Context, op: ops.Cutoff) -> Any:
+
+@overload
+def cutoff(x: Ragged, keep: Counts, drop: Sides = ..., pad: Sides = ...) -> Cut: ...
+@overload
+def cutoff(
+    x: Mapping[str, Ragged],
+    keep: PerFeature[Counts],
+    drop: PerFeature[Sides] = ...,
+    pad: PerFeature[Sides] = ...,
+) -> CutBatch: ...
+@compile_disabled
+def cutoff(x: object, keep: object, drop: object = "right", pad: object = "right") -> object:
+    """Keeps at most `keep` items of each row, and drops the rest from the `drop` side.
+
+    `pad` is the side that padding would go on. With two levels the items are the inner lists, and
+    short rows gain empty ones. Each option is one value, or an array with one per row.
+
+    Many features, as a mapping or a RaggedBatch, give a CutBatch. Their options are one value, a
+    mapping by name, or a `[features, rows]` array.
+    """
+    return call(Cutoff(x, keep, drop, pad))
+
+
+@runs(Cutoff)
+def _cutoff(context: Context, op: Cutoff) -> Cut | CutBatch:
     kept = [cut(context, x, window) for x, window, _ in op.stacks]
-    return op.result(kept, partial(_densify, context.device))
-
-
-def _densify(device: Any, op: ops.ToDense) -> Array:
-    return to_dense(Context.for_caller(device), op)
+    return op.result(kept, call)
 
 
 def cut(context: Context, x: Ragged, window: Window) -> Ragged:
@@ -39,7 +65,7 @@ def cut(context: Context, x: Ragged, window: Window) -> Ragged:
 
 
 def cut_in_place(context: Context, x: Ragged, window: Window) -> Ragged:
-    """As `cut`, for `to_dense` alone, whose copy then reads the kept items where they are."""
+    """A lazy `cut`, for a fused `to_dense`, whose copy then reads the kept items in place."""
     if x.levels > 1 or x.dtype == "string":
         return cut(context, x, window)
     offsets = x.layout.levels[0]
@@ -47,10 +73,20 @@ def cut_in_place(context: Context, x: Ragged, window: Window) -> Ragged:
     return Ragged.unchecked(Selection(x.columns[0], segments), Layout((segments.targets,)))
 
 
-def concat(context: Context, op: ops.Concat) -> Ragged:
+@compile_disabled
+def concat(left: Ragged | ArrayLike, right: Ragged | ArrayLike, prefix: int = 0) -> Ragged:
+    """Per row: the first `prefix` items of `right`, all of `left`, then the rest of `right`.
+
+    Either side may be dense, `[rows, n, ...]`. A side without weights has weights of 1.
+    """
+    return call(Concat(left, right, prefix))
+
+
+@runs(Concat)
+def _concat(context: Context, op: Concat) -> Ragged:
     left, right = _as_ragged(context, op.left, op.right), _as_ragged(context, op.right, op.left)
     _require_prefix(op.prefix, right.layout.lengths())
-    both = RaggedBatch.stack(("left", "right"), _weighted_alike(context, left, right)).packed
+    both = LazyStack(("left", "right"), _weighted_alike(context, left, right)).packed
     rows, offsets = left.rows, both.layout.levels[0]
     lengths = offsets[1:] - offsets[:-1]
     # Three segments a row: the prefix, the left side, the rest of the right side.
@@ -62,7 +98,17 @@ def concat(context: Context, op: ops.Concat) -> Ragged:
     return move(context, both, segments, segments.targets[::3].copy(), op.result_spec().max_len)
 
 
-def split(context: Context, op: ops.Split) -> ops.Halves:
+@compile_disabled
+def split(x: Ragged, left: Half = None, right: Half = None, prefix: int = 0) -> Halves:
+    """The inverse of `concat`, given either side's fixed length, offsets, or Ragged.
+
+    The right side includes the prefix.
+    """
+    return call(Split(x, left, right, prefix))
+
+
+@runs(Split)
+def _split(context: Context, op: Split) -> Halves:
     offsets, total = op.x.layout.levels[0], op.x.layout.lengths()
     left, right = (_side_lengths(name, getattr(op, name), total) for name in ("left", "right"))
     if left is None:
@@ -77,7 +123,7 @@ def split(context: Context, op: ops.Split) -> ops.Halves:
     starts[:, 1], counts[:, 1] = offsets[:-1] + op.prefix + left, total - left - op.prefix
     inner, outer = _end_to_end(offsets[:-1] + op.prefix, left), _end_to_end(starts, counts)
     halves = op.result_spec()
-    return ops.Halves(
+    return Halves(
         move(context, op.x, inner, inner.targets, halves["left"].max_len),
         move(context, op.x, outer, outer.targets[::2].copy(), halves["right"].max_len),
     )
@@ -121,7 +167,7 @@ def _end_to_end(starts: Indices, counts: Indices) -> Segments:
     return Segments(starts.reshape(-1), counts.reshape(-1), offsets_of(counts.reshape(-1)))
 
 
-def _as_ragged(context: Context, side: Any, other: Any) -> Ragged:
+def _as_ragged(context: Context, side: Operand, other: Operand) -> Ragged:
     """A dense side takes the other's type of offsets."""
     if type(side) is Ragged:
         return side
@@ -144,7 +190,7 @@ def _weighted_alike(context: Context, *sides: Ragged) -> list[Ragged]:
     ]
 
 
-def _side_lengths(name: str, side: Any, total: Indices) -> Any:
+def _side_lengths(name: str, side: Operand, total: Indices) -> Array:
     if side is None:
         return None
     lengths = side.lengths() if type(side) is Layout else np.full(len(total), side)

@@ -1,14 +1,11 @@
-"""Grouped matrix products as lists of tiles, which either back end multiplies."""
+"""Grouped GEMMs as lists of tiles, which either back end multiplies."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import Array, Indices, dtype_name
+from jagtree.core.arrays import Indices
 from jagtree.core.offsets import expand_ranges
-
-if TYPE_CHECKING:
-    from jagtree.kernels.context import Context
 
 TILE_ROWS = 64
 
@@ -25,40 +22,20 @@ class Products(NamedTuple):
     columns: int
 
 
-def row_products(
-    context: "Context", offsets: Indices, x: Array, dense: Array, bias: Array
-) -> Array:
-    """`x[row's items] @ dense[row] + bias[row]`, as `[total, N]`."""
-    _, inner, columns = dense.shape
-    out = context.empty((x.shape[0], columns), dtype_name(x.dtype))
-    if 0 in out.shape:
-        return context.give(out)
+def row_product_tiles(offsets: Indices, inner: int, columns: int) -> Products:
+    """For `x[row's items] @ dense[row] + bias[row]`."""
     row, first, count = _tiles(offsets[1:] - offsets[:-1])
     first += offsets[row]
     starts = [first * columns, first * inner, row * (inner * columns), row * columns]
-    tiles = np.stack([*starts, count, np.full(len(row), inner)], 1)
-    return _multiply(context, out, x, dense, bias, Products(tiles, inner, False, columns))
+    return Products(np.stack([*starts, count, np.full(len(row), inner)], 1), inner, False, columns)
 
 
-def outer_sums(context: "Context", offsets: Indices, x: Array, y: Array) -> Array:
-    """`x[row's items].T @ y[row's items]`, as `[rows, K, N]`."""
-    rows, inner, columns = len(offsets) - 1, x.shape[1], y.shape[1]
-    out = context.empty((rows, inner, columns), dtype_name(x.dtype))
-    if 0 in out.shape:
-        return context.give(out)
-    row, first, count = _tiles(np.full(rows, inner))
+def outer_sum_tiles(offsets: Indices, inner: int, columns: int) -> Products:
+    """For `x[row's items].T @ y[row's items]`."""
+    row, first, count = _tiles(np.full(len(offsets) - 1, inner))
     item = offsets[row]
     starts = [(row * inner + first) * columns, item * inner + first, item * columns, 0 * row]
-    tiles = np.stack([*starts, count, offsets[row + 1] - item], 1)
-    return _multiply(context, out, x, y, None, Products(tiles, inner, True, columns))
-
-
-def _multiply(
-    context: "Context", out: Array, a: Array, b: Array, bias: Array, products: Products
-) -> Array:
-    flat = [None if each is None else context.take(each).reshape(-1) for each in (a, b, bias)]
-    context.primitives.multiply(out.reshape(-1), *flat, products)
-    return context.give(out)
+    return Products(np.stack([*starts, count, offsets[row + 1] - item], 1), inner, True, columns)
 
 
 def _tiles(heights: Indices) -> tuple[Indices, Indices, Indices]:

@@ -1,10 +1,10 @@
-"""Row arithmetic: which runs of items go where. It runs on the host, for every back end."""
+"""The plan of a copy: which runs of items go where. It is made on the host, for any back end."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import Indices, NDArray
+from jagtree.core.arrays import Array, Indices, NDArray
 from jagtree.core.buffers import empty
 from jagtree.core.ops.window import Window
 from jagtree.kernels.jit import kernel
@@ -37,9 +37,9 @@ class Segments(NamedTuple):
 
 
 class Selection:
-    """What a copy would give, one segment per row. A copy of its rows reads the source instead."""
+    """A lazy copy with one segment per row, for fusing: a copy of its rows reads the source."""
 
-    def __init__(self, source: Any, segments: Segments) -> None:
+    def __init__(self, source: Array, segments: Segments) -> None:
         self.source, self.segments = source, segments
         self.dtype, self.shape = source.dtype, (segments.size, *source.shape[1:])
 

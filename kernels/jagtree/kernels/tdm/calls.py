@@ -1,11 +1,14 @@
-"""A TDM user's calls other than `sample`, in process."""
+"""The library's calls on a tree."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import device_of
+from jagtree.core.arrays import device_of, to_device
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.hints import ArrayLike, Counts, Distribution, NodeDType, Step, Unknown, Weighting
+from jagtree.core.ragged import Ragged
 from jagtree.core.sansio import run_sync
 from jagtree.core.tdm.layers import draw_layers
 from jagtree.core.tdm.lookups import (
@@ -17,42 +20,103 @@ from jagtree.core.tdm.lookups import (
     attribute_names,
     device_of_history,
 )
-from jagtree.core.tdm.sampling import Draw, Sample, columns_for
-from jagtree.core.tdm.search import Retrieved, Score, beam_search
+from jagtree.core.tdm.sampling import (
+    Draw,
+    Sample,
+    SampleBatch,
+    as_items,
+    as_rank,
+    as_seed,
+    as_step,
+    columns_for,
+    fingerprint,
+)
+from jagtree.core.tdm.search import Q, Retrieved, Score, beam_search
 from jagtree.core.tracing import compile_disabled
 from jagtree.core.tree import Tree
-from jagtree.kernels.context import UNLIMITED, Context
+from jagtree.kernels.budget import UNLIMITED
+from jagtree.kernels.context import Context
 from jagtree.kernels.tdm.nodes import attribute_columns, child_table
-from jagtree.kernels.tdm.sampler import Sampler, as_draw, fits_int32, require_tree
+from jagtree.kernels.tdm.sampler import draw, fits_int32
+
+
+@compile_disabled
+def sample(
+    tree: Tree,
+    items: ArrayLike,
+    negatives: Counts,
+    output_positive: bool = True,
+    dtype: NodeDType = "int64",
+    *,
+    seed: int | None = None,
+    step: Step | None = None,
+    rank: int | None = None,
+    unknown: Unknown = "error",
+    layers: Counts | None = None,
+    first_row: int = 0,
+    distribution: Distribution = "uniform",
+    alpha: float = 1.0,
+) -> SampleBatch:
+    """Per item and layer: its ancestor there, then distinct negatives.
+
+    `negatives` is one count per layer, or one number: that many, or all that a small layer has.
+    The draw depends on `seed`, `rank`, `step` and the row alone. They default to fresh entropy, to
+    torch.distributed's rank or `RANK`, and to a hash of the items. `first_row` numbers the rows of
+    one piece of a batch.
+
+    `distribution` is "uniform" over the layer, "weight" by node weight to the power `alpha`, or
+    "siblings", uniform under the positive's parent. Slots that cannot be filled are masked.
+    """
+    columns = columns_for(_require_tree(tree).layer_sizes, negatives, output_positive, layers)
+    ids = as_items(items)
+    key = _as_draw(seed, rank, (0, fingerprint(ids)) if step is None else step)
+    call = Sample(ids, columns, key, dtype, unknown, first_row, distribution, alpha)
+    context = Context.for_caller(device_of(items))
+    nodes, depths, fills, log_q = draw(context, tree, call, call.dtype)
+    labels, mask = columns.labels_and_mask(len(ids), call.dtype, context.device, depths, fills)
+    log_q = None if log_q is None else to_device(log_q, context.device)
+    return SampleBatch(tree.version, context.to_caller(nodes), labels, mask, columns, log_q)
 
 
 @compile_disabled
 def ancestors(
-    tree: Tree, history: Any, *, unknown: str = "error", layers: Any = None, dtype: Any = "int64"
+    tree: Tree,
+    history: Ragged | ArrayLike,
+    *,
+    unknown: Unknown = "error",
+    layers: Counts | None = None,
+    dtype: NodeDType = "int64",
 ) -> Ancestors:
     """Each item of `history`, a Ragged or a flat list, lifted to every layer or to `layers`."""
-    call = ancestors_call(require_tree(tree).layer_sizes, history, layers, dtype, unknown)
+    call = ancestors_call(_require_tree(tree).layer_sizes, history, layers, dtype, unknown)
     context = Context.for_caller(device_of_history(history))
-    sampler = Sampler(context, tree, call)
-    nodes = context.give(sampler.nodes(0, len(call.items), call.dtype))
-    return Ancestors.of(tree.version, history, nodes, call.columns, sampler.depths)
+    nodes, depths, *_ = draw(context, tree, call, call.dtype)
+    return Ancestors.of(tree.version, history, context.to_caller(nodes), call.columns, depths)
 
 
 @compile_disabled
-def children(tree: Tree, nodes: Any, *, unknown: str = "error", dtype: Any = "int64") -> Children:
+def children(
+    tree: Tree, nodes: int | ArrayLike, *, unknown: Unknown = "error", dtype: NodeDType = "int64"
+) -> Children:
     """The children of `nodes`, ids of any shape. The root is a node too."""
     query = NodeQuery.of(nodes, unknown, dtype)
-    found = child_table(UNLIMITED, require_tree(tree), query)
+    found = child_table(UNLIMITED, _require_tree(tree), query)
     return Children.of(tree.info(), found, query, device_of(nodes))
 
 
 @compile_disabled
-def attributes(tree: Tree, nodes: Any, names: Any = None, *, unknown: str = "error") -> Attributes:
+def attributes(
+    tree: Tree,
+    nodes: int | ArrayLike,
+    names: str | Sequence[str] | None = None,
+    *,
+    unknown: Unknown = "error",
+) -> Attributes:
     """Attributes by name, by default all, each in the shape of `nodes`, then its own.
 
     Strings are `str` objects in a NumPy array. `unknown="mask"` gives 0 or "" for an unknown node.
     """
-    names = attribute_names(tuple(require_tree(tree).attributes), names)
+    names = attribute_names(tuple(_require_tree(tree).attributes), names)
     query = NodeQuery.of(nodes, unknown)
     columns = attribute_columns(UNLIMITED, tree, query, names)
     return Attributes.of(tree.version, columns, query, device_of(nodes))
@@ -60,14 +124,20 @@ def attributes(tree: Tree, nodes: Any, names: Any = None, *, unknown: str = "err
 
 @compile_disabled
 def search(
-    tree: Tree, score: Score, queries: Any, beam: int, k: int, *, exclude: Any = None
+    tree: Tree,
+    score: Score[Q],
+    queries: Q,
+    beam: int,
+    k: int,
+    *,
+    exclude: Ragged | ArrayLike | None = None,
 ) -> Retrieved:
     """Each query's `k` best items, keeping its `beam` best inner nodes on each layer.
 
     `score(queries, nodes)` is given ids `[queries, n]` of one layer, of the same kind as the
     queries, and gives scores of that shape. `exclude` has a list of items for each query.
     """
-    expand = partial(children, require_tree(tree))
+    expand = partial(children, _require_tree(tree))
     return run_sync(beam_search(expand, tree.info(), score, queries, beam, k, exclude))
 
 
@@ -76,9 +146,9 @@ def choose_layers(
     tree: Tree,
     remain_ratio: float,
     *,
-    weighting: str = "uniform",
+    weighting: Weighting = "uniform",
     seed: int | None = None,
-    step: int | tuple[int, ...] = 0,
+    step: Step = 0,
     rank: int | None = None,
 ) -> list[int]:
     """For `sample(layers=)`: every layer that has a leaf, and `remain_ratio` of the others.
@@ -86,19 +156,29 @@ def choose_layers(
     Layer `l` of `n` is drawn with weight 1 ("uniform"), `l + 1` ("arithmetic") or
     `1 / (n - 1 - l)` ("reciprocal").
     """
-    layers, draw = len(require_tree(tree).layer_sizes), as_draw(seed, rank, step)
-    return draw_layers(layers, tree.leaf_layers, remain_ratio, weighting, draw)
+    layers, key = len(_require_tree(tree).layer_sizes), _as_draw(seed, rank, step)
+    return draw_layers(layers, tree.leaf_layers, remain_ratio, weighting, key)
+
+
+def _require_tree(tree: object) -> Tree:
+    if not isinstance(tree, Tree):
+        raise InvalidArgumentError(f"tree is of type {type(tree).__name__}; expected a Tree")
+    return tree
+
+
+def _as_draw(seed: object, rank: object, step: object) -> Draw:
+    return Draw(as_seed(seed), as_rank(rank), as_step(step))
 
 
 def warm_tree_calls(tree: Tree) -> None:
     """Compiles the host kernels that a server runs on this tree, but builds it no weight table."""
     leaf = int(tree.item_leaves[0])
-    for dtype in {"int64", "int32" if fits_int32(tree) else "int64"}:
+    for dtype in {np.int64, np.int32 if fits_int32(tree) else np.int64}:
         children(tree, tree.node_ids[tree.parents[leaf]], dtype=dtype)
     attributes(tree, tree.root)
     root = 0 if tree.node_ids.itemsize == 4 else 2**40
     model = Tree.from_parents([root, 1, 2], [-1, 0, 0], [0, 1], [1, 2], weights=np.ones(3))
-    columns, draw = columns_for(model.layer_sizes, 1), Draw(0, 0, (0,))
+    columns, key = columns_for(model.layer_sizes, 1), Draw(0, 0, (0,))
     for distribution in ("siblings",) if tree.weights is None else ("siblings", "weight"):
-        call = Sample(np.arange(2), columns, draw, distribution=distribution)
-        Sampler(Context(), model, call).nodes(0, 2, "int32" if fits_int32(tree) else "int64")
+        call = Sample(np.arange(2), columns, key, distribution=distribution)
+        draw(Context(), model, call, "int32" if fits_int32(tree) else "int64")

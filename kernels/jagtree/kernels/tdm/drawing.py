@@ -1,4 +1,4 @@
-"""What weighted and sibling draws share: a stream of random bits, and a set of what is taken."""
+"""What weighted and sibling draws share: a counter-based generator, and a hash set."""
 
 from typing import Any
 
@@ -12,19 +12,19 @@ STEP = np.uint64(hashes.SPLITMIX_STEP)
 """Add it to a stream's state before each use."""
 
 _TWIST = np.uint64(hashes.SPLITMIX_FIRST)
-_ROOMY_SLOTS = 4096  # still inside the first cache
+_ROOMY_SLOTS = 4096  # which still fits the L1 cache
 
 
 @inlined
 def bits_at(state: Any) -> Any:
-    """64 random bits: the two halves of a wide product, folded together."""
+    """64 random bits, as wyrand makes them: the two halves of a 128-bit product, xored."""
     other = state ^ _TWIST
     return simd.multiply_high(state, other) ^ state * other
 
 
 @inlined
 def slots_for(count: int) -> int:
-    """The size of a set for `count` keys. A sparse one spares the mispredicted second probe."""
+    """The size of a set for `count` keys. A low load factor spares mispredicted second probes."""
     slots = 16
     while slots < 2 * count + 2 or slots < min(16 * count, _ROOMY_SLOTS):
         slots *= 2
@@ -33,7 +33,7 @@ def slots_for(count: int) -> int:
 
 @inlined
 def slot_of(taken: NDArray, slots: int, key: Any) -> Any:
-    """Where a uint32 key is in `taken[:slots]`, or would go. 0 is empty, so key 0 is always in."""
+    """Linear probing in `taken[:slots]`. 0 marks an empty slot, so the key 0 is always present."""
     mask = np.uint64(slots - 1)
     at = np.uint64(key) * STEP >> np.uint64(32) & mask
     while min(taken[at], np.uint32(taken[at] ^ key)):

@@ -1,4 +1,4 @@
-"""Finding items in a tree. It runs on the host, which must know of an unknown item anyway."""
+"""Finding items in a tree. It runs on the host, so that an unknown item can raise at once."""
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def _find_integers(
         return int(leaves[start:stop].min())
     ranks = np.empty(_BLOCK, np.uint64)
     for first in range(start, stop, _BLOCK):
-        # A block of items takes each step of the search together, so that cache misses overlap.
+        # A block of items is binary-searched in lockstep, so that cache misses overlap.
         block = items[first : min(first + _BLOCK, stop)]
         ranks[:] = 0
         span = count

@@ -1,7 +1,5 @@
 """Kernels that find nodes by id, and read what a tree holds about them."""
 
-from typing import Any
-
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
@@ -25,13 +23,13 @@ def find_in_order(start: int, stop: int, out: NDArray, ids: Indices, root: int, 
 def find_by_search(
     start: int, stop: int, out: NDArray, ids: Indices, node_ids: NDArray, id_order: NDArray
 ) -> None:
-    """Positions, or -1. An id's rank is its distance from the lowest, less some of the gaps."""
+    """Positions, or -1, by binary search. The number of unused ids bounds the range to search."""
     one, count, lowest = np.uint64(1), np.uint64(len(id_order)), np.int64(node_ids[id_order[0]])
     gaps = np.uint64(node_ids[id_order[-1]] - lowest) - (count - one)
     window = min(gaps, count - one) + one
     ranks = np.empty(_BLOCK, np.uint64)
     for first in range(start, stop, _BLOCK):
-        # A block of ids takes each step together, so that cache misses overlap.
+        # A block of ids is searched in lockstep, so that cache misses overlap.
         block = ids[first : min(first + _BLOCK, stop)]
         for i in range(len(block)):
             ranks[i] = min(max(np.uint64(block[i] - lowest), gaps) - gaps, count - window)
@@ -49,8 +47,8 @@ def find_by_search(
 
 
 @inlined
-def _coming(indices: NDArray, i: Any) -> Any:
-    """An index that will be read soon: asking for it now lets many cache misses overlap."""
+def _ahead(indices: NDArray, i: int) -> np.uint64:
+    """The index to prefetch now, so that many cache misses overlap."""
     return np.uint64(np.uint32(max(indices[min(i + _AHEAD, np.uint64(len(indices) - 1))], 0)))
 
 
@@ -64,7 +62,7 @@ def read_ranges(
     child_ranges: NDArray,
 ) -> None:
     for i in range(np.uint64(start), np.uint64(stop)):
-        prefetch(child_ranges, np.uint64(2) * _coming(positions, i))
+        prefetch(child_ranges, np.uint64(2) * _ahead(positions, i))
         at = np.uint32(max(positions[i], 0))
         firsts[i] = child_ranges[at, 0]
         counts[i] = child_ranges[at, 1] if positions[i] >= 0 else 0
@@ -82,7 +80,7 @@ def read_runs(
 ) -> None:
     """Row `i` of `out` is `counts[i]` entries of `column` from `firsts[i]` on, then padding."""
     for i in range(np.uint64(start), np.uint64(stop)):
-        prefetch(column, _coming(firsts, i))
+        prefetch(column, _ahead(firsts, i))
         for j in range(out.shape[1]):
             out[i, j] = column[np.uint64(firsts[i] + j)] if j < counts[i] else padding
 
@@ -101,7 +99,7 @@ def count_runs(
 def read_items(start: int, stop: int, out: Indices, numbers: NDArray, item_ids: Indices) -> None:
     """0 for a number of -1."""
     for i in range(np.uint64(start), np.uint64(stop)):
-        prefetch(item_ids, _coming(numbers, i))
+        prefetch(item_ids, _ahead(numbers, i))
         out[i] = item_ids[np.uint32(max(numbers[i], 0))] * (numbers[i] >= 0)
 
 

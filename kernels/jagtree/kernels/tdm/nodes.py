@@ -1,19 +1,18 @@
-"""Look-ups by node id. They run on the host, and pay a budget for what they allocate."""
+"""Look-ups by node id. They run on the host, and reserve what they allocate."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import NDArray
+from jagtree.core.arrays import DType, NDArray
 from jagtree.core.errors import UnknownIdError
 from jagtree.core.offsets import offsets_of
 from jagtree.core.strings import Strings
 from jagtree.core.tdm.lookups import ChildTable, NodeQuery
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column
-from jagtree.kernels.context import Budget
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.jit import parallel_for, read_only
 from jagtree.kernels.tdm import node_kernels as cpu
 from jagtree.kernels.tdm.sampler import require_fit
@@ -79,7 +78,7 @@ def attribute_columns(
 
 
 def _rows(budget: Budget, column: Column, positions: NDArray) -> Column:
-    budget.checkpoint()
+    budget.check_cancelled()
     if isinstance(column, Strings):
         return _strings(budget, column, positions)
     out = _empty(budget, (len(positions), *column.shape[1:]), column.dtype)
@@ -99,6 +98,6 @@ def _strings(budget: Budget, column: Strings, rows: NDArray) -> Strings:
     return Strings.unchecked(data, bounds)
 
 
-def _empty(budget: Budget, shape: tuple[int, ...], dtype: Any) -> NDArray:
+def _empty(budget: Budget, shape: tuple[int, ...], dtype: str | type | DType) -> NDArray:
     budget.reserve_bytes(math.prod(shape) * np.dtype(dtype).itemsize)
     return buffers.empty(shape, np.dtype(dtype))

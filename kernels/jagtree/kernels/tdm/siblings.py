@@ -53,7 +53,7 @@ def _sample(
             slots, state = slots_for(wanted), draw_key(key, first_row + row, layer)
             taken[:slots] = 0
             for filled in range(wanted):
-                # Floyd's subset of 1 to size - 1, each member put in at a random place.
+                # Floyd's algorithm draws from 1 to size - 1, and inside-out Fisher-Yates shuffles.
                 highest = size - wanted + filled
                 state += STEP
                 pick = np.int64(simd.multiply_high(bits_at(state), np.uint64(highest))) + 1

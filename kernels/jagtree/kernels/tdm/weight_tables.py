@@ -2,8 +2,8 @@
 
 A layer's nodes are grouped into bands of nearly equal weight, heaviest first. A draw picks a band
 from an alias table, which is small enough to stay in cache, and then one of its nodes uniformly.
-It keeps the node with the ratio of its weight to the band's highest, which is nearly 1. So a draw
-is exact, and reads 8 bytes from one place in memory, among the other likely nodes.
+It accepts the node with the ratio of its weight to the band's highest, which is nearly 1 (rejection
+sampling). So a draw is exact, and reads one 8-byte entry, which lies near the other likely ones.
 """
 
 import math
@@ -21,7 +21,7 @@ from jagtree.kernels.tdm.inclusion import solve
 BAND_WIDTH = 1 / 64
 """In log weight."""
 
-_MOST_SOLVED = 1024  # callers choose the counts
+_MOST_SOLVED = 1024  # the memo is bounded, since callers choose the counts
 
 ENTRY = np.dtype([("label", np.int32), ("log_share", np.float32)], align=True)
 """The label is the node's id or, in a tree of 64-bit ids, its position."""
@@ -100,7 +100,7 @@ def _log_shares(weights: NDArray, alpha: float) -> NDArray:
 
 @kernel
 def _group(entries: NDArray, first: int, labels: NDArray, log_share: NDArray) -> NDArray:
-    """Sorts one layer into `entries[first:]`, by counting, and gives its bands."""
+    """Counting-sorts one layer into `entries[first:]`, and gives its bands."""
     lowest = 0.0
     for share in log_share:
         if share > -np.inf:

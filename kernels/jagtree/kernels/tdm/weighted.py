@@ -1,8 +1,8 @@
 """Weighted negatives: successive sampling, from the tables that `weight_tables` describes.
 
-Nodes are proposed by weight, and one that is the positive or taken already is passed over, which
-is exact. A row that has passed over too many goes on from the bands that are not used up, which is
-exact too, and takes about log(count) tries a negative whatever the weights are.
+It is rejection sampling: nodes are proposed by weight, and the positive and those already taken are
+rejected. A row with too many rejections goes on by inverse CDF over the bands that are not used up,
+which takes about log(count) tries a negative whatever the weights are. Both are exact.
 """
 
 import math
@@ -20,13 +20,12 @@ from jagtree.kernels.tdm.inclusion import log_chance
 from jagtree.kernels.tdm.weight_tables import BAND_WIDTH, WeightTable
 
 _AHEAD = 512
-"""Proposals that are made before the first is looked at."""
+"""Proposals that are made before the first is read, so that their entries can be prefetched."""
 _LEAD = np.uint64(32)
-"""Half of them are fetched as they are made, and half this far ahead of the look, so that memory
-is busy during both."""
+"""The prefetch distance. Half are prefetched when proposed, to keep memory busy in both loops."""
 _ROWS = 64
 """Rows that go down the layers together."""
-_PATIENCE = 8
+_MAX_TRIES = 8
 """Proposals a negative, on average, before a row turns to the bands that are left."""
 _SURE = np.uint64(math.exp(-BAND_WIDTH) * 2**64)
 """Random bits below this keep any node of a band."""
@@ -73,7 +72,7 @@ def _propose(
         own = simd.multiply_high(bits, choices)
         is_aliased = np.uint64(bits * choices >= bands[own]["threshold"])
         band = bands[own + is_aliased * (np.uint64(bands[own]["alias"]) - own)]
-        # A band is chosen by a run of values, which the golden ratio spreads evenly again.
+        # The bits that chose a band lie in one interval; Fibonacci hashing spreads them again.
         pick, bars[place] = _pick(band, bits * STEP)
         picks[place] = pick
         if place < _LEAD or place & np.uint64(1):
@@ -82,8 +81,8 @@ def _propose(
 
 
 @inlined
-def _offer(node: int, taken: NDArray, slots: int) -> bool:
-    """Takes a node if it is new. It is its label xor the positive's, so that one is 0."""
+def _add_if_new(node: int, taken: NDArray, slots: int) -> bool:
+    """Adds a node to the set if it is new. Keys are xored with the positive's, which so is 0."""
     key = np.uint32(node)
     at = slot_of(taken, slots, key)
     is_new: bool = taken[at] != key
@@ -119,7 +118,7 @@ def _from_the_rest(
         picks[filled], bar = _pick(bands[low], bits_at(state))
         entry = entries[picks[filled]]
         if entry["log_share"] >= bar:
-            filled += _offer(entry["label"] ^ own, taken, slots)
+            filled += _add_if_new(entry["label"] ^ own, taken, slots)
     return filled
 
 
@@ -184,19 +183,19 @@ def _sample(
 
                     to, end = np.uint64(column), np.uint64(column + wanted)
                     at, ready, state = (row - first) * each, each, states[row - first]
-                    patience = _PATIENCE * wanted
+                    tries_left = _MAX_TRIES * wanted
                     while to < end:
                         for place in range(np.uint64(at), np.uint64(at + ready)):
                             prefetch(entries, np.uint64(picks[place + _LEAD]))
                             entry = entries[picks[place]]
                             label, share = entry["label"], entry["log_share"]
-                            if share >= bars[place] and _offer(label ^ own, taken, slots):
+                            if share >= bars[place] and _add_if_new(label ^ own, taken, slots):
                                 out[row, to], out_log_q[row, to] = label, share
                                 to += np.uint64(1)
                                 if to == end:
                                     break
-                        patience -= ready
-                        if to == end or patience <= 0:
+                        tries_left -= ready
+                        if to == end or tries_left <= 0:
                             break
                         at, ready = _AHEAD, min(2 * int(np.int64(end - to)) + 2, _AHEAD)
                         state = _propose(picks, bars, at, ready, entries, bands, state)

@@ -34,9 +34,9 @@ class Endpoint:
 
     def unary(self, permit: Permit, frame: bytes | None) -> bytes:
         try:
-            return self._whole_reply(permit, self._opening(permit, frame))
+            return self._whole_reply(permit, self._first_message(permit, frame))
         except Exception as error:
-            raise self._answer(permit, error) from None
+            raise self._failure(permit, error) from None
 
     def in_pieces(self, permit: Permit, frames: Iterator[bytes]) -> Generator[bytes, None, None]:
         try:
@@ -45,7 +45,7 @@ class Endpoint:
             self.metrics.failed(CancelledError.status)
             raise
         except Exception as error:
-            raise self._answer(permit, error) from None
+            raise self._failure(permit, error) from None
 
     def _whole_reply(self, permit: Permit, frame: bytes) -> bytes:
         if self.rpc.has_payload:
@@ -53,30 +53,23 @@ class Endpoint:
         else:
             request, payload = parse(self.rpc.request, frame), Incoming()
         call = RequestContext(permit, self.limits, payload, len(frame))
-        try:
-            response = self._handle(call, request)
-            if call.writer.payload.size > _MAX_MESSAGE_BYTES:
-                raise TooLargeError(f"the reply is too large for one message; call {IN_PIECES}")
-            reply = call.writer.payload.whole(response)
-            self.metrics.succeeded(call.figures())
-            return reply
-        finally:
-            call.close()
+        response = self._handle(call, request)
+        if call.writer.payload.size > _MAX_MESSAGE_BYTES:
+            raise TooLargeError(f"the reply is too large for one message; call {IN_PIECES}")
+        reply = call.writer.payload.whole(response)
+        self.metrics.succeeded(call.figures())
+        return reply
 
     def _reply_pieces(self, permit: Permit, frames: Iterator[bytes]) -> Iterator[bytes]:
         frames = permit.receive(frames)
-        frame = self._opening(permit, next(frames, None))
+        frame = self._first_message(permit, next(frames, None))
         request, payload = receive(self.rpc.request, frame, frames)
         call = RequestContext(permit, self.limits, payload, len(frame))
-        try:
-            response = self._handle(call, request)
-            reply = call.writer.payload
-            yield from permit.send(reply.pieces(response), reply.size)
-            self.metrics.succeeded(call.figures())
-        finally:
-            call.close()
+        response, reply = self._handle(call, request), call.writer.payload
+        yield from permit.send(reply.pieces(response), reply.size)
+        self.metrics.succeeded(call.figures())
 
-    def _opening(self, permit: Permit, frame: bytes | None) -> bytes:
+    def _first_message(self, permit: Permit, frame: bytes | None) -> bytes:
         if frame is None:
             raise InvalidArgumentError("the call has no messages")
         if not self.health.has_served:
@@ -86,17 +79,16 @@ class Endpoint:
     def _handle(self, call: RequestContext, request: Any) -> Any:
         response = self.rpc.response()
         self.handler(call, request, response)
-        call.writer.finish()
-        call.expect_result(call.writer.payload.size)
+        call.reserve_total(call.writer.payload.size)
         return response
 
-    def _answer(self, permit: Permit, error: Exception) -> JagtreeError:
-        """A new error. A raised one holds its frames, and they hold the call's arrays."""
+    def _failure(self, permit: Permit, error: Exception) -> JagtreeError:
+        """A new error to send: the raised one's traceback keeps the call's arrays alive."""
         if not isinstance(error, JagtreeError):
             answer = self.faults.answer(self.rpc.name, error)
         elif permit.caller.active:
             answer = type(error)(*error.args)
-        else:  # a request that ends early is then no fault of its own
+        else:  # which is also why a request may have been truncated
             answer = CancelledError("the call was cancelled, or its deadline passed")
         error.__traceback__ = None
         self.metrics.failed(answer.status)

@@ -11,8 +11,8 @@ log = logging.getLogger(__name__)
 
 
 class Faults:
-    def __init__(self, gpu: Device, give_up: Callable[[JagtreeError], None]) -> None:
-        self._gpu, self._give_up = gpu, give_up
+    def __init__(self, gpu: Device, shut_down: Callable[[JagtreeError], None]) -> None:
+        self._gpu, self._shut_down = gpu, shut_down
 
     def answer(self, method: str, error: Exception) -> JagtreeError:
         """What the caller is told. Only the log gets the details."""
@@ -22,12 +22,12 @@ class Faults:
             return OverloadedError("the server ran out of memory for this call")
         log.error("a call failed", exc_info=error, extra=facts)
         if self._has_lost_gpu():
-            self._give_up(DeviceError(f"{self._gpu} failed, and only a new process can use it"))
+            self._shut_down(DeviceError(f"{self._gpu} failed, and only a new process can use it"))
             return UnavailableError("the server's GPU failed")
         return JagtreeError("the server has a fault; its log has the details")
 
     def _has_lost_gpu(self) -> bool:
-        """After a fatal CUDA error every later operation fails too, which is how to know one."""
+        """After a fatal CUDA error every later operation fails too, which is how to detect one."""
         if self._gpu is None:
             return False
         try:

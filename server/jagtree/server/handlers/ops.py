@@ -1,30 +1,28 @@
 """Cutoff, Cross and Run."""
 
-import math
 from collections.abc import Iterable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from jagtree.core import ops
-from jagtree.core.arrays import INT32_MAX, cast
+from jagtree.core.arrays import nbytes_of
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.limits import PIECE_BYTES, Limits
+from jagtree.core.limits import Limits
+from jagtree.core.ops import Op
+from jagtree.core.ops.cutoff import Cutoff
+from jagtree.core.ops.graph import select_inputs
+from jagtree.core.ops.specs import Operand
 from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import RaggedBatch
-from jagtree.core.ragged.bundle import Bundle, Member, slots_of
+from jagtree.core.ragged.batch import DenseBatch, LazyStack, RaggedBatch
+from jagtree.core.ragged.features import Features
 from jagtree.core.wire import graphs, op_calls
-from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
-from jagtree.kernels.ops.cross import Crossing
-from jagtree.kernels.ops.moves import cut
-from jagtree.server.handlers import outputs
 from jagtree.server.handlers.plans import Compiled, PlanCache
 from jagtree.server.handlers.request import Handler, RequestContext
-from jagtree.server.placement import Placement, Work, is_one_step
+from jagtree.server.placement import Placement
 from jagtree.v1 import service_pb2 as pb
 
-_HOST_OPS = (ops.HashStrings, ops.TopkIndex, ops.ToSparse)  # which launch nothing on a GPU
+R = TypeVar("R")
 _PARSED_BYTES_PER_BYTE = 32  # protobuf makes a struct of every two-byte message
 
 
@@ -38,57 +36,39 @@ class OpHandlers:
     def cutoff(
         self, call: RequestContext, request: pb.CutoffRequest, response: pb.CutoffResponse
     ) -> None:
-        stacks = op_calls.read_cutoff(call.reader, request)
-        call.decoded(sum([x.rows for x, _ in stacks]))
-        context = self._placement.context(Work.COPY, call.reader.decoded_bytes, call)
-        for x, window in stacks:
-            call.writer.ragged(response.kept.add(), call.compute(cut, context, x, window))
+        ops = op_calls.read_cutoff(call.reader, request)
+        call.decoded(sum(op.x.rows for op in ops))
+        for op in ops:
+            cut: Operand = self._execute(call, op)
+            op_calls.write_kept(call.writer, response, cut.kept)
 
     def cross(
         self, call: RequestContext, request: pb.CrossRequest, response: pb.CrossResponse
     ) -> None:
         op = op_calls.read_cross(call.reader, request)
         call.decoded(max(op.x.rows, op.y.rows))
-        context = self._placement.context(Work.CROSS, op_calls.crossed_bytes(op), call)
-        crossing = call.compute(Crossing, context, op)
-        size, crossed = crossing.size, response.crossed
-        is_weighted = not crossing.has_unit_weights()
-        if is_one_step(context, 8 * size):
-            call.writer.ragged(crossed, call.compute(crossing.whole, is_weighted))
-            return
-        call.reserve_bytes(8 * size)
-        weights = context.empty((size,), crossing.working) if is_weighted else None
-        call.writer.offsets(crossed.offsets, crossing.layout)
-        ids, stored = crossing.pieces(weights, PIECE_BYTES // 8), "int64"
-        if (op.buckets or math.inf) <= INT32_MAX + 1:
-            ids, stored = (cast(piece, "int32") for piece in ids), "int32"
-        call.writer.computed(crossed.values, (size,), "int64", stored, call.in_steps(ids))
-        if weights is not None:
-            # They follow the ids in the payload: hashing those is what fills them.
-            once_filled = (cast(each, crossing.dtype) for each in [weights])
-            dtypes = crossing.dtype, crossing.dtype
-            call.writer.computed(crossed.weights, (size,), *dtypes, once_filled)
+        call.writer.ragged(response.crossed, self._execute(call, op))
 
     def run(self, call: RequestContext, request: pb.RunRequest, response: pb.RunResponse) -> None:
         if request.WhichOneof("program") == "node":
             op = graphs.read_node(call.reader, request.node)
-            if isinstance(op, ops.Cutoff):
+            if isinstance(op, Cutoff):  # a Cut has no form as a Value
                 raise InvalidArgumentError("a single cutoff goes through the Cutoff RPC")
-            call.decoded(_rows_among(vars(op).values()))
-            if type(op) in _HOST_OPS:
-                context = Context(None, call)
-            else:
-                work = Work.PRODUCT if isinstance(op, ops.BmmAdd) else Work.COPY
-                context = self._placement.context(work, call.reader.decoded_bytes, call)
-            result = call.compute(execute, op, context)
+            call.decoded(_rows_among(op.arguments().values()))
+            result = self._execute(call, op)
         else:
-            plan, work, _ = self._compiled(call, request)
-            inputs = call.reader.bundle(request.inputs)
-            call.decoded(_rows_among([inputs]))
-            context = self._placement.context(work, call.reader.decoded_bytes, call)
-            result = call.compute(plan.run, context, inputs)
-            outputs.pay_for(call, result)
+            plan, work, is_slow, _ = self._compiled(call, request)
+            given = call.reader.bundle(request.inputs)
+            call.decoded(_rows_among([given]))
+            context = call.run_on(self._placement, work, call.reader.decoded_bytes, is_slow)
+            result = call.compute(plan.run, context, select_inputs(plan.inputs.names, given))
+            # Outputs may name one large value any number of times, and encoding copies each.
+            call.reserve_total(_bytes_of(result))
         call.writer.value(response.result, result)
+
+    def _execute(self, call: RequestContext, op: Op[R]) -> R:
+        size = op.work_bytes(call.reader.decoded_bytes)
+        return call.compute(execute, op, call.run_on(self._placement, op.work, size, op.is_slow))
 
     def _compiled(self, call: RequestContext, request: pb.RunRequest) -> Compiled:
         if request.HasField("digest"):
@@ -100,16 +80,29 @@ class OpHandlers:
         return self._plans.compile(data.tobytes())
 
 
-def _rows_among(arguments: Iterable[Any]) -> int:
+def _rows_among(arguments: Iterable[object]) -> int:
     """The rows of every Ragged among the arguments, for the metrics."""
-    rows = 0
-    for argument in arguments:
-        if (kind := type(argument)) is Ragged:
-            rows += argument.layout.rows
-        elif kind is RaggedBatch:
-            rows += argument.packed.layout.rows
-        elif kind is Member and argument.position == 0:
-            rows += _rows_among([argument.batch])
-        elif kind in (dict, Bundle):
-            rows += _rows_among(slots_of(argument).values())
-    return rows
+    return sum(x.rows for argument in arguments for x in _leaves(argument) if type(x) is Ragged)
+
+
+def _bytes_of(value: object) -> int:
+    total = 0
+    for leaf in _leaves(value):
+        if type(leaf) is Ragged:
+            total += leaf.layout.nbytes + _bytes_of(leaf.columns)
+        elif hasattr(leaf, "shape"):
+            total += nbytes_of(leaf)
+    return total
+
+
+def _leaves(value: object) -> Iterable[object]:
+    """What a value holds, without packing or unpacking anything."""
+    if isinstance(value, Features):
+        return _leaves((*value.batches, *value.others.values()))
+    if isinstance(value, LazyStack):
+        return value.features
+    if isinstance(value, RaggedBatch | DenseBatch):
+        return [value.packed]
+    return (
+        [leaf for each in value for leaf in _leaves(each)] if isinstance(value, tuple) else [value]
+    )

@@ -5,12 +5,12 @@ import threading
 from collections import OrderedDict
 from typing import NamedTuple
 
-from jagtree.core import ops
 from jagtree.core.errors import UnknownPlanError
 from jagtree.core.limits import MIB, Limits
+from jagtree.core.ops.base import Work
+from jagtree.core.ops.graph import Graph
 from jagtree.core.wire import graphs
 from jagtree.kernels.compiler.plan import Plan
-from jagtree.server.placement import Work
 
 CACHE_BYTES = 256 * MIB
 _BYTES_PER_NODE = 4096  # the graph's and the plan's Python objects, generously
@@ -19,11 +19,12 @@ _BYTES_PER_NODE = 4096  # the graph's and the plan's Python objects, generously
 class Compiled(NamedTuple):
     plan: Plan
     work: Work
+    is_slow: bool
     size: int
 
 
 class PlanCache:
-    """Bounded by size; the plan that has waited longest for a call goes first."""
+    """An LRU cache, bounded in bytes."""
 
     def __init__(self, limits: Limits, capacity: int = CACHE_BYTES) -> None:
         self._limits, self._capacity, self._size = limits, capacity, 0
@@ -43,10 +44,10 @@ class PlanCache:
         try:
             return self.find(digest)
         except UnknownPlanError:
-            pipeline = graphs.from_bytes(data, self._limits)
-        multiplies = any(isinstance(op, ops.BmmAdd) for op in pipeline.nodes)
+            pipeline = graphs.from_bytes(Graph(), data, self._limits)
+        slow = [op.work or Work.COPY for op in pipeline.nodes if op.is_slow]  # they set the pace
         size = 8 * len(data) + _BYTES_PER_NODE * (len(pipeline.nodes) + len(pipeline.outputs) + 1)
-        compiled = Compiled(Plan(pipeline), Work.PRODUCT if multiplies else Work.COPY, size)
+        compiled = Compiled(Plan(pipeline), slow[0] if slow else Work.COPY, bool(slow), size)
         with self._lock:
             if size <= self._capacity and self._plans.setdefault(digest, compiled) is compiled:
                 self._size += size

@@ -1,16 +1,18 @@
 """One call on its way through a handler."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any, ParamSpec, TypeVar
 
 from jagtree.core.errors import TooLargeError
 from jagtree.core.limits import Limits, format_bytes
+from jagtree.core.ops.base import Work
 from jagtree.core.wire.incoming import Incoming
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer
-from jagtree.kernels.context import Budget
+from jagtree.kernels.budget import Budget
+from jagtree.kernels.context import Context
+from jagtree.server.placement import Placement
 from jagtree.server.transport.admission import Permit
 
 P = ParamSpec("P")
@@ -18,11 +20,10 @@ R = TypeVar("R")
 
 
 class RequestContext(Budget):
-    """A handler reads from `reader`, says `decoded`, works through `compute`, and writes."""
+    """A handler reads from `reader`, calls `decoded`, works inside `compute`, and writes."""
 
     rows = 0
-    _spent = _computing = 0.0
-    _scope: AbstractContextManager[None] | None = None
+    _reserved = _computing = 0.0
 
     def __init__(self, permit: Permit, limits: Limits, payload: Incoming, frame_bytes: int) -> None:
         if payload.size > limits.request_bytes:
@@ -32,7 +33,7 @@ class RequestContext(Budget):
             )
         self.permit, self._limits, self._decoded = permit, limits, permit.opened
         self.reader, self.writer = Reader(payload, limits, borrows=True), Writer()
-        self.reader.afford = permit.reserve_request_bytes
+        self.reader.reserve_bytes = permit.reserve_request_bytes
         permit.reserve_request_bytes(max(payload.size, frame_bytes))
 
     def decoded(self, rows: int) -> None:
@@ -46,11 +47,6 @@ class RequestContext(Budget):
         self._computing += perf_counter() - start
         return result
 
-    def in_steps(self, parts: Iterator[R]) -> Iterator[R]:
-        """Parts of the reply, each computed while the client reads the one before."""
-        while (part := self.compute(next, parts, None)) is not None:
-            yield part
-
     def figures(self) -> tuple[float, ...]:
         """For the metrics. Pieces travel while the call decodes and encodes."""
         decoding = self._decoded - self.permit.opened
@@ -59,32 +55,29 @@ class RequestContext(Budget):
         return decoding, self._computing, encoding, self.rows, received, sent
 
     def reserve_bytes(self, count: float) -> None:
-        self._spent += count
-        if self._spent > self._limits.result_bytes:
+        self._reserved += count
+        if self._reserved > self._limits.result_bytes:
             raise TooLargeError(
-                f"the result needs at least {format_bytes(self._spent)}; the limit is "
+                f"the result needs at least {format_bytes(self._reserved)}; the limit is "
                 f"{format_bytes(self._limits.result_bytes)}: send fewer rows at a time"
             )
         self.permit.reserve_bytes(count)
 
-    def expect_result(self, size: float) -> None:
-        """Pays for what a result of this size has beyond all that the call has made."""
-        if size > self._spent:
-            self.reserve_bytes(size - self._spent)
+    def reserve_total(self, size: float) -> None:
+        """Reserves whatever `size` has beyond all that the call has reserved."""
+        if size > self._reserved:
+            self.reserve_bytes(size - self._reserved)
 
-    def checkpoint(self) -> None:
+    def check_cancelled(self) -> None:
         self.permit.require_caller()
 
-    def enter(self, scope: AbstractContextManager[None]) -> None:
-        """Until the call is closed."""
-        scope.__enter__()
-        self._scope = scope
-
-    def close(self) -> None:
-        # Parts of the reply may refer to the call, and would then wait for the collector.
-        del self.writer
-        if self._scope is not None:
-            self._scope.__exit__(None, None, None)
+    def run_on(self, placement: Placement, work: Work | None, size: int, is_slow: bool) -> Context:
+        """The context for the call's work. Its results leave that device as they are written."""
+        if is_slow:
+            self.permit.expect_slow_work()
+        context = placement.context(work, size, self)
+        self.writer.download = context.backend.download
+        return context
 
 
 Handler = Callable[[RequestContext, Any, Any], None]

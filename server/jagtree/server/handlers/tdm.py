@@ -4,19 +4,18 @@ import math
 from time import monotonic
 
 from jagtree.core import RELEASE
-from jagtree.core.arrays import HOST_DTYPES
-from jagtree.core.limits import PIECE_BYTES, Limits
+from jagtree.core.limits import Limits
+from jagtree.core.ops.base import Work
 from jagtree.core.tdm.lookups import attribute_names
 from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
 from jagtree.core.wire import lookup_calls, tree_calls, tree_copy
-from jagtree.kernels.context import UNLIMITED, Context
 from jagtree.kernels.tdm.nodes import attribute_columns, child_table
-from jagtree.kernels.tdm.sampler import Sampler, fits_int32
+from jagtree.kernels.tdm.sampler import Drawn, draw, fits_int32
 from jagtree.server.catalog.catalog import Catalog
 from jagtree.server.catalog.shared_trees import Usage
 from jagtree.server.handlers.request import Handler, RequestContext
-from jagtree.server.placement import Placement, Work, is_one_step
+from jagtree.server.placement import Placement
 from jagtree.v1 import service_pb2 as pb
 
 
@@ -52,17 +51,18 @@ class TreeHandlers:
     ) -> None:
         tree = self._tree(request.tree)
         sample = tree_calls.read_sample(call.reader, request, tree.layer_sizes)
-        sampler = self._write_nodes(call, tree, sample, response)
-        if sampler.log_q is not None:
-            # It must follow the nodes in the payload: drawing them is what fills it.
-            call.writer.tensor(response.log_q, sampler.log_q)
+        drawn = self._draw(call, tree, sample, response)
+        if drawn.fills is not None:
+            call.writer.tensor(response.fills, drawn.fills)
+        if drawn.log_q is not None:
+            call.writer.tensor(response.log_q, drawn.log_q)
 
     def ancestors(
         self, call: RequestContext, request: pb.AncestorsRequest, response: pb.AncestorsResponse
     ) -> None:
         tree = self._tree(request.tree)
         positives = lookup_calls.read_ancestors(call.reader, request, tree.layer_sizes)
-        self._write_nodes(call, tree, positives, response)
+        self._draw(call, tree, positives, response)
 
     def children(
         self, call: RequestContext, request: pb.ChildrenRequest, response: pb.ChildrenResponse
@@ -101,35 +101,30 @@ class TreeHandlers:
     def _tree(self, wanted: pb.TreeId) -> Tree:
         return self._catalog.find(wanted.name, wanted.version)[1]
 
-    def _write_nodes(
+    def _draw(
         self,
         call: RequestContext,
         tree: Tree,
         sample: Sample,
         response: pb.SampleResponse | pb.AncestorsResponse,
-    ) -> Sampler:
-        rows, width = len(sample.items), sample.columns.width
-        call.decoded(rows)
-        call.reserve_bytes(rows * width * HOST_DTYPES[sample.dtype].itemsize)
-        if sample.distribution == "uniform":
-            context = self._placement.context(Work.SAMPLE, 4 * rows * width, call, UNLIMITED)
-        else:
-            context = Context(None, call)
-            call.permit.expect_slow_work()
-        sampler = call.compute(Sampler, context, tree, sample)
+    ) -> Drawn:
+        """Writes what both responses have. Nodes travel as int32 if they fit."""
+        call.decoded(len(sample.items))
+        slots, stored = (
+            len(sample.items) * sample.columns.width,
+            "int32" if fits_int32(tree) else "int64",
+        )
+        if is_widened := (stored, sample.dtype) == ("int32", "int64"):
+            call.reserve_bytes(4 * slots)  # the limit on results is on what the client gets
+        is_uniform = sample.distribution == "uniform"
+        work = Work.SAMPLE if is_uniform else None
+        context = call.run_on(self._placement, work, 4 * slots, is_slow=not is_uniform)
+        drawn = call.compute(draw, context, tree, sample, stored)
         response.version = tree.version
-        if sampler.depths is not None:
-            call.writer.tensor(response.depths, sampler.depths)
-        if sampler.fills is not None and isinstance(response, pb.SampleResponse):
-            call.writer.tensor(response.fills, sampler.fills)
-        stored = "int32" if fits_int32(tree) else "int64"
-        if is_one_step(context, rows * width * HOST_DTYPES[stored].itemsize):
-            nodes = call.compute(sampler.nodes, 0, rows, stored)
-            call.writer.tensor(response.nodes, nodes, widened=stored != sample.dtype)
-        else:
-            pieces = call.in_steps(sampler.pieces(stored, PIECE_BYTES))
-            call.writer.computed(response.nodes, (rows, width), sample.dtype, stored, pieces)
-        return sampler
+        if drawn.depths is not None:
+            call.writer.tensor(response.depths, drawn.depths)
+        call.writer.tensor(response.nodes, drawn.nodes, is_widened)
+        return drawn
 
 
 def _loaded_version(usage: Usage) -> tree_calls.LoadedVersion:

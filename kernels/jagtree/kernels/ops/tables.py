@@ -1,34 +1,59 @@
 """tile: pad the indices with -1, then gather table rows."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import overload
 
 import numpy as np
 
-from jagtree.core import ops
 from jagtree.core.arrays import (
     INTEGERS,
     Array,
     Chunks,
-    cast,
-    flush_held_work,
     is_tensor,
     require_within,
     to_host,
 )
-from jagtree.core.errors import short_repr
-from jagtree.core.ops.window import batches_of, for_batch, sides
+from jagtree.core.hints import (
+    ArrayLike,
+    ByName,
+    PerFeature,
+    Sides,
+)
+from jagtree.core.ops.dense import Tile
+from jagtree.core.ops.window import entry, for_batch, ragged_batches, sides
 from jagtree.core.ragged import Ragged
 from jagtree.core.ragged.batch import DenseBatch
-from jagtree.core.ragged.bundle import merge
-from jagtree.kernels.context import Context, require_shape
+from jagtree.core.ragged.features import Features
+from jagtree.core.tracing import compile_disabled
+from jagtree.kernels.budget import require_shape
+from jagtree.kernels.context import Context
+from jagtree.kernels.executor import call, runs
 from jagtree.kernels.ops.dense import RIGHT, padded, padded_rows
+
+__all__ = ["tile"]
 
 _NO_ROW = np.array([-1])
 
 
-def tile(context: Context, op: ops.Tile) -> Any:
-    if type(op.x) is not Ragged:
+@overload
+def tile(x: Ragged, table: ArrayLike, width: int, pad: Sides = ...) -> Array: ...
+@overload
+def tile(
+    x: Mapping[str, Ragged], table: ArrayLike, width: ByName[int], pad: PerFeature[Sides] = ...
+) -> Mapping[str, Array]: ...
+@compile_disabled
+def tile(x: object, table: ArrayLike, width: object, pad: object = "right") -> object:
+    """The rows of `table` at the first `width` indices of each row: `[rows, width, ...]`.
+
+    Short rows get zeros on the `pad` side. Many features give a mapping by name, filled by one
+    launch; `width` may then be a mapping too.
+    """
+    return call(Tile(x, table, width, pad))
+
+
+@runs(Tile)
+def _tile(context: Context, op: Tile) -> Array | Features:
+    if isinstance(op.x, Features):
         return _tile_many(context, op)
     shape = (op.x.rows, op.width, *op.table.shape[1:])
     require_shape(shape)
@@ -37,20 +62,20 @@ def tile(context: Context, op: ops.Tile) -> Any:
     return context.gather(op.table, indices).reshape(shape)
 
 
-def _tile_many(context: Context, op: ops.Tile) -> Mapping[str, Array]:
+def _tile_many(context: Context, op: Tile) -> Features:
     names: list[str] = []
     shapes: list[tuple[int, ...]] = []
     indices = []
-    for batch in batches_of(op.x, INTEGERS, levels=1, item_ndim=0):
+    for batch in ragged_batches(op.x, INTEGERS, levels=1, item_ndim=0):
         widths = [op.width if type(op.width) is int else op.width[name] for name in batch.names]
         require_shape((batch.packed.rows, max(widths), *op.table.shape[1:]))
-        segments = padded_rows(batch, widths, RIGHT, for_batch("pad", op.pad, sides, op.x, batch))
+        segments = padded_rows(batch, widths, RIGHT, for_batch("pad", op.pad, sides, batch))
         ids = _indices(context, batch.packed, op.table, batch)
         indices.append(context.copy(ids, segments, _NO_ROW))
         names += batch.names
         shapes += zip(batch.rows.tolist(), widths)
     out = context.gather(op.table, Chunks(indices or [_NO_ROW[:0]]).join())
-    return merge(tuple(op.x), [DenseBatch(tuple(names), out, shapes)])
+    return Features(op.x.names, [DenseBatch(tuple(names), out, shapes)])
 
 
 def _indices(context: Context, x: Ragged, table: Array, features: Mapping[str, Ragged]) -> Array:
@@ -58,14 +83,12 @@ def _indices(context: Context, x: Ragged, table: Array, features: Mapping[str, R
     ids = context.cast(x.values, "int64")
     if not len(ids):
         return ids
-    # A server's indices are on its GPU as well, where looking at them would mean a wait.
-    seen = cast(x.values, "int64") if context.staged and not is_tensor(x.values) else ids
-    if is_tensor(seen) and seen.is_cuda:
-        flush_held_work()
-        seen = Chunks([extreme[None] for extreme in seen.aminmax()])
+    seen = ids
+    if is_tensor(ids) and ids.is_cuda:  # only the extremes need come to the host
+        seen = Chunks([extreme[None] for extreme in ids.aminmax()])
     if to_host(seen).view(np.uint64).max() >= len(table):
         for name, feature in features.items():
-            label = f"x[{short_repr(name)}].values" if name else "x.values"
+            label = f"{entry('x', name)}.values" if name else "x.values"
             expected = f"an index into the table's {len(table)} rows"
             require_within(label, to_host(feature.values), 0, len(table) - 1, expected)
     return ids

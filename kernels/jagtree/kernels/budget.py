@@ -1,0 +1,34 @@
+"""What a call may allocate."""
+
+import math
+import os
+
+from jagtree.core.arrays import MAX_AXES, MAX_ITEMS
+from jagtree.core.errors import TooLargeError
+from jagtree.core.limits import format_bytes
+
+_MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+class Budget:
+    """In process, any array that fits the machine. A server's calls have stricter ones."""
+
+    def reserve_bytes(self, count: float) -> None:
+        """Called before each allocation whose size the caller controls."""
+        if count > _MEMORY_BYTES:
+            raise TooLargeError(
+                f"the result needs {format_bytes(count)}; this machine has "
+                f"{format_bytes(_MEMORY_BYTES)}"
+            )
+
+    def check_cancelled(self) -> None:
+        """Called between the steps of a long call, which it may end by raising."""
+
+
+UNLIMITED = Budget()
+
+
+def require_shape(shape: tuple[int, ...]) -> None:
+    """Refuses a shape that would overflow row arithmetic, even one that holds nothing."""
+    if math.prod(filter(None, shape)) >= MAX_ITEMS or len(shape) > MAX_AXES:
+        raise TooLargeError(f"the result would have the shape {shape}; no array is that large")

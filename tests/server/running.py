@@ -28,6 +28,11 @@ def on_cpu(*flags, env=None):
     return LocalServer("--device", "cpu", *flags, env=env)
 
 
+def python_path(*folders):
+    """These folders, ahead of the PYTHONPATH that the tests run with."""
+    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
+
+
 def jagtree(*arguments, env=None):
     command = [*COMMAND, *map(str, arguments)]
     env = os.environ | (env or {})
@@ -106,7 +111,7 @@ class Faults:
         self.folder = folder
         (folder / "sitecustomize.py").write_text("import tests.server.faulty as f; f.install()")
         (folder / "journal").touch()
-        self.env = {"PYTHONPATH": f"{folder}{os.pathsep}{ROOT}", "FAULTY_FOLDER": str(folder)}
+        self.env = {"PYTHONPATH": python_path(folder, ROOT), "FAULTY_FOLDER": str(folder)}
 
     @property
     def journal(self):

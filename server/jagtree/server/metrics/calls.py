@@ -1,100 +1,69 @@
 """Prometheus metrics. Every label value comes from the server or its store, never from a caller."""
 
-import threading
-from collections import Counter
-from collections.abc import Iterator
+from prometheus_client import Counter, Gauge, Histogram
 
-import numpy as np
-from prometheus_client import Metric
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
-from prometheus_client.utils import floatToGoString
+from jagtree.server.metrics.exposition import ProcessMetrics
 
-from jagtree.server.metrics.exposition import new_registry
-from jagtree.server.metrics.summed import ready_gauge, restart_counter
-from jagtree.server.transport.admission import Admission
-
-PHASES = ("decode", "compute", "encode")
+_PHASES = ("decode", "compute", "encode", "total")
 _SECONDS = (25e-6, 1e-4, 25e-5, 5e-4, 1e-3, 25e-4, 5e-3, 0.01, 0.025, 0.1, 0.25, 1, 5, 30)
-_BOUNDS = [floatToGoString(bound) for bound in (*_SECONDS, np.inf)]  # type: ignore[no-untyped-call]
-_FIGURES = len(PHASES) + 3  # and rows, bytes in, bytes out
-_BACKLOG = 2048 * _FIGURES
+
+
+class Metrics(ProcessMetrics):
+    """The metrics of a process that serves calls."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        registry = self.registry
+        self.calls = Counter(
+            "jagtree_calls", "Finished calls", ["method", "status"], registry=registry
+        )
+        self.seconds = Histogram(
+            "jagtree_call_seconds",
+            "Time in each phase of a successful call, and in all of them",
+            ["method", "phase"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.rows = Counter(
+            "jagtree_rows", "Input rows of successful calls", ["method"], registry=registry
+        )
+        self.payload_bytes = Counter(
+            "jagtree_payload_bytes",
+            "Payload of successful calls",
+            ["method", "direction"],
+            registry=registry,
+        )
+        self.calls_in_flight = Gauge(
+            "jagtree_calls_in_flight", "Calls running or queued", ["method"], registry=registry
+        )
+        self.bytes_in_flight = Gauge(
+            "jagtree_bytes_in_flight", "Their requests and results", registry=registry
+        )
+        self.calls_queued = Gauge(
+            "jagtree_calls_queued", "Large calls awaiting a turn", registry=registry
+        )
 
 
 class MethodMetrics:
-    """One method's counts. A call only notes its figures; they are added up in bulk."""
+    """One method's series. Labels are bound once, which saves lookups and exports each from 0."""
 
-    def __init__(self) -> None:
-        self._noted: list[float] = []
-        self._lock = threading.Lock()
-        self._statuses = Counter(OK=0)
-        self._buckets = np.zeros((len(PHASES) + 1, len(_BOUNDS)), np.int64)
-        self._sums = np.zeros(_FIGURES)
+    def __init__(self, metrics: Metrics, method: str) -> None:
+        self._calls, self._method = metrics.calls, method
+        self._ok = metrics.calls.labels(method, "OK")
+        self._phases = [metrics.seconds.labels(method, phase) for phase in _PHASES]
+        self._rows = metrics.rows.labels(method)
+        self._bytes_in = metrics.payload_bytes.labels(method, "in")
+        self._bytes_out = metrics.payload_bytes.labels(method, "out")
 
     def succeeded(self, figures: tuple[float, ...]) -> None:
-        """Takes the seconds in each phase, the rows, the bytes in and the bytes out."""
-        self._noted.extend(figures)  # one step under the GIL, so it needs no lock
-        if len(self._noted) >= _BACKLOG:
-            self.totals()
+        """Takes the seconds to decode, compute and encode, the rows, and the bytes in and out."""
+        *seconds, rows, bytes_in, bytes_out = figures
+        for histogram, duration in zip(self._phases, (*seconds, sum(seconds))):
+            histogram.observe(duration)
+        self._rows.inc(rows)
+        self._bytes_in.inc(bytes_in)
+        self._bytes_out.inc(bytes_out)
+        self._ok.inc()
 
     def failed(self, status: str) -> None:
-        with self._lock:
-            self._statuses[status] += 1
-
-    def totals(self) -> tuple[dict[str, int], list[list[int]], list[float]]:
-        """Calls by status, cumulative buckets by phase and for all phases, and sums by figure."""
-        with self._lock:
-            noted = self._noted[:]
-            del self._noted[: len(noted)]
-            calls = np.array(noted, float).reshape(-1, _FIGURES)
-            phases = calls.T[: len(PHASES)]
-            for buckets, seconds in zip(self._buckets, (*phases, phases.sum(0))):
-                buckets += np.bincount(np.searchsorted(_SECONDS, seconds), minlength=len(_BOUNDS))
-            self._statuses["OK"] += len(calls)
-            self._sums += calls.sum(0)
-            return dict(self._statuses), self._buckets.cumsum(1).tolist(), self._sums.tolist()
-
-
-class Metrics:
-    def __init__(self, methods: list[str], admission: Admission) -> None:
-        self.methods = {method: MethodMetrics() for method in methods}
-        self._admission = admission
-        self.registry = new_registry()
-        self.ready = ready_gauge(self.registry)
-        restart_counter(self.registry)
-        self.registry.register(self)
-
-    def collect(self) -> Iterator[Metric]:
-        yield from self._finished()
-        load = self._admission.load()
-        in_flight = GaugeMetricFamily(
-            "jagtree_calls_in_flight", "Calls running or queued", labels=["method"]
-        )
-        for method in self.methods:
-            in_flight.add_metric([method], load.calls[method])
-        yield in_flight
-        yield GaugeMetricFamily("jagtree_bytes_in_flight", "Their requests and results", load.size)
-        yield GaugeMetricFamily("jagtree_calls_queued", "Large calls awaiting a turn", load.queued)
-
-    def _finished(self) -> list[Metric]:
-        calls = CounterMetricFamily("jagtree_calls", "Finished calls", labels=["method", "status"])
-        seconds = HistogramMetricFamily(
-            "jagtree_call_seconds",
-            "Time in each phase of a successful call, and in all of them",
-            labels=["method", "phase"],
-        )
-        rows = CounterMetricFamily(
-            "jagtree_rows", "Input rows of successful calls", labels=["method"]
-        )
-        payload = CounterMetricFamily(
-            "jagtree_payload_bytes", "Payload of successful calls", labels=["method", "direction"]
-        )
-        for method, counts in self.methods.items():
-            statuses, buckets, (*spent, row_count, bytes_in, bytes_out) = counts.totals()
-            for status, count in statuses.items():
-                calls.add_metric([method, status], count)
-            for phase, counted, total in zip((*PHASES, "total"), buckets, (*spent, sum(spent))):
-                seconds.add_metric([method, phase], list(zip(_BOUNDS, counted)), total)
-            rows.add_metric([method], row_count)
-            payload.add_metric([method, "in"], bytes_in)
-            payload.add_metric([method, "out"], bytes_out)
-        return [calls, seconds, rows, payload]
+        self._calls.labels(self._method, status).inc()

@@ -1,4 +1,4 @@
-"""The metrics of all workers, as those of one server."""
+"""Scrapes every worker, and aggregates their metrics into those of one server."""
 
 import http.client
 import logging
@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, generate_latest
+from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 log = logging.getLogger(__name__)
 
 _SCRAPE_SECONDS = 3
-# Other gauges say the same in every worker, such as a tree's version, and take the maximum.
+# How each gauge is aggregated. Any other, such as a tree's version, takes the maximum.
 _GAUGES: dict[str, Callable[[float, float], float]] = {
     "jagtree_bytes_in_flight": operator.add,
     "jagtree_calls_in_flight": operator.add,
@@ -27,21 +27,11 @@ _GAUGES: dict[str, Callable[[float, float], float]] = {
 }
 
 
-def restart_counter(registry: CollectorRegistry) -> Counter:
-    return Counter("jagtree_worker_restarts", "Workers that were replaced", registry=registry)
-
-
-def ready_gauge(registry: CollectorRegistry) -> Gauge:
-    return Gauge("jagtree_ready", "1 while calls are being served", registry=registry)
-
-
 class SummedMetrics:
     """`workers` gives the address of each ready worker's own metrics, by process id."""
 
     def __init__(self, workers: Callable[[], dict[int, str]], own: CollectorRegistry) -> None:
         self._workers, self._own = workers, own
-        self.restarts = restart_counter(own)
-        ready_gauge(own)  # 0, for when no worker answers
         self._latest: dict[int, list[Metric]] = {}
         self._retired: list[Metric] = []
         self._lock = threading.Lock()
@@ -49,12 +39,12 @@ class SummedMetrics:
     def collect(self) -> Iterable[Metric]:
         with self._lock:
             workers = self._workers()
-            # Counts outlive their worker, or Prometheus would take the drop for a restart of all.
+            # Keep a dead worker's counts, or Prometheus would read the drop as a counter reset.
             for pid in self._latest.keys() - workers.keys():
-                self._retired = _combine([*self._retired, *_counts(self._latest.pop(pid))])
+                self._retired = _combine([*self._retired, *_cumulative(self._latest.pop(pid))])
             with ThreadPoolExecutor(len(workers) or 1) as scrapers:
                 for pid, page in zip(workers, scrapers.map(_scrape, workers.values())):
-                    self._latest[pid] = page or _counts(self._latest.get(pid, []))
+                    self._latest[pid] = page or _cumulative(self._latest.get(pid, []))
             pages = [_parse(generate_latest(self._own)), *self._latest.values(), self._retired]
             return _combine(family for page in pages for family in page)
 
@@ -73,7 +63,7 @@ def _parse(page: bytes) -> list[Metric]:
     return list(text_string_to_metric_families(page.decode()))
 
 
-def _counts(families: list[Metric]) -> list[Metric]:
+def _cumulative(families: list[Metric]) -> list[Metric]:
     return [family for family in families if family.type in ("counter", "histogram")]
 
 

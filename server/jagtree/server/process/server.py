@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import MESSAGE_BYTES
@@ -16,7 +17,7 @@ from jagtree.server.handlers.endpoint import Endpoint
 from jagtree.server.handlers.faults import Faults
 from jagtree.server.handlers.ops import OpHandlers
 from jagtree.server.handlers.tdm import TreeHandlers
-from jagtree.server.metrics.calls import Metrics
+from jagtree.server.metrics.calls import MethodMetrics, Metrics
 from jagtree.server.metrics.exposition import expose
 from jagtree.server.placement import Placement
 from jagtree.server.process.allocator import keep_freed_memory
@@ -59,13 +60,15 @@ class _Server:
         self.placement = Placement(settings.device, settings.gpu_threshold)
         turns = min(max(get_threads(), _FEWEST_TURNS), _MOST_TURNS)
         admission = self._admission = Admission(settings, turns)
-        metrics = Metrics(list(RPCS), admission)
+        metrics = Metrics()
         router = self._router = Router(_options(settings), self.tokens, admission)
         self._catalog = Catalog(settings, self.placement, metrics.registry, copies)
         self.health = Health(router)
         add_reflection(router)
         self._add_service(metrics)
         metrics.ready.set_function(lambda: self.health.serving)
+        metrics.bytes_in_flight.set_function(admission.bytes_in_flight)
+        metrics.calls_queued.set_function(lambda: admission.turns.queued)
         self.metrics_address = expose(settings.metrics, metrics.registry)
 
     def listen(self) -> str:
@@ -112,7 +115,9 @@ class _Server:
             Faults(placement.gpu, self._give_up),
         )
         for name, rpc in RPCS.items():
-            counts = metrics.methods[name]
+            in_flight = partial(self._admission.calls_in_flight, name)
+            metrics.calls_in_flight.labels(name).set_function(in_flight)
+            counts = MethodMetrics(metrics, name)
             endpoint = Endpoint(rpc, handlers[name], limits, self.health, faults, counts)
             self._router.add(rpc.path(), Route(name, places, endpoint.unary, None, counts))
             if rpc.has_payload:

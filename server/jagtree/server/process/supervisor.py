@@ -11,7 +11,7 @@ from functools import partial
 
 from jagtree.core.errors import UnavailableError
 from jagtree.server.catalog.shared_trees import CopyBroker
-from jagtree.server.metrics.exposition import expose, new_registry
+from jagtree.server.metrics.exposition import ProcessMetrics, expose
 from jagtree.server.metrics.summed import SummedMetrics
 from jagtree.server.process.launch import announce, announced
 from jagtree.server.process.stopping import Stop
@@ -61,7 +61,7 @@ class _Worker:
 class _Post:
     """A place for one worker. Each early death there doubles the wait for the next."""
 
-    def __init__(self, start: Callable[[], _Worker], metrics: SummedMetrics) -> None:
+    def __init__(self, start: Callable[[], _Worker], metrics: ProcessMetrics) -> None:
         self._start, self._metrics = start, metrics
         self.worker: _Worker | None = start()
         self._pause = self._due = 0.0
@@ -95,8 +95,8 @@ def supervise(settings: Settings, address: str, stop: Stop) -> None:
     def ready() -> dict[int, str]:
         return {w.process.pid: w.metrics_address for w in workers() if w.metrics_address}
 
-    metrics = SummedMetrics(ready, new_registry())
-    metrics_address = expose(settings.metrics, metrics)
+    metrics = ProcessMetrics()
+    metrics_address = expose(settings.metrics, SummedMetrics(ready, metrics.registry))
     try:
         posts.extend(_Post(start, metrics) for _ in range(settings.workers))
         while len(ready()) < settings.workers:

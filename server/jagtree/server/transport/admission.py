@@ -8,10 +8,8 @@ of the bytes and three quarters of the places, are refused beyond that, and work
 import logging
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
-from typing import NamedTuple
 
 from jagtree.core.errors import CancelledError, OverloadedError, TooLargeError
 from jagtree.core.limits import MIB, format_bytes
@@ -31,12 +29,6 @@ _SLOWEST_BYTES_PER_SECOND = MIB / 4
 _RANK_BYTES_PER_SECOND = 100 * MIB
 
 
-class Load(NamedTuple):
-    calls: Counter[str]
-    size: float
-    queued: int
-
-
 class Admission:
     def __init__(self, settings: Settings, turns: int) -> None:
         calls, size = settings.limits.calls_in_flight, settings.limits.bytes_in_flight
@@ -50,10 +42,11 @@ class Admission:
         self._lock = threading.Lock()
         threading.Thread(target=self._watch, name="jagtree-watch", daemon=True).start()
 
-    def load(self) -> Load:
-        permits = list(self.permits)
-        calls = Counter(permit.method for permit in permits)
-        return Load(calls, sum(permit.size for permit in permits), self.turns.queued)
+    def calls_in_flight(self, method: str) -> int:
+        return sum(permit.method == method for permit in list(self.permits))
+
+    def bytes_in_flight(self) -> float:
+        return sum(permit.size for permit in list(self.permits))
 
     def reserve(self, permit: "Permit", size: float) -> None:
         if size > self._room:

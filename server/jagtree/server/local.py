@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from types import TracebackType
 
 from jagtree.core.errors import UnavailableError
-from jagtree.server.process.launch import announced
+from jagtree.server.process import ready_line
 
 
 class LocalServer:
@@ -33,14 +33,14 @@ class LocalServer:
         )
         try:
             assert self.process.stdout is not None
-            if not (facts := announced(self.process.stdout.readline())):
+            if not (fields := ready_line.parse(self.process.stdout.readline())):
                 self.process.wait(10)
                 raise UnavailableError(f"the server did not start:\n{self.log}")
         except BaseException:
             self.stop()
             raise
-        self.address, self.metrics_address = facts["listen"], facts["metrics"]
-        self.device = facts["device"]
+        self.address, self.metrics_address = fields["listen"], fields["metrics"]
+        self.device = fields["device"]
 
     @property
     def log(self) -> str:

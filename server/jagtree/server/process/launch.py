@@ -37,17 +37,6 @@ def run_process(log_format: str, main: Callable[[Stop], None]) -> NoReturn:
     os._exit(status)
 
 
-def announce(listen: str, metrics: str, device: str) -> None:
-    """The one line on standard output, for programs that start a server."""
-    print(f"ready: metrics={metrics} device={device} listen={listen}", flush=True)
-
-
-def announced(line: str) -> dict[str, str]:
-    """The facts in such a line, or none if it is another. Only `listen` may hold spaces."""
-    word, *facts = line.rstrip("\n").split(" ", 3)
-    return dict(fact.split("=", 1) for fact in facts) if word == "ready:" else {}
-
-
 def _serve(settings: Settings, stop: Stop) -> None:
     # Imported late: a supervisor needs no kernels, and a refused address should not wait for them.
     with listening.claimed(settings) as address:

@@ -20,8 +20,8 @@ from jagtree.server.handlers.tdm import TreeHandlers
 from jagtree.server.metrics.calls import MethodMetrics, Metrics
 from jagtree.server.metrics.exposition import expose
 from jagtree.server.placement import Placement
+from jagtree.server.process import ready_line
 from jagtree.server.process.allocator import keep_freed_memory
-from jagtree.server.process.launch import announce
 from jagtree.server.process.stopping import Stop
 from jagtree.server.settings import UNIX, Settings, split_address
 from jagtree.server.transport.access import Certificates, Tokens
@@ -45,7 +45,7 @@ def serve(settings: Settings, stop: Stop, copies: SharedCopies | None = None) ->
         server.health.open()
         address = address or server.listen()
         log.info("serving", extra={"listen": address, "device": server.placement.name})
-        announce(address, server.metrics_address, server.placement.name)
+        ready_line.write(address, server.metrics_address, server.placement.name)
         while not stop.wait(settings.poll_seconds):
             if server.tokens:
                 server.tokens.refresh()

@@ -13,7 +13,7 @@ from jagtree.core.errors import UnavailableError
 from jagtree.server.catalog.shared_trees import CopyBroker
 from jagtree.server.metrics.exposition import ProcessMetrics, expose
 from jagtree.server.metrics.summed import SummedMetrics
-from jagtree.server.process.launch import announce, announced
+from jagtree.server.process import ready_line
 from jagtree.server.process.stopping import Stop
 from jagtree.server.settings import Settings
 
@@ -55,7 +55,7 @@ class _Worker:
         assert self.process.stdout is not None
         with self.process.stdout as lines:
             for line in lines:
-                self.metrics_address = announced(line).get("metrics", self.metrics_address)
+                self.metrics_address = ready_line.parse(line).get("metrics", self.metrics_address)
 
 
 class _Post:
@@ -104,7 +104,7 @@ def supervise(settings: Settings, address: str, stop: Stop) -> None:
                 return
             if any(worker.process.poll() is not None for worker in workers()):
                 raise UnavailableError("a worker could not start; its reason is logged above")
-        announce(address, metrics_address, "cpu")
+        ready_line.write(address, metrics_address, "cpu")
         while not stop.wait(_TICK_SECONDS):
             for post in posts:
                 try:

@@ -216,11 +216,11 @@ def test_a_mounted_token_file_that_was_replaced_admits_nobody(tmp_path, caplog):
     with (tmp_path / "token").open() as mounted:  # as a mount of the file does, it pins the inode
         tokens = Tokens(Path(f"/proc/self/fd/{mounted.fileno()}"))
         tokens.refresh()
-        assert tokens.admit(header)
+        assert tokens.authenticate(header)
         (tmp_path / "new").write_text(OTHER)
         (tmp_path / "new").replace(tmp_path / "token")
         tokens.refresh()
-    assert not tokens.admit(header)
+    assert not tokens.authenticate(header)
     assert "Mount its folder" in caplog.text
 
 
@@ -313,7 +313,7 @@ def test_listening_beyond_loopback_needs_authentication_or_insecure(host, files,
         raise Reached
 
     def claim(**settings):
-        with listening.claimed(Settings(listen=f"{host}:0", **settings)):
+        with listening.claim_address(Settings(listen=f"{host}:0", **settings)):
             pass
 
     monkeypatch.setattr(socket, "socket", no_socket)  # so that nothing is ever bound

@@ -43,7 +43,7 @@ from tests.server.running import (
     start,
 )
 
-CALLS, LARGE_CALLS, TURNS = 8, 6, 2
+CALLS, LARGE_CALLS, CONCURRENCY = 8, 6, 2
 SMALL, LARGE = np.arange(10), np.arange(200_000) << 32
 
 
@@ -56,7 +56,7 @@ def faults(tmp_path_factory):
 def tight(faults):
     """8 MiB are reserved for small calls, which leaves 56 MiB for large ones."""
     flags = f"--max-calls-in-flight {CALLS} --max-bytes-in-flight 64MiB --max-ragged-levels 2"
-    env = faults.env | {"JAGTREE_THREADS": str(TURNS), "JAGTREE_STALL_SECONDS": "2"}
+    env = faults.env | {"JAGTREE_THREADS": str(CONCURRENCY), "JAGTREE_STALL_SECONDS": "2"}
     with on_cpu(*flags.split(), env=env) as server:
         yield server
         assert "Traceback" not in server.log
@@ -133,28 +133,28 @@ def test_clients_back_off_until_every_call_is_through_in_bounded_memory(tight, c
     assert growth < 300 * MIB  # less than the requests alone, were they all let in
 
 
-def test_large_calls_take_turns_and_leave_room_for_small_ones(tight, channel, faults):
+def test_large_calls_queue_and_leave_room_for_small_ones(tight, channel, faults):
     with faults.gate_closed():
         large = [start(channel, Modulo(LARGE, HELD)) for _ in range(LARGE_CALLS)]
-        eventually(lambda: scrape(tight)("jagtree_calls_queued") == LARGE_CALLS - TURNS)
-        eventually(lambda: len(faults.journal) == TURNS)
+        eventually(lambda: scrape(tight)("jagtree_calls_queued") == LARGE_CALLS - CONCURRENCY)
+        eventually(lambda: len(faults.journal) == CONCURRENCY)
         assert outcome(start(channel, Modulo(LARGE, 7))) == "OverloadedError"
         assert outcome(start(channel, Modulo(SMALL, 7))) == "OK"
-        assert len(faults.journal) == TURNS
+        assert len(faults.journal) == CONCURRENCY
     assert set(map(outcome, large)) == {"OK"}
 
 
 def test_expired_and_cancelled_calls_leave_the_queue_and_do_no_work(tight, channel, faults):
     with faults.gate_closed():
-        running = [start(channel, Modulo(LARGE, HELD)) for _ in range(TURNS)]
-        eventually(lambda: len(faults.journal) == TURNS)
+        running = [start(channel, Modulo(LARGE, HELD)) for _ in range(CONCURRENCY)]
+        eventually(lambda: len(faults.journal) == CONCURRENCY)
         cancelled = start(channel, Modulo(LARGE[1:], HELD))
         eventually(lambda: scrape(tight)("jagtree_calls_queued") == 1)
         assert outcome(start(channel, Modulo(LARGE[2:], HELD), 0.5)) == "DEADLINE_EXCEEDED"
         cancelled.cancel()
-        eventually(lambda: scrape(tight)("jagtree_calls_in_flight") == TURNS)
+        eventually(lambda: scrape(tight)("jagtree_calls_in_flight") == CONCURRENCY)
     assert set(map(outcome, running)) == {"OK"}
-    assert faults.journal == [len(LARGE)] * TURNS
+    assert faults.journal == [len(LARGE)] * CONCURRENCY
 
 
 def test_bytes_are_refused_on_a_header_and_before_a_result(tight, channel):
@@ -186,7 +186,7 @@ def test_a_refusal_in_mid_upload_reaches_both_kinds_of_client(tight, channel):
                 asyncio.run(call())
 
 
-def test_stalled_callers_pass_their_turns_on_and_are_cancelled(tight, channel):
+def test_stalled_callers_release_the_semaphore_and_are_cancelled(tight, channel):
     with (
         announcing(channel, 10 * MIB) as silent,
         announcing(channel, 10 * MIB, trickle=True) as slow,
@@ -271,7 +271,7 @@ def test_the_limit_on_levels_holds_for_offsets_sent_as_plain_arrays(channel):
 
 
 @pytest.mark.parametrize(
-    ("size", "others", "is_slow", "steps"),
+    ("size", "others", "is_slow", "hand_offs"),
     [
         (MIB, 1, True, 0),
         (3 * MIB, 0, False, 0),
@@ -280,36 +280,34 @@ def test_the_limit_on_levels_holds_for_offsets_sent_as_plain_arrays(channel):
         (5 * MIB, 0, False, 1),
     ],
 )
-def test_a_large_call_leaves_the_polling_thread_unless_brief_and_alone(
-    size, others, is_slow, steps
-):
-    admission, stepped = Admission(Settings(), TURNS), []
+def test_a_large_call_hands_off_unless_it_is_short_and_alone(size, others, is_slow, hand_offs):
+    admission, calls = Admission(Settings(), CONCURRENCY), []
     caller = SimpleNamespace(active=True)
     *_, permit = [
-        Permit(admission, caller, "Run", lambda: stepped.append(1)) for _ in range(others + 1)
+        Permit(admission, caller, "Run", lambda: calls.append(1)) for _ in range(others + 1)
     ]
     permit.reserve_bytes(size - 1)
     if is_slow:
         permit.expect_slow_work()
     permit.reserve_bytes(1)
-    assert len(stepped) == steps
+    assert len(calls) == hand_offs
 
 
-def test_turns_go_by_rank():
-    turns, order = PrioritySemaphore(1), []
+def test_the_semaphore_wakes_waiters_by_priority():
+    semaphore, order = PrioritySemaphore(1), []
 
-    def work(rank):
-        turns.take(rank, rank)
-        order.append(rank)
-        turns.give_up(rank)
+    def work(priority):
+        semaphore.acquire(priority, priority)
+        order.append(priority)
+        semaphore.release(priority)
 
-    turns.take("first", 9)
+    semaphore.acquire("first", 9)
     with ThreadPoolExecutor(3) as threads:
         threads.map(work, [3, 1, 2])
-        eventually(lambda: turns.queued == 3)
-        turns.give_up("first")
+        eventually(lambda: semaphore.queued == 3)
+        semaphore.release("first")
     assert order == [1, 2, 3]
-    assert not turns.contended.is_set()
+    assert not semaphore.contended.is_set()
 
 
 def test_a_burst_of_quick_calls_is_refused_rather_than_left_waiting_inside_grpc(tight, channel):

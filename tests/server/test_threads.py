@@ -11,7 +11,7 @@ from jagtree.server.transport.leader_follower import LeaderFollowerPool
 
 @pytest.fixture
 def submit():
-    """Makes an event whose handler asks for some jobs. Each is given the Threads."""
+    """Makes an event whose handler asks for some jobs. Each is given the pool."""
     events = SimpleQueue()
 
     def poll(wait):
@@ -20,11 +20,11 @@ def submit():
         except Empty:
             return False
         for job in jobs:
-            threads.soon(partial(job, threads))
+            pool.submit(partial(job, pool))
         return True
 
-    threads = LeaderFollowerPool(poll)
-    threads.start()
+    pool = LeaderFollowerPool(poll)
+    pool.start()
     return lambda *jobs: events.put(jobs)
 
 
@@ -41,9 +41,9 @@ def test_every_job_runs_once_even_after_one_that_fails(submit, caplog):
 def test_a_long_job_keeps_its_thread_and_another_leads(submit, says_so):
     release, ran_on = threading.Event(), SimpleQueue()
 
-    def long_job(threads):
+    def long_job(pool):
         if says_so:
-            threads.hand_off()
+            pool.hand_off()
         ran_on.put(threading.get_ident())
         release.wait(60)
 
@@ -74,9 +74,9 @@ def test_a_reply_does_not_wait_for_a_long_job_in_its_round(submit, monkeypatch, 
     monkeypatch.setattr("jagtree.server.transport.leader_follower._ROUND_SECONDS", 60)
     release, sent = threading.Event(), SimpleQueue()
 
-    def long_job(threads):
+    def long_job(pool):
         if says_so:
-            threads.hand_off()
+            pool.hand_off()
         release.wait(60)
         return partial(sent.put, "long")
 

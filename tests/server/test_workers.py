@@ -103,7 +103,7 @@ def test_a_port_that_workers_hold_is_an_error(pair, workers):
 
 def test_so_is_one_that_any_server_holds_or_that_workers_are_warming_up_for():
     def claim(address, workers):
-        return listening.claimed(Settings(listen=address, workers=workers))
+        return listening.claim_address(Settings(listen=address, workers=workers))
 
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as holder:
         for host in ("127.0.0.1", "localhost"):

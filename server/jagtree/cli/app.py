@@ -12,7 +12,7 @@ _COMMANDS = ("demo", "serve", "status", "tree")
 
 
 def make_app(commands: Collection[str] = _COMMANDS) -> typer.Typer:
-    """Each command has the module of its name, which is imported only if it is asked for."""
+    """Imports only the modules of these commands, which keeps start-up fast."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="TDM trees and ragged-tensor kernels over gRPC.")(lambda: None)
     for name in commands:
@@ -25,7 +25,7 @@ def make_app(commands: Collection[str] = _COMMANDS) -> typer.Typer:
 
 
 def __getattr__(name: str) -> typer.Typer:
-    """`app` has every command, and is made when asked for."""
+    """Builds the module attribute `app`, with every command, lazily."""
     if name != "app":
         raise AttributeError(name)
     return make_app()

@@ -2,7 +2,7 @@
 
 import statistics
 import tempfile
-import time
+import timeit
 from collections.abc import Callable
 
 import numpy as np
@@ -18,10 +18,8 @@ _ITEMS, _CATEGORIES, _BATCH = 100_000, 50, 1024
 
 def demo() -> None:
     """Build a tree, start a server, make the three main calls, and stop."""
-    console, random = (
-        Console(highlight=False, markup=False, soft_wrap=True),
-        np.random.default_rng(0),
-    )
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    random = np.random.default_rng(0)
     with tempfile.TemporaryDirectory(prefix="jagtree-demo-") as folder:
         with console.status("Building a tree"):
             tree = build_by_category(np.arange(_ITEMS), random.integers(0, _CATEGORIES, _ITEMS))
@@ -71,13 +69,6 @@ def _timings(tdm: TDMClient, ops: RaggedClient, random: np.random.Generator) -> 
     }
     table = Table(f"{_BATCH:,} rows through gRPC", "median of 50 calls")
     for label, call in calls.items():
-        table.add_row(
-            label, f"{1000 * statistics.median(_seconds(call) for _ in range(50)):.2f} ms"
-        )
+        median = statistics.median(timeit.repeat(call, repeat=50, number=1))
+        table.add_row(label, f"{1000 * median:.2f} ms")
     return table
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start

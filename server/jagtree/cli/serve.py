@@ -3,7 +3,7 @@
 import re
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -36,19 +36,19 @@ def parse_size(text: str | int) -> int:
     return int(match[1]) * _UNITS[match[2]]
 
 
-def _size(text: str, panel: str = "Limits") -> Any:
+def _size(text: str, panel: str = "Limits") -> object:
     return typer.Option(help=text, parser=parse_size, metavar="SIZE", rich_help_panel=panel)
 
 
-def _count(text: str) -> Any:
+def _count(text: str) -> object:
     return typer.Option(help=text, min=1, rich_help_panel="Limits")
 
 
-def _seconds(text: str, least: float = 0.01) -> Any:
+def _seconds(text: str, least: float = 0.01) -> object:
     return typer.Option(help=text, min=least, max=86_400, metavar="SECONDS")
 
 
-def _file(text: str) -> Any:
+def _file(text: str) -> object:
     return typer.Option(help=text, metavar="PATH", rich_help_panel="Access")
 
 

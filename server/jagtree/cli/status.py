@@ -16,7 +16,7 @@ from jagtree.core.limits import BUSY_SECONDS, format_bytes
 from jagtree.core.wire.tokens import first_token
 
 
-def _tls(text: str, metavar: str = "PATH") -> Any:
+def _tls(text: str, metavar: str = "PATH") -> object:
     return typer.Option(help=text, metavar=metavar, rich_help_panel="TLS")
 
 
@@ -59,7 +59,7 @@ def status(
 
 
 def reachable(address: str) -> str:
-    """A server that listens everywhere is asked on loopback."""
+    """Replaces a wildcard address, such as 0.0.0.0, with loopback."""
     host, _, port = address.rpartition(":")
     try:
         number = ipaddress.ip_address(host.strip("[]"))
@@ -92,7 +92,7 @@ def _use(idle_seconds: float | None) -> str:
 
 
 def _describe(address: str, options: dict[str, Any]) -> None:
-    # Slow to import, and the health check does without them.
+    # Imported late: they are slow to load, and a health probe does not need them.
     from jagtree.cli.tree.output import plain, say, table
     from jagtree.client import RaggedClient
 

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from types import TracebackType
 
 from jagtree.core.errors import UnavailableError
 from jagtree.server.process import ready_line
@@ -14,7 +13,7 @@ from jagtree.server.process import ready_line
 class LocalServer:
     """Starts `jagtree serve` on free loopback ports, and returns once it is ready.
 
-    `flags` are that command's, and win over the defaults. `JAGTREE_*` variables are not inherited.
+    `flags` go to that command and override defaults. `JAGTREE_*` variables are not inherited.
     """
 
     def __init__(
@@ -59,11 +58,6 @@ class LocalServer:
     def __enter__(self) -> "LocalServer":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self.stop()
         self._log.close()

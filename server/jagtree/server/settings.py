@@ -31,7 +31,7 @@ class Settings:
     stall_seconds: float = 10.0
     drain_seconds: float = 20.0
     reconnect_seconds: float = 120.0
-    """The age at which a connection is renewed, which is when its client finds new replicas."""
+    """The age at which a connection is renewed, so that its client discovers new replicas."""
     workers: int = 1
     log_format: str = "text"
     insecure: bool = False

@@ -17,7 +17,7 @@ from jagtree.core.errors import (
 from jagtree.core.limits import format_bytes
 from jagtree.core.tree import Tree
 from jagtree.server.catalog.loader import TreeLoader
-from jagtree.server.catalog.retention import Loaded, within_budget
+from jagtree.server.catalog.retention import LoadedVersion, within_budget
 from jagtree.server.catalog.shared_trees import Key, SharedCopies, Usage, latest_usage
 from jagtree.server.placement import Placement
 from jagtree.server.settings import Settings
@@ -27,9 +27,9 @@ log = logging.getLogger(__name__)
 
 
 class Catalog:
-    """Finding a loaded version takes no lock. Loads take turns, so each is made once.
+    """Lookups take no lock: the mappings are copy-on-write, and a call keeps its own tree alive.
 
-    The mappings are replaced and never changed, and a call keeps its tree alive until it ends.
+    One lock serialises loads, so that each version is loaded once.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Catalog:
         registry: CollectorRegistry,
         copies: SharedCopies | None = None,
     ) -> None:
-        """`copies` is given to each of several workers."""
+        """`copies` is None unless this process is one of several workers."""
         folder = settings.trees
         if folder is not None and not folder.is_dir():
             raise InvalidArgumentError(
@@ -52,9 +52,7 @@ class Catalog:
             registry=registry,
         )
         self._loaded_bytes = Gauge(
-            "jagtree_tree_loaded_bytes",
-            "The size of all loaded versions",
-            registry=registry,
+            "jagtree_tree_loaded_bytes", "The size of all loaded versions", registry=registry
         )
         self._failures = Counter(
             "jagtree_tree_load_failures", "Loads that failed", ["tree"], registry=registry
@@ -63,8 +61,8 @@ class Catalog:
         self._loader = TreeLoader(self._store, placement, self._failures, copies)
         self._loading, self._stopping = threading.Lock(), threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="jagtree-trees", daemon=True)
-        self._older: dict[Key, Loaded] = {}
-        self._current: dict[str, Loaded] = {}
+        self._older: dict[Key, LoadedVersion] = {}
+        self._current: dict[str, LoadedVersion] = {}
 
     @property
     def current(self) -> dict[str, Tree]:
@@ -72,8 +70,7 @@ class Catalog:
 
     def usage(self) -> list[Usage]:
         """Every version that this worker or another has loaded."""
-        others = self._copies.exchange_usage().values() if self._copies else ()
-        return sorted(latest_usage([*others, *self._own_usage()]).values())
+        return sorted(latest_usage([*self._shared_usage().values(), *self._own_usage()]).values())
 
     def start(self) -> None:
         """Loads and warms the current version of each tree, and then watches the store."""
@@ -85,7 +82,7 @@ class Catalog:
         self._stopping.set()
         if self._watcher.is_alive():
             self._watcher.join()
-        self._hold({}, {})
+        self._retain({}, {})
 
     def find(self, name: str, version: str) -> tuple[str, Tree]:
         """An empty name stands for the only tree, and an empty version for the current one."""
@@ -96,53 +93,53 @@ class Catalog:
             asked = f"no tree is named {short_repr(name)}" if name else "pass tree="
             raise NotFoundError(f"{asked}; this server has {short_repr(list(current), 200)}")
         try:
-            loaded = self._loaded(name, version) or self._fetch(name, version)
+            loaded = self._lookup(name, version) or self._fetch(name, version)
         except OSError as error:  # its text would show the caller a path
             raise _unreadable(name, error) from None
         loaded.last_call = monotonic()
         return name, loaded.tree
 
-    def _loaded(self, name: str, version: str) -> Loaded | None:
+    def _lookup(self, name: str, version: str) -> LoadedVersion | None:
         if (loaded := self._current.get(name)) is not None and version in ("", loaded.tree.version):
             return loaded
         return self._older.get((name, version))
 
-    def _fetch(self, name: str, version: str) -> Loaded:
-        size, is_stored = self._size(name, version)  # what is not there waits for no lock
+    def _fetch(self, name: str, version: str) -> LoadedVersion:
+        size, is_stored = self._size(name, version)  # an unknown version fails before the lock
         with self._loading:
-            if loaded := self._loaded(name, version):
+            if loaded := self._lookup(name, version):
                 return loaded
-            if not version or self._is_published(name, version):  # since the last poll
+            if not version or self._is_published(name, version):  # published since the last poll
                 return self._switch(name, version or self._store.current(name))
             budget = self._settings.pinned_tree_bytes
-            if size > budget and not self._held_elsewhere(name, version):
+            if size > budget and (name, version) not in self._shared_usage():
                 raise TooLargeError(
                     f"version {version} of tree {name!r} takes {format_bytes(size)}, and the "
                     f"server has {format_bytes(budget)} for versions that are not current: "
                     "raise --pinned-tree-bytes, or move to the current one with latest()"
                 )
-            loaded = Loaded.of(self._loader.load(name, version))
+            loaded = LoadedVersion.of(self._loader.load(name, version))
             loaded.last_call, loaded.is_stored = monotonic(), is_stored
-            self._hold(self._current, self._older | {(name, version): loaded})
+            self._retain(self._current, self._older | {(name, version): loaded})
             log.info("loaded version %s of tree %r for a client", version, name)
             return loaded
 
     def _size(self, name: str, version: str) -> tuple[int, bool]:
-        """Also whether the version is in the store, and not only in another worker."""
+        """The version's bytes, and whether it is in the store rather than only in a worker."""
         try:
             return self._store.size(name, version or None), True
         except NotFoundError:
-            if (usage := self._held_elsewhere(name, version)) is None:
+            if (usage := self._shared_usage().get((name, version))) is None:
                 raise
             return usage.size, False
 
-    def _held_elsewhere(self, name: str, version: str) -> Usage | None:
-        return self._copies.exchange_usage().get((name, version)) if self._copies else None
+    def _shared_usage(self) -> dict[Key, Usage]:
+        return self._copies.exchange_usage() if self._copies else {}
 
     def _is_published(self, name: str, version: str) -> bool:
         try:
             return self._store.current(name) == version
-        except (CorruptTreeError, NotFoundError):  # those who name a version need no pointer
+        except (CorruptTreeError, NotFoundError):  # a named version loads without the pointer
             return False
 
     def _watch(self) -> None:
@@ -153,11 +150,11 @@ class Catalog:
                 log.exception("looking for new versions failed")
 
     def _poll(self) -> None:
-        """A tree that the store has lost, as when its volume is away, is still served."""
+        """Follows the store. A tree that vanishes, as when a volume unmounts, stays served."""
         for name in sorted({*self._store.names(), *self._current}):
             if self._stopping.is_set():
                 return
-            self._failures.labels(name)  # from 0, or an alert would miss the first failure
+            self._failures.labels(name)  # export 0, or an alert would miss the first failure
             with self._loading:
                 try:
                     self._switch(name, self._store.current(name))
@@ -170,7 +167,7 @@ class Catalog:
         with self._loading:
             for key, loaded in self._older.items():
                 loaded.is_stored = self._is_stored(*key)
-            self._hold(self._current, self._older)
+            self._retain(self._current, self._older)
 
     def _is_stored(self, name: str, version: str) -> bool:
         try:
@@ -179,26 +176,26 @@ class Catalog:
             return False
         return True
 
-    def _switch(self, name: str, version: str) -> Loaded:
+    def _switch(self, name: str, version: str) -> LoadedVersion:
         """Makes a version current. The one before stays loaded for the clients bound to it."""
         old = self._current.get(name)
         if old is not None and old.tree.version == version:
             return old
-        loaded = self._loaded(name, version) or Loaded.of(self._loader.load(name, version))
+        loaded = self._lookup(name, version) or LoadedVersion.of(self._loader.load(name, version))
         loaded.is_stored = True
         older = {key: each for key, each in self._older.items() if key != (name, version)}
         if old is not None:
             old.is_stored = self._is_stored(name, old.tree.version)
             older[name, old.tree.version] = old
             self._versions.remove(name, old.tree.version)
-        self._hold(self._current | {name: loaded}, older)
+        self._retain(self._current | {name: loaded}, older)
         self._versions.labels(name, version).set(1)
         log.info("serving version %s of tree %r", version, name)
         return loaded
 
-    def _hold(self, current: dict[str, Loaded], older: dict[Key, Loaded]) -> None:
-        """Of `older`, keeps what `within_budget` does, going by the calls of every worker."""
-        for key, usage in (self._copies.exchange_usage() if self._copies else {}).items():
+    def _retain(self, current: dict[str, LoadedVersion], older: dict[Key, LoadedVersion]) -> None:
+        """Replaces both mappings. Evicts from `older` by the usage of all workers."""
+        for key, usage in self._shared_usage().items():
             if loaded := older.get(key):
                 loaded.last_call = max(loaded.last_call, usage.last_call)
         kept = within_budget(older, self._settings.pinned_tree_bytes)
@@ -217,8 +214,8 @@ class Catalog:
             self._copies.exchange_usage(self._own_usage())
 
     def _own_usage(self) -> list[Usage]:
-        held = [*self._current.items(), *((key[0], each) for key, each in self._older.items())]
-        return [Usage(name, e.tree.version, e.size, e.last_call, e.is_stored) for name, e in held]
+        named = [*self._current.items(), *((key[0], each) for key, each in self._older.items())]
+        return [Usage(name, e.tree.version, e.size, e.last_call, e.is_stored) for name, e in named]
 
 
 def _unreadable(name: str, error: OSError) -> CorruptTreeError:

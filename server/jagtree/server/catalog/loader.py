@@ -1,4 +1,4 @@
-"""Makes a stored version ready to serve, and remembers the files that it could not."""
+"""Loads a stored version for serving, and caches failures so that a bad file is not reread."""
 
 import logging
 from time import monotonic
@@ -20,15 +20,15 @@ _RETRY_SECONDS = 300  # the cause may have been the disk or the device, and not 
 
 
 class _Failure(NamedTuple):
-    cause: object
-    """What has to change before another try is worth making."""
+    stamp: object
+    """The file's inode, size and times when it failed. A change allows an early retry."""
     kind: type[JagtreeError]
     message: str
     expires: float
 
 
 class TreeLoader:
-    """Each fault is logged and counted once, however often it is met. Names are the store's."""
+    """Logs and counts each failure once. Names must exist in the store: they become labels."""
 
     def __init__(
         self, store: Store, placement: Placement, failures: Counter, copies: SharedCopies | None
@@ -38,15 +38,16 @@ class TreeLoader:
         self._failures: dict[tuple[str, str], _Failure] = {}
 
     def load(self, name: str, version: str) -> Tree:
-        """Checked, compiled for, and on the device."""
+        """Returns the tree validated, on the device, and with its kernels compiled."""
         stamp = self._stamp(name, version)
-        if known := self._known((name, version), stamp):
+        known = self._failures.get((name, version))
+        if known and known.stamp == stamp and monotonic() < known.expires:
             raise known.kind(known.message)
         try:
             tree = self._read(name, version)
             self._placement.warm_tree(tree)
             warm_tree_calls(tree)
-            tree.info()  # whose scans are kept
+            tree.info()  # cached, so that no call pays for its scans
         except NotFoundError:
             raise
         except JagtreeError as error:
@@ -63,12 +64,9 @@ class TreeLoader:
         return tree
 
     def report(self, name: str, error: JagtreeError) -> None:
-        """For a fault in a tree's pointer. One that `load` raised is not counted again."""
-        message = str(error)
-        if not any(
-            known.message == message and monotonic() < known.expires
-            for known in self._failures.copy().values()
-        ):
+        """Records a failure to read which version is current, unless `load` has recorded it."""
+        unexpired = [each for each in self._failures.copy().values() if monotonic() < each.expires]
+        if not any(each.message == str(error) for each in unexpired):
             self._record((name, ""), None, error)
 
     def recovered(self, name: str) -> None:
@@ -87,11 +85,7 @@ class TreeLoader:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def _known(self, key: tuple[str, str], cause: object) -> _Failure | None:
-        known = self._failures.get(key)
-        return known if known and known.cause == cause and monotonic() < known.expires else None
-
-    def _record(self, key: tuple[str, str], cause: object, error: JagtreeError) -> None:
-        self._failures[key] = _Failure(cause, type(error), str(error), monotonic() + _RETRY_SECONDS)
+    def _record(self, key: tuple[str, str], stamp: object, error: JagtreeError) -> None:
+        self._failures[key] = _Failure(stamp, type(error), str(error), monotonic() + _RETRY_SECONDS)
         log.error("%s", error)
         self._counter.labels(key[0]).inc()

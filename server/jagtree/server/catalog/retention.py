@@ -1,4 +1,4 @@
-"""Which versions a server keeps, of those that are no longer current."""
+"""The eviction policy for versions that are no longer current."""
 
 import math
 from collections.abc import Mapping
@@ -14,14 +14,14 @@ PRUNED_SECONDS = 24 * 3600
 
 
 @dataclass(eq=False)
-class Loaded:
+class LoadedVersion:
     tree: Tree
     size: int
     last_call: float = -math.inf
     is_stored: bool = True
 
     @classmethod
-    def of(cls, tree: Tree) -> "Loaded":
+    def of(cls, tree: Tree) -> "LoadedVersion":
         return cls(tree, sum(section.nbytes for section in tree.sections().values()))
 
     @property
@@ -41,8 +41,8 @@ class Loaded:
         return self.is_busy and self.is_irreplaceable(budget)
 
 
-def within_budget(older: Mapping[Key, Loaded], budget: int) -> dict[Key, Loaded]:
-    """Those that are needed, even beyond the budget, and then the most valuable that fit."""
+def within_budget(older: Mapping[Key, LoadedVersion], budget: int) -> dict[Key, LoadedVersion]:
+    """Keeps every needed version, even over budget, and then the most valuable that fit."""
 
     def value(key: Key) -> tuple[bool, bool, float]:
         return older[key].is_busy, older[key].is_irreplaceable(budget), older[key].last_call

@@ -2,7 +2,7 @@
 
 A copy is an anonymous file in memory (memfd), so nothing done to the store can touch it. The
 supervisor hands its descriptor to each worker that asks, and the first of them fills it. It also
-pools what the workers know of each version's use, so that they keep the same ones.
+merges the workers' reports on each version's use, so that they all evict the same versions.
 """
 
 import fcntl
@@ -26,8 +26,8 @@ from jagtree.trees.io.tree_file import map_tree
 Key = tuple[str, str]
 """A tree's name and version."""
 
-_WHOLE = stat.S_IRUSR
-"""The mode of a copy that has been filled and checked."""
+_FILLED_MODE = stat.S_IRUSR
+"""The file mode that marks a copy as filled and validated."""
 
 
 class Usage(NamedTuple):
@@ -40,7 +40,7 @@ class Usage(NamedTuple):
 
 
 def latest_usage(reports: Iterable[Usage]) -> dict[Key, Usage]:
-    """For each version, the report with the last call. Of equal ones, the last given."""
+    """For each version, the report with the latest call. A tie goes to the later report."""
     return {each[:2]: each for each in sorted(reports, key=lambda each: each.last_call)}
 
 
@@ -53,7 +53,7 @@ class CopyBroker:
         self._lock = threading.Lock()
 
     def connect(self) -> socket.socket:
-        """The end to give to a new worker."""
+        """Returns a socket to the broker, for a new worker to inherit."""
         ours, theirs = socket.socketpair()
         threading.Thread(target=self._serve, args=(Connection(ours.detach()),), daemon=True).start()
         return theirs
@@ -97,27 +97,27 @@ class SharedCopies:
         self._broker, self._lock = Connection(descriptor), threading.Lock()
 
     def exchange_usage(self, holds: list[Usage] | None = None) -> dict[Key, Usage]:
-        """The usage of every worker. With `holds`, this one lets go of all other copies."""
-        with self._lock, suppress(EOFError, OSError):  # a worker outlives its supervisor to drain
-            self._ask(holds=holds)
+        """The usage of every worker. If `holds` is given, releases the copies not in it."""
+        with self._lock, suppress(EOFError, OSError):  # the supervisor may be gone during a drain
+            self._send(holds=holds)
             return latest_usage(map(Usage._make, json.loads(self._broker.recv_bytes())))
         return {}
 
     def load(self, store: Store, name: str, version: str) -> Tree:
         """As `store.load`, but a version that another worker holds need not be in the store."""
         with self._lock:
-            self._ask(opens=(name, version))
+            self._send(opens=(name, version))
             descriptor = reduction.recv_handle(self._broker)
         with os.fdopen(descriptor, "r+b") as copy:
             fcntl.lockf(copy, fcntl.LOCK_EX)  # until the file is closed, or the process dies
-            if stat.S_IMODE(os.fstat(descriptor).st_mode) != _WHOLE:
+            if stat.S_IMODE(os.fstat(descriptor).st_mode) != _FILLED_MODE:
                 tree = store.load_with(lambda path: _fill(copy, path), name, version)
-                os.fchmod(descriptor, _WHOLE)
+                os.fchmod(descriptor, _FILLED_MODE)
                 return tree
             fcntl.lockf(copy, fcntl.LOCK_UN)
             return map_tree(copy)
 
-    def _ask(self, **request: object) -> None:
+    def _send(self, **request: object) -> None:
         self._broker.send_bytes(json.dumps(request).encode())
 
 

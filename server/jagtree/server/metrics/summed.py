@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 log = logging.getLogger(__name__)
 
 _SCRAPE_SECONDS = 3
-# How each gauge is aggregated. Any other, such as a tree's version, takes the maximum.
+# How each gauge is aggregated. The rest, such as a tree's version, take the maximum.
 _GAUGES: dict[str, Callable[[float, float], float]] = {
     "jagtree_bytes_in_flight": operator.add,
     "jagtree_calls_in_flight": operator.add,

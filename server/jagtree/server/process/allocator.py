@@ -1,4 +1,4 @@
-"""Keeps freed memory in the process. Faulting fresh pages in costs more than the kernels do."""
+"""Tunes malloc to keep freed memory, since page faults cost more than the kernels do."""
 
 import ctypes
 import platform
@@ -6,15 +6,15 @@ import platform
 from jagtree.core import buffers
 from jagtree.core.limits import MIB
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8  # glibc's numbers for them
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8  # M_* in malloc.h
 
 
 def keep_freed_memory() -> None:
-    """For a process that is ours alone: this changes its allocator for good."""
+    """Changes the whole process's allocator, so never call it in a user's process."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         buffers.smallest_bytes = 32 * MIB  # the highest threshold that glibc takes
         mallopt(_MMAP_THRESHOLD, buffers.smallest_bytes)
         mallopt(_TRIM_THRESHOLD, 256 * MIB)
         mallopt(_TOP_PAD, 64 * MIB)
-        mallopt(_ARENA_MAX, 2)  # each would keep its own peak, and there are eight for every core
+        mallopt(_ARENA_MAX, 2)  # the default is eight a core, and each arena keeps its own peak

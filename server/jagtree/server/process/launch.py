@@ -31,7 +31,7 @@ def run_process(log_format: str, main: Callable[[Stop], None]) -> NoReturn:
         log.critical("%s", error)
     except Exception:
         log.critical("the server failed", exc_info=True)
-    # A thread may still be in a compiler or on a lost device, and an orderly exit would hang on it.
+    # A thread may be stuck in a compiler or on a failed GPU, where a normal exit would hang.
     sys.stdout.flush()
     logging.shutdown()
     os._exit(status)
@@ -39,7 +39,7 @@ def run_process(log_format: str, main: Callable[[Stop], None]) -> NoReturn:
 
 def _serve(settings: Settings, stop: Stop) -> None:
     # Imported late: a supervisor needs no kernels, and a refused address should not wait for them.
-    with listening.claimed(settings) as address:
+    with listening.claim_address(settings) as address:
         if settings.workers > 1:
             from jagtree.server.process.supervisor import supervise
 

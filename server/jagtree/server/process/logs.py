@@ -1,17 +1,16 @@
-"""Log records as text or JSON. Whatever a message quotes, it cannot pass for another record."""
+"""Log records as text or JSON, with control characters escaped to prevent log injection."""
 
 import json
 import logging
 import os
 from datetime import datetime, timezone
-from typing import Any
 
 # Anything else on a record came through `extra=`.
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 def configure(log_format: str) -> None:
-    """Before gRPC is imported, whose core would write lines of its own form at a caller's wish."""
+    """Call this before importing gRPC, whose core logs in its own format on a client's errors."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
@@ -48,7 +47,7 @@ def _time(record: logging.LogRecord) -> str:
     return datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="milliseconds")
 
 
-def _extras(record: logging.LogRecord) -> dict[str, Any]:
+def _extras(record: logging.LogRecord) -> dict[str, object]:
     return {name: value for name, value in vars(record).items() if name not in _STANDARD}
 
 

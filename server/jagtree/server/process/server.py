@@ -31,17 +31,18 @@ from jagtree.server.transport.router import ConcurrencyLimit, Route, Router
 
 log = logging.getLogger(__name__)
 
-_FEWEST_TURNS, _MOST_TURNS = 2, 8  # one sends while one computes; more only contend for the GIL
-_LAST_WORDS_SECONDS = 1.0  # for replies and statuses that are on their way
+# Large calls that work at once. With two, one sends while one computes; many contend for the GIL.
+_MIN_CONCURRENCY, _MAX_CONCURRENCY = 2, 8
+_FLUSH_SECONDS = 1.0  # at shutdown, for replies and statuses that are still being sent
 
 
 def serve(settings: Settings, stop: Stop, copies: SharedCopies | None = None) -> None:
     keep_freed_memory()
     server = _Server(settings, stop, copies)
-    # A worker that is not yet warm would take connections from those that are.
+    # Workers listen only once warm, or SO_REUSEPORT would give connections to a cold one.
     address = server.listen() if settings.workers == 1 else None
     log.info("warming up on %s", server.placement.name)
-    if _finishes(server.warm_up, stop):
+    if _run_interruptibly(server.warm_up, stop):
         server.health.open()
         address = address or server.listen()
         log.info("serving", extra={"listen": address, "device": server.placement.name})
@@ -49,17 +50,18 @@ def serve(settings: Settings, stop: Stop, copies: SharedCopies | None = None) ->
         while not stop.wait(settings.poll_seconds):
             if server.tokens:
                 server.tokens.refresh()
-    server.drain(_LAST_WORDS_SECONDS if stop.fault else settings.drain_seconds)
+    server.drain(_FLUSH_SECONDS if stop.fault else settings.drain_seconds)
 
 
 class _Server:
     def __init__(self, settings: Settings, stop: Stop, copies: SharedCopies | None) -> None:
         self._settings, self._stop = settings, stop
         self.tokens = Tokens(settings.token_file) if settings.token_file else None
-        self._certificates = Certificates.of(settings)
+        cert, key, client_ca = settings.tls_cert, settings.tls_key, settings.tls_client_ca
+        self._certificates = Certificates(cert, key, client_ca) if cert and key else None
         self.placement = Placement(settings.device, settings.gpu_threshold)
-        turns = min(max(get_threads(), _FEWEST_TURNS), _MOST_TURNS)
-        admission = self._admission = Admission(settings, turns)
+        concurrency = min(max(get_threads(), _MIN_CONCURRENCY), _MAX_CONCURRENCY)
+        admission = self._admission = Admission(settings, concurrency)
         metrics = Metrics()
         router = self._router = Router(_options(settings), self.tokens, admission)
         self._catalog = Catalog(settings, self.placement, metrics.registry, copies)
@@ -68,18 +70,18 @@ class _Server:
         self._add_service(metrics)
         metrics.ready.set_function(lambda: self.health.serving)
         metrics.bytes_in_flight.set_function(admission.bytes_in_flight)
-        metrics.calls_queued.set_function(lambda: admission.turns.queued)
+        metrics.calls_queued.set_function(lambda: admission.semaphore.queued)
         self.metrics_address = expose(settings.metrics, metrics.registry)
 
     def listen(self) -> str:
-        """Gives the address, with the port that was chosen."""
+        """Returns the address, with the port that was chosen."""
         address = self._settings.listen
         credentials = self._certificates.credentials() if self._certificates else None
         if not (port := self._router.listener.open(address, credentials)):
             raise InvalidArgumentError(
                 f"cannot listen on {address}: another server holds it, or it is not this machine's"
             )
-        self._router.threads.start()
+        self._router.pool.start()
         if address.startswith(UNIX):
             return address
         return f"{split_address('--listen', address)[0]}:{port}"
@@ -95,13 +97,13 @@ class _Server:
         log.info("draining")
         listener, deadline = self._router.listener, time.monotonic() + seconds
         listener.close()
-        # Not for connections: an idle client may take many seconds to answer the farewell.
+        # Wait for calls, not connections: an idle client may take many seconds to act on GOAWAY.
         while self._admission.permits and time.monotonic() < deadline:
             time.sleep(0.02)
-        if self._admission.permits or not listener.closed.wait(_LAST_WORDS_SECONDS):
+        if self._admission.permits or not listener.closed.wait(_FLUSH_SECONDS):
             log.info("closing", extra={"unfinished": len(self._admission.permits)})
             listener.cancel_calls()
-            listener.closed.wait(_LAST_WORDS_SECONDS)
+            listener.closed.wait(_FLUSH_SECONDS)
         if self.health.has_served and not self._stop.fault:
             self._catalog.stop()
         log.info("stopped")
@@ -110,38 +112,35 @@ class _Server:
         limits, placement = self._settings.limits, self.placement
         trees = TreeHandlers(self._catalog, placement, limits)
         handlers = trees.by_rpc() | OpHandlers(placement, limits).by_rpc()
-        places, faults = (
-            ConcurrencyLimit(limits.calls_in_flight),
-            Faults(placement.gpu, self._give_up),
-        )
+        limit = ConcurrencyLimit(limits.calls_in_flight)
+        faults = Faults(placement.gpu, self._stop_on_fault)
         for name, rpc in RPCS.items():
             in_flight = partial(self._admission.calls_in_flight, name)
             metrics.calls_in_flight.labels(name).set_function(in_flight)
             counts = MethodMetrics(metrics, name)
             endpoint = Endpoint(rpc, handlers[name], limits, self.health, faults, counts)
-            self._router.add(rpc.path(), Route(name, places, endpoint.unary, None, counts))
+            route = partial(Route, name, limit, metrics=counts)
+            self._router.add(rpc.path(), route(unary=endpoint.unary))
             if rpc.has_payload:
-                self._router.add(
-                    rpc.path(True), Route(name, places, None, endpoint.in_pieces, counts)
-                )
+                self._router.add(rpc.path(in_pieces=True), route(streaming=endpoint.in_pieces))
 
-    def _give_up(self, fault: Exception) -> None:
+    def _stop_on_fault(self, fault: Exception) -> None:
         self.health.close()
         self._stop.request(fault)
 
 
 def _options(settings: Settings) -> list[tuple[str, int]]:
     return [
-        ("grpc.so_reuseport", int(settings.workers > 1)),  # by default a taken port is shared
+        ("grpc.so_reuseport", int(settings.workers > 1)),  # gRPC enables it by default
         ("grpc.max_receive_message_length", MESSAGE_BYTES),
-        ("grpc.compression_enabled_algorithms_bitset", 1),  # none: a message could inflate
+        ("grpc.compression_enabled_algorithms_bitset", 1),  # none, so no decompression bombs
         ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MILLISECONDS // 2),
         ("grpc.max_connection_age_ms", int(1000 * settings.reconnect_seconds)),
     ]
 
 
-def _finishes(work: Callable[[], None], stop: Stop) -> bool:
-    """Whether the work was done before a stop. It has a thread, as a compiler heeds no signal."""
+def _run_interruptibly(work: Callable[[], None], stop: Stop) -> bool:
+    """Returns whether `work` finished. It runs on a thread, as compilers block signal handlers."""
 
     def run() -> None:
         try:

@@ -6,7 +6,7 @@ from queue import Empty, SimpleQueue
 
 
 class Stop:
-    """Made in the main thread. From then on SIGTERM and SIGINT request it."""
+    """Installs handlers for SIGTERM and SIGINT, so create it in the main thread."""
 
     def __init__(self) -> None:
         self.requested = False

@@ -1,4 +1,4 @@
-"""Keeps several workers serving one port. The kernel spreads connections over them."""
+"""Keeps several workers serving one port. SO_REUSEPORT spreads connections over them."""
 
 import logging
 import subprocess
@@ -20,8 +20,8 @@ from jagtree.server.settings import Settings
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
-_STEADY_SECONDS = 60  # a worker that lasted this long was in no crash loop
+_MIN_BACKOFF, _MAX_BACKOFF = 0.5, 30.0
+_STEADY_SECONDS = 60  # a worker that lived this long resets the backoff
 _EXIT_SECONDS = 5
 
 
@@ -39,9 +39,10 @@ class _Worker:
         self.started = time.monotonic()
         self.metrics_address: str | None = None
         """Known once the worker is ready."""
-        threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._read_ready_line, daemon=True).start()
 
-    def end(self, deadline: float) -> None:
+    def reap(self, deadline: float) -> None:
+        """Waits for the process to exit, and kills it at the deadline."""
         try:
             self.process.wait(max(deadline - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
@@ -51,46 +52,46 @@ class _Worker:
         assert self.process.stdin is not None
         self.process.stdin.close()
 
-    def _listen(self) -> None:
+    def _read_ready_line(self) -> None:
         assert self.process.stdout is not None
         with self.process.stdout as lines:
             for line in lines:
                 self.metrics_address = ready_line.parse(line).get("metrics", self.metrics_address)
 
 
-class _Post:
-    """A place for one worker. Each early death there doubles the wait for the next."""
+class WorkerSlot:
+    """Keeps one worker running, with exponential backoff between restarts in a crash loop."""
 
     def __init__(self, start: Callable[[], _Worker], metrics: ProcessMetrics) -> None:
         self._start, self._metrics = start, metrics
         self.worker: _Worker | None = start()
-        self._pause = self._due = 0.0
+        self._backoff = self._restart_at = 0.0
 
-    def tend(self) -> None:
+    def restart_if_dead(self) -> None:
         now, worker = time.monotonic(), self.worker
         if worker is None:
-            if now >= self._due:
-                self._due = now + _LONGEST_PAUSE  # should there be no room for a process
+            if now >= self._restart_at:
+                self._restart_at = now + _MAX_BACKOFF  # applies if starting the process fails
                 self.worker = self._start()
                 self._metrics.restarts.inc()
         elif (status := worker.process.poll()) is not None:
-            worker.end(now)
+            worker.reap(now)
             steady = now - worker.started >= _STEADY_SECONDS
-            self._pause = 0 if steady else min(2 * self._pause or _FIRST_PAUSE, _LONGEST_PAUSE)
-            self.worker, self._due = None, now + self._pause
-            facts = {"worker": worker.process.pid, "status": status, "pause": self._pause}
-            log.error("a worker ended, and will be replaced", extra=facts)
+            self._backoff = 0 if steady else min(2 * self._backoff or _MIN_BACKOFF, _MAX_BACKOFF)
+            self.worker, self._restart_at = None, now + self._backoff
+            fields = {"worker": worker.process.pid, "status": status, "pause": self._backoff}
+            log.error("a worker ended, and will be replaced", extra=fields)
 
 
 def supervise(settings: Settings, address: str, stop: Stop) -> None:
-    private = "off" if settings.metrics == "off" else "127.0.0.1:0"
-    each = replace(settings, listen=address, metrics=private, device="cpu")
-    start = partial(_Worker, each, CopyBroker())
-    posts: list[_Post] = []
+    worker_metrics = "off" if settings.metrics == "off" else "127.0.0.1:0"
+    worker_settings = replace(settings, listen=address, metrics=worker_metrics, device="cpu")
+    start = partial(_Worker, worker_settings, CopyBroker())
+    slots: list[WorkerSlot] = []
     log.info("starting %d workers, on the CPU", settings.workers)
 
     def workers() -> list[_Worker]:
-        return [worker for post in posts if (worker := post.worker)]
+        return [worker for slot in slots if (worker := slot.worker)]
 
     def ready() -> dict[int, str]:
         return {w.process.pid: w.metrics_address for w in workers() if w.metrics_address}
@@ -98,7 +99,7 @@ def supervise(settings: Settings, address: str, stop: Stop) -> None:
     metrics = ProcessMetrics()
     metrics_address = expose(settings.metrics, SummedMetrics(ready, metrics.registry))
     try:
-        posts.extend(_Post(start, metrics) for _ in range(settings.workers))
+        slots.extend(WorkerSlot(start, metrics) for _ in range(settings.workers))
         while len(ready()) < settings.workers:
             if stop.wait(_TICK_SECONDS):
                 return
@@ -106,9 +107,9 @@ def supervise(settings: Settings, address: str, stop: Stop) -> None:
                 raise UnavailableError("a worker could not start; its reason is logged above")
         ready_line.write(address, metrics_address, "cpu")
         while not stop.wait(_TICK_SECONDS):
-            for post in posts:
+            for slot in slots:
                 try:
-                    post.tend()
+                    slot.restart_if_dead()
                 except OSError as error:
                     log.error("cannot start a worker: %s", error)
     finally:
@@ -116,4 +117,4 @@ def supervise(settings: Settings, address: str, stop: Stop) -> None:
         for worker in workers():
             worker.process.terminate()
         for worker in workers():
-            worker.end(deadline)
+            worker.reap(deadline)

@@ -11,7 +11,8 @@ from jagtree.server.settings import Settings
 
 
 def _work(settings: Settings, broker_socket: int, stop: Stop) -> None:
-    threading.Thread(target=_follow_supervisor, args=(stop,), daemon=True).start()
+    threading.Thread(target=_stop_with_supervisor, args=(stop,), daemon=True).start()
+    # Imported late, so that logging is configured before gRPC loads.
     from jagtree.kernels.jit.parallel import get_threads, set_threads
     from jagtree.server.catalog.shared_trees import SharedCopies
     from jagtree.server.process.server import serve
@@ -22,8 +23,8 @@ def _work(settings: Settings, broker_socket: int, stop: Stop) -> None:
     serve(settings, stop, SharedCopies(broker_socket))
 
 
-def _follow_supervisor(stop: Stop) -> None:
-    """Standard input is a pipe from the supervisor, which closes however that ends."""
+def _stop_with_supervisor(stop: Stop) -> None:
+    """Standard input is a pipe from the supervisor, which closes even if that is killed."""
     sys.stdin.buffer.read()
     stop.request()
 

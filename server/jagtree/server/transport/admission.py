@@ -1,8 +1,9 @@
-"""Bounds the memory and the cores that calls hold.
+"""Admission control: bounds the memory and the cores that calls use.
 
-A call is small until its request and result outgrow `small_bytes`. There is always room for as many
-small calls as the router lets in, so they take no lock and no turn. Large calls share the rest
-of the bytes and three quarters of the places, are refused beyond that, and work in turns.
+A call is small until its request and result outgrow `small_bytes`. That much is set aside for every
+call that the router may let in, so small calls take no lock and never queue. Large calls share the
+remaining bytes and three quarters of the concurrency limit, and are refused beyond that. A
+semaphore lets only a few of them work at once, so that small calls find a core, and the GIL, free.
 """
 
 import logging
@@ -19,26 +20,28 @@ from jagtree.server.transport.semaphore import PrioritySemaphore
 
 log = logging.getLogger(__name__)
 
-_IDLE_TURN_SECONDS = 0.01  # a call that waits so long for its caller passes its turn on
-_QUIET_WATCH_SECONDS = 0.25
-# Up to this size a copy takes about a millisecond. If it is alone, a second thread only slows it.
-_BRIEF_BYTES = 4 * MIB
-_WINDOW_BYTES = 1 << 16  # HTTP/2 sends this much without waiting for the reader
+_IDLE_SECONDS = 0.01  # a call that waits this long for its client releases the semaphore
+_CHECK_SECONDS = 0.25  # between checks for stalled calls, while nothing is queued
+# Copying this much takes about a millisecond. On an idle server a hand-off would only slow it.
+_INLINE_BYTES = 4 * MIB
+_WINDOW_BYTES = 1 << 16  # HTTP/2's flow-control window: this much is sent without being read
 _SLOWEST_BYTES_PER_SECOND = MIB / 4
-# A call queues as if it had come later by its size over this: short ones first, and none starves.
-_RANK_BYTES_PER_SECOND = 100 * MIB
+# Shortest job first, without starvation: a call's priority is its arrival time plus size / this.
+_PRIORITY_BYTES_PER_SECOND = 100 * MIB
 
 
 class Admission:
-    def __init__(self, settings: Settings, turns: int) -> None:
+    def __init__(self, settings: Settings, concurrency: int) -> None:
+        """`concurrency` is how many large calls may work at once."""
         calls, size = settings.limits.calls_in_flight, settings.limits.bytes_in_flight
         self.small_bytes = min(settings.small_call_bytes, size // (4 * calls))
         self.stall_seconds = settings.stall_seconds
         self.permits: set[Permit] = set()
-        self.turns = PrioritySemaphore[Permit](turns)
-        self._room, self._places = size - calls * self.small_bytes, max(3 * calls // 4, 1)
-        self._reserved: dict[Permit, float] = {}
-        self._used = 0.0
+        self.semaphore = PrioritySemaphore[Permit](concurrency)
+        self._max_large_bytes = size - calls * self.small_bytes
+        self._max_large_calls = max(3 * calls // 4, 1)
+        self._reserved: dict[Permit, int] = {}
+        self._used = 0
         self._lock = threading.Lock()
         threading.Thread(target=self._watch, name="jagtree-watch", daemon=True).start()
 
@@ -49,86 +52,87 @@ class Admission:
         return sum(permit.size for permit in list(self.permits))
 
     def reserve(self, permit: "Permit", size: float) -> None:
-        if size > self._room:
+        if size > self._max_large_bytes:
             raise TooLargeError(
                 f"the call needs at least {format_bytes(size)}; the limit on bytes in flight "
-                f"leaves {format_bytes(self._room)} for one: send fewer rows at a time"
+                f"leaves {format_bytes(self._max_large_bytes)} for one: send fewer rows at a time"
             )
         with self._lock:
-            if permit not in self._reserved and len(self._reserved) >= self._places:
+            if permit not in self._reserved and len(self._reserved) >= self._max_large_calls:
                 raise OverloadedError("the server has as many large calls as it allows")
             used = self._used + (size := int(size)) - self._reserved.get(permit, 0)
-            if used > self._room:
+            if used > self._max_large_bytes:
                 raise OverloadedError(f"the server has no room for {format_bytes(size)} just now")
             self._used, self._reserved[permit] = used, size
 
     def release(self, permit: "Permit") -> None:
         with self._lock:
             self._used -= self._reserved.pop(permit, 0)
-        self.turns.give_up(permit)
+        self.semaphore.release(permit)
 
     def _watch(self) -> None:
         while True:
-            if self.turns.contended.wait(_QUIET_WATCH_SECONDS):
-                time.sleep(_IDLE_TURN_SECONDS)
-                self.turns.dismiss(lambda permit: not permit.caller.active)
-            self._check_callers()
+            if self.semaphore.contended.wait(_CHECK_SECONDS):
+                time.sleep(_IDLE_SECONDS)
+                self.semaphore.cancel_waiters(lambda permit: not permit.caller.active)
+            self._check_stalls()
 
-    def _check_callers(self) -> None:
+    def _check_stalls(self) -> None:
         now = perf_counter()
         for permit in list(self.permits):
             if (since := permit.waiting_since) is None:
                 continue
-            if now - since > permit.patience:
+            if now - since > permit.stall_timeout:
                 permit.waiting_since = None
                 log.warning("cancelling a stalled call", extra={"method": permit.method})
                 permit.caller.cancel()
-            elif now - since > _IDLE_TURN_SECONDS and permit in self.turns.holders:
-                self.turns.give_up(permit)
+            elif now - since > _IDLE_SECONDS and permit in self.semaphore.holders:
+                self.semaphore.release(permit)
 
 
 class Permit:
-    """What one call holds, until it is closed."""
+    """One admitted call's share of the memory and of the semaphore, until it is closed."""
 
     size: float = 0
-    _request = 0
+    _request_bytes = 0
     waiting_since: float | None = None
-    """Set while the call waits for its caller to send or to read."""
+    """Set while the call waits for its client to send or to read."""
     _is_large = False
-    _brief_bytes = _BRIEF_BYTES
+    _inline_bytes = _INLINE_BYTES
 
     def __init__(
         self, admission: Admission, caller: ServerCall, method: str, hand_off: Callable[[], None]
     ) -> None:
-        """`hand_off` has another thread take in calls, while this one is busy or waits."""
+        """`hand_off` makes another thread the leader, before this one works for long or blocks."""
         self._admission, self.caller, self.method = admission, caller, method
         self._hand_off: Callable[[], None] | None = hand_off
-        self.patience = admission.stall_seconds
+        self.stall_timeout = admission.stall_seconds
+        """Seconds that the call may still wait for its client before it is cancelled."""
         self.opened = perf_counter()
         admission.permits.add(self)
 
     def reserve_bytes(self, more: float) -> None:
-        """Before an allocation. A large call may be refused here, or wait for its turn."""
+        """Call this before allocating. A large call may be refused here, or be queued."""
         size = self.size + more
         if size > self._admission.small_bytes:
             self._admission.reserve(self, size)
-            if self._hand_off and (size > self._brief_bytes or len(self._admission.permits) > 1):
+            if self._hand_off and (size > self._inline_bytes or len(self._admission.permits) > 1):
                 self._hand_off()
                 self._hand_off = None
             self.size, self._is_large = size, True
-            self._await_turn()
+            self._acquire_if_large()
         self.size = size
 
     def expect_slow_work(self) -> None:
-        """For work that takes much longer than copying its bytes."""
-        self._brief_bytes = 0
+        """Makes a large call hand off even below `_INLINE_BYTES`, as its work is no mere copy."""
+        self._inline_bytes = 0
         self.reserve_bytes(0)
 
     def reserve_request_bytes(self, size: int) -> None:
-        """Takes the request's size so far, which grows as its arrays are widened and repeated."""
-        if size > self._request:
-            self.reserve_bytes(size - self._request)
-            self._request = size
+        """`size` is the request's total so far, which grows as decoding expands its arrays."""
+        if size > self._request_bytes:
+            self.reserve_bytes(size - self._request_bytes)
+            self._request_bytes = size
 
     def require_caller(self) -> None:
         if not self.caller.active:
@@ -140,18 +144,18 @@ class Permit:
             if (frame := next(frames, None)) is None:
                 self.waiting_since = None
                 return
-            self._resume(since, len(frame))
-            self._await_turn()
+            self._record_progress(since, len(frame))
+            self._acquire_if_large()
             yield frame
 
     def send(self, frames: Iterable[bytes], size: int = 0) -> Iterator[bytes]:
-        """Once `size` bytes are out there is no work left, and so no need of a turn."""
+        """Holds the semaphore to produce frames, until the payload's `size` bytes are out."""
         for frame in frames:
             since = self.waiting_since = perf_counter()
             yield frame
-            self._resume(since, len(frame))
+            self._record_progress(since, len(frame))
             if (size := size - len(frame)) > 0:
-                self._await_turn()
+                self._acquire_if_large()
 
     def close(self) -> None:
         self._admission.permits.discard(self)
@@ -159,23 +163,23 @@ class Permit:
             self._admission.release(self)
 
     def close_once_read(self, reply_bytes: int) -> None:
-        """gRPC keeps the last reply in memory, after its handler is done, until it is read."""
+        """Keeps the bytes reserved while gRPC still buffers the last reply for the client."""
         if reply_bytes <= _WINDOW_BYTES and not self.caller.is_sending:
             self.close()
             return
         if self._is_large:
-            self._admission.turns.give_up(self)
-        self.patience += reply_bytes / _SLOWEST_BYTES_PER_SECOND
+            self._admission.semaphore.release(self)
+        self.stall_timeout += reply_bytes / _SLOWEST_BYTES_PER_SECOND
         self.waiting_since = perf_counter()
         self.caller.when_ended(self.close)
 
-    def _resume(self, since: float, moved: int) -> None:
-        """Waiting uses patience up and progress restores it, so a trickle runs out as well."""
+    def _record_progress(self, since: float, moved: int) -> None:
+        """Slow-client timeout: each byte moved earns time, and waiting spends it."""
         self.waiting_since = None
         change = moved / _SLOWEST_BYTES_PER_SECOND - (perf_counter() - since)
-        self.patience = min(self.patience + change, self._admission.stall_seconds)
+        self.stall_timeout = min(self.stall_timeout + change, self._admission.stall_seconds)
 
-    def _await_turn(self) -> None:
-        if self._is_large and self not in (turns := self._admission.turns).holders:
-            turns.take(self, self.opened + self.size / _RANK_BYTES_PER_SECOND)
+    def _acquire_if_large(self) -> None:
+        if self._is_large and self not in (semaphore := self._admission.semaphore).holders:
+            semaphore.acquire(self, self.opened + self.size / _PRIORITY_BYTES_PER_SECOND)
             self.require_caller()

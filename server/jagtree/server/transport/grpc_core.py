@@ -8,7 +8,6 @@ doubles the cost of a small one. The layer is not a public API: only this module
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
-from typing import Any
 
 import grpc
 from grpc._cython import cygrpc
@@ -20,36 +19,38 @@ _MAX_DETAIL_BYTES = 2000  # clients drop trailers over 8 KiB, and escapes triple
 _NO_FLAGS = 0
 _TIMED_OUT = cygrpc.CompletionType.queue_timeout
 
+Headers = Sequence[tuple[str, str | bytes]]
+
 
 class ServerCall:
-    """The other end of one call. Events arrive on whichever thread polls the Listener."""
+    """The server's side of one call. Events arrive on whichever thread polls the Listener."""
 
     active = True
     """Until the call is cancelled or expires, or its status has gone out."""
     _has_headers = is_sending = False
 
-    def __init__(self, call: Any) -> None:
+    def __init__(self, call: cygrpc.Call) -> None:
         self._call = call
-        self._on_end: list[Callable[[], None]] = []
-        self._events: SimpleQueue[Any] = SimpleQueue()
-        call.start_server_batch((cygrpc.ReceiveCloseOnServerOperation(_NO_FLAGS),), self._ended)
+        self._callbacks: list[Callable[[], None]] = []
+        self._events: SimpleQueue[cygrpc.BatchOperationEvent] = SimpleQueue()
+        call.start_server_batch((cygrpc.ReceiveCloseOnServerOperation(_NO_FLAGS),), self._on_close)
 
     def when_ended(self, callback: Callable[[], None]) -> None:
-        self._on_end.append(callback)
+        self._callbacks.append(callback)
         if not self.active:
-            self._ended()
+            self._on_close()
 
     def cancel(self) -> None:
         self.active = False
         self._call.cancel()
 
-    def receive(self, then: Callable[[bytes | None], None]) -> None:
-        """Passes on the next message, or None if there will be none. Does not wait."""
+    def receive(self, callback: Callable[[bytes | None], None]) -> None:
+        """Returns at once. `callback` gets the next message, or None at the end of the stream."""
         operation = cygrpc.ReceiveMessageOperation(_NO_FLAGS)
-        self._call.start_server_batch((operation,), lambda _: then(operation.message()))
+        self._call.start_server_batch((operation,), lambda _: callback(operation.message()))
 
     def messages(self) -> Iterator[bytes]:
-        """Each is read only when asked for."""
+        """Reads each message only on demand, so that flow control holds back the client."""
         inbox: SimpleQueue[bytes | None] = SimpleQueue()
         while self.active:
             self.receive(inbox.put)
@@ -58,10 +59,10 @@ class ServerCall:
             yield message
 
     def send(self, message: bytes) -> bool:
-        """Waits for the message before, not for this one. False if the caller has left."""
+        """Waits for the previous send, and starts this one. Returns False if the call has ended."""
         if self.flush():
             self.is_sending = True
-            self._start(self._events.put, cygrpc.SendMessageOperation(message, _NO_FLAGS))
+            self._start(cygrpc.SendMessageOperation(message, _NO_FLAGS), callback=self._events.put)
         return self.active
 
     def flush(self) -> bool:
@@ -74,61 +75,63 @@ class ServerCall:
     def finish(self, reply: bytes | None = None) -> None:
         status = cygrpc.SendStatusFromServerOperation(None, cygrpc.StatusCode.ok, b"", _NO_FLAGS)
         if reply is None:
-            self._start(_ignore, status)
+            self._start(status)
         else:
-            self._start(_ignore, cygrpc.SendMessageOperation(reply, _NO_FLAGS), status)
+            self._start(cygrpc.SendMessageOperation(reply, _NO_FLAGS), status)
 
     def fail(self, error: JagtreeError) -> None:
         code = grpc.StatusCode[error.status].value[0]
         detail = str(error).encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
         trailers = ((ERROR_TRAILER, type(error).__name__),)
-        self._start(
-            _ignore,
-            cygrpc.SendStatusFromServerOperation(trailers, code, detail.encode(), _NO_FLAGS),
-        )
+        status = cygrpc.SendStatusFromServerOperation(trailers, code, detail.encode(), _NO_FLAGS)
+        self._start(status)
 
-    def _start(self, then: Callable[[Any], None], *operations: Any) -> None:
+    def _start(
+        self, *operations: cygrpc.Operation, callback: Callable[[object], None] = lambda _: None
+    ) -> None:
         if not self._has_headers:
             self._has_headers = True
             operations = (cygrpc.SendInitialMetadataOperation(None, _NO_FLAGS), *operations)
-        self._call.start_server_batch(operations, then)
+        self._call.start_server_batch(operations, callback)
 
-    def _ended(self, event: Any = None) -> None:
+    def _on_close(self, event: object = None) -> None:
         self.active = False
         while True:
             try:
-                callback = self._on_end.pop()  # so each runs once, whichever thread gets to it
+                callback = self._callbacks.pop()  # so each runs once, whichever thread gets to it
             except IndexError:
                 return
             callback()
 
 
-Accept = Callable[[bytes, Sequence[tuple[str, Any]], ServerCall], None]
-"""Takes a new call's path, its headers and its caller."""
-
-
 class Listener:
-    def __init__(self, options: Sequence[tuple[str, int]], accept: Accept) -> None:
+    """A gRPC server and its completion queue. `accept` gets each call, its path and headers."""
+
+    def __init__(
+        self,
+        options: Sequence[tuple[str, int]],
+        accept: Callable[[bytes, Headers, ServerCall], None],
+    ) -> None:
         self._accept, self._queue = accept, cygrpc.CompletionQueue()
         self._server = cygrpc.Server(tuple(options), False)  # not xDS
         self._server.register_completion_queue(self._queue)
         self._lock, self._is_open = threading.Lock(), False
         self.closed = threading.Event()
-        """Set while there is no connection, and none can come."""
+        """Set before `open`, and again once a shutdown has closed every connection."""
         self.closed.set()
 
     def open(self, address: str, credentials: grpc.ServerCredentials | None) -> int:
-        """Gives the port, or 0 if the address cannot be had."""
+        """Returns the port, or 0 if the address cannot be bound."""
         secured = () if credentials is None else (credentials._credentials,)  # type: ignore[attr-defined]
         if port := self._server.add_http2_port(address.encode(), *secured):
             self._server.start()
             self._is_open = True
             self.closed.clear()
-            self._expect_call()
+            self._request_call()
         return int(port)
 
     def poll(self, wait: bool) -> bool:
-        """Handles one event, if there is one. Only one thread at a time may."""
+        """Handles one event, if there is one. Only one thread may poll at a time."""
         event = self._queue.poll() if wait else self._queue.poll(0.0)
         if event.completion_type == _TIMED_OUT:
             return False
@@ -136,29 +139,25 @@ class Listener:
         return True
 
     def close(self) -> None:
-        """Takes no new calls, and tells clients to go elsewhere."""
+        """Starts a graceful shutdown: accepts no new calls, and sends GOAWAY to each client."""
         with self._lock:
             if self._is_open:
                 self._is_open = False
                 self._server.shutdown(self._queue, lambda _: self.closed.set())
 
     def cancel_calls(self) -> None:
-        """After `close`."""
+        """Cancels the calls that still run after `close`."""
         if not self.closed.is_set():
             self._server.cancel_all_calls()
 
-    def _expect_call(self) -> None:
+    def _request_call(self) -> None:
         with self._lock:
             if self._is_open:
-                self._server.request_call(self._queue, self._queue, self._called)
+                self._server.request_call(self._queue, self._queue, self._on_call)
 
-    def _called(self, event: Any) -> None:
-        self._expect_call()
+    def _on_call(self, event: cygrpc.RequestCallEvent) -> None:
+        self._request_call()
         if event.success:
             self._accept(
                 event.call_details.method, event.invocation_metadata, ServerCall(event.call)
             )
-
-
-def _ignore(event: Any) -> None:
-    pass

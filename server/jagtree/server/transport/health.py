@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Generator, Iterator
-from typing import Any
 
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
@@ -13,21 +12,20 @@ from jagtree.core.wire.rpcs import SERVICE
 from jagtree.server.transport.admission import Permit
 from jagtree.server.transport.router import ConcurrencyLimit, Route, Router
 
-_CHECKS, _WATCHES, _REFLECTIONS = 32, 256, 16  # at a time, and apart from the service's calls
+_CHECKS, _WATCHES, _REFLECTIONS = 32, 256, 16  # concurrency limits, separate from the service's
 _SERVICES = (health.OVERALL_HEALTH, SERVICE.full_name)
 _Status = health_pb2.HealthCheckResponse
 
 
 class Health:
-    """grpcio's own servicer keeps every name ever watched, and its watches hold up a drain."""
+    """Replaces grpcio's servicer, which keeps every name ever watched and delays a drain."""
 
     def __init__(self, router: Router) -> None:
         self.has_served = self._closed = False
         self._changed = threading.Condition()
         path = f"/{health.SERVICE_NAME}/"
-        router.add(
-            path + "Check", Route("health", ConcurrencyLimit(_CHECKS), self._check, public=True)
-        )
+        check = Route("health", ConcurrencyLimit(_CHECKS), self._check, public=True)
+        router.add(path + "Check", check)
         watch = Route("health", ConcurrencyLimit(_WATCHES), streaming=self._watch, public=True)
         router.add(path + "Watch", watch)
 
@@ -40,7 +38,7 @@ class Health:
         self._wake()
 
     def close(self) -> None:
-        """For good."""
+        """Reports NOT_SERVING from now on, and ends every watch."""
         self._closed = True
         self._wake()
 
@@ -59,7 +57,7 @@ class Health:
 
     def _watch(self, permit: Permit, frames: Iterator[bytes]) -> Generator[bytes, None, None]:
         known, sent = _is_known(next(permit.receive(frames), None)), None
-        permit.close()  # a watch never stalls, and no drain waits for it
+        permit.close()  # exempts the watch from the slow-client timeout, and from the drain
         permit.caller.when_ended(self._wake)
         while True:
             with self._changed:
@@ -76,7 +74,7 @@ def _is_known(frame: bytes | None) -> bool:
 
 def add_reflection(router: Router) -> None:
     services = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
-    servicer: Any = reflection.ReflectionServicer(services)
+    servicer = reflection.ReflectionServicer(services)
 
     def reflect(permit: Permit, frames: Iterator[bytes]) -> Generator[bytes, None, None]:
         kind = reflection_pb2.ServerReflectionRequest

@@ -1,10 +1,10 @@
-"""The server's threads. One of them leads: it polls for events, and runs short jobs itself.
+"""The server's thread pool, in the leader/followers pattern.
 
-Waking another thread costs about as much as a small call does. So a job starts on the leader, and
-only if it turns out to be long does it keep that thread and another become the leader.
+The leader polls for events and runs jobs itself, since waking another thread costs about as much as
+a small call. A job that turns out to be long keeps its thread, and a follower becomes the leader.
 
-Jobs that are already waiting run in one round, and their replies leave together at its end: that
-takes fewer writes and wakes the callers less often. A round never waits for a job to come.
+Jobs that are already queued run in one round, and their replies are sent together at its end, which
+takes fewer writes and wakes clients less often. A round never waits for more jobs.
 """
 
 import itertools
@@ -23,9 +23,9 @@ Job = Callable[[], "Job | None"]
 
 _LONG_JOB_SECONDS = 0.005
 _ROUND_SECONDS = 0.001
-_EVENTS_BETWEEN_ROUNDS = 256  # enough to see an overload, yet a flood cannot keep jobs from running
-_ROUNDS_BETWEEN_LOOKS = 8
-_TICKS_PER_WAKING = 200
+_BACKLOG_EVENTS = 256  # enough to detect an overload, yet a flood of events cannot starve the jobs
+_ROUNDS_PER_BACKLOG_POLL = 8
+_WATCHDOG_CHECKS = 200  # then it sleeps until the next job, so that an idle server uses no CPU
 
 
 class LeaderFollowerPool:
@@ -35,37 +35,40 @@ class LeaderFollowerPool:
         self._idle: list[SimpleQueue[Job]] = []
         self._jobs: deque[Job] = deque()
         self._replies: deque[Job] = deque()
-        self._baton: list[tuple[int, int]] = []
-        """The leader's thread and job number, while it is in a job. Who removes it, leads next."""
+        self._leader: list[tuple[int, int]] = []
+        """The leader's thread id and job number while it runs a job, and otherwise empty.
+
+        The thread that removes the entry is the next leader. `list.remove` is atomic, so one wins.
+        """
         self._numbers = itertools.count()
         self._has_work = threading.Event()
 
     def start(self) -> None:
-        self.apart(self._lead)
-        threading.Thread(target=self._watch, name="jagtree-standby", daemon=True).start()
+        self.spawn(self._lead)
+        threading.Thread(target=self._watchdog, name="jagtree-watchdog", daemon=True).start()
 
-    def soon(self, job: Job) -> None:
-        """For event handlers: the leader runs the job in its turn."""
+    def submit(self, job: Job) -> None:
+        """Queues a job for the leader. Only event handlers, which run on the leader, call this."""
         self._jobs.append(job)
 
-    def apart(self, job: Job) -> bool:
-        """Runs a job that waits for events. False if the system has no thread for it."""
+    def spawn(self, job: Job) -> bool:
+        """Runs a blocking job on a follower. Returns False if no thread can be started."""
         try:
-            inbox = self._idle.pop()  # the last to finish is still warm
+            inbox = self._idle.pop()  # last in, first out: its CPU cache is still warm
         except IndexError:
             inbox = SimpleQueue()
             try:
-                threading.Thread(target=self._work, args=(inbox,), daemon=True).start()
+                threading.Thread(target=self._follow, args=(inbox,), daemon=True).start()
             except RuntimeError:
                 return False
         inbox.put(job)
         return True
 
     def hand_off(self) -> None:
-        """For a job that has found out that it is long."""
-        for held in self._baton[:]:
-            if held[0] == threading.get_ident():
-                self.apart(partial(self._take_over, held))
+        """Makes a follower the leader, if this thread is. A job calls it before long work."""
+        for entry in self._leader[:]:
+            if entry[0] == threading.get_ident():
+                self.spawn(partial(self._take_over, entry))
 
     def _lead(self) -> None:
         for number in itertools.count():
@@ -75,8 +78,8 @@ class LeaderFollowerPool:
             try:
                 while not self._jobs:
                     self._poll(True)
-                if is_busy or number % _ROUNDS_BETWEEN_LOOKS == 0:
-                    self._catch_up()
+                if is_busy or number % _ROUNDS_PER_BACKLOG_POLL == 0:
+                    self._poll_backlog()
             except Exception:
                 log.exception("an event was dropped")
             end = time.perf_counter() + _ROUND_SECONDS
@@ -85,14 +88,14 @@ class LeaderFollowerPool:
                     return
 
     def _run_next(self) -> bool:
-        """False if another thread has become the leader meanwhile."""
-        job, held = self._jobs.popleft(), (threading.get_ident(), next(self._numbers))
-        self._baton.append(held)
+        """Returns False if another thread has become the leader meanwhile."""
+        job, entry = self._jobs.popleft(), (threading.get_ident(), next(self._numbers))
+        self._leader.append(entry)
         if not self._has_work.is_set():
             self._has_work.set()
         reply = _run(job)
         try:
-            self._baton.remove(held)
+            self._leader.remove(entry)
         except ValueError:
             if reply:
                 _run(reply)
@@ -101,32 +104,32 @@ class LeaderFollowerPool:
             self._replies.append(reply)
         return True
 
-    def _catch_up(self) -> None:
-        """Takes in the calls that wait inside gRPC, where no limit of ours would see them."""
-        for _ in range(_EVENTS_BETWEEN_ROUNDS):
+    def _poll_backlog(self) -> None:
+        """Accepts the calls queued inside gRPC, where admission control cannot see them."""
+        for _ in range(_BACKLOG_EVENTS):
             if not self._poll(False):
                 return
 
-    def _take_over(self, held: tuple[int, int]) -> None:
+    def _take_over(self, entry: tuple[int, int]) -> None:
         try:
-            self._baton.remove(held)
-        except ValueError:  # the job has ended meanwhile
+            self._leader.remove(entry)
+        except ValueError:  # the job has ended, or another follower took over first
             return
         self._lead()
 
-    def _watch(self) -> None:
-        """Replaces a leader whose job is long without knowing it, such as one that loads a tree."""
+    def _watchdog(self) -> None:
+        """Replaces a leader whose job runs long without a `hand_off`, such as a tree load."""
         while self._has_work.wait():
-            for _ in range(_TICKS_PER_WAKING):
-                before = self._baton[:]
+            for _ in range(_WATCHDOG_CHECKS):
+                before = self._leader[:]
                 time.sleep(_LONG_JOB_SECONDS)
-                if before and before == self._baton:
-                    self.apart(partial(self._take_over, *before))
+                if before and before == self._leader:
+                    self.spawn(partial(self._take_over, *before))
             self._has_work.clear()
-            if self._baton:
+            if self._leader:
                 self._has_work.set()
 
-    def _work(self, inbox: SimpleQueue[Job]) -> None:
+    def _follow(self, inbox: SimpleQueue[Job]) -> None:
         while True:
             _run(inbox.get())
             self._idle.append(inbox)
@@ -135,6 +138,6 @@ class LeaderFollowerPool:
 def _run(job: Job) -> Job | None:
     try:
         return job()
-    except Exception:  # handlers answer for their own faults, so this is one of ours
+    except Exception:  # handlers catch their own errors, so this is a bug in the transport
         log.exception("a call was dropped")
         return None

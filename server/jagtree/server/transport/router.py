@@ -1,11 +1,11 @@
-"""Takes each call from its headers to its status. Refusals come with its body unread."""
+"""Routes each call to its handler. An unknown, unauthenticated or excess call is refused unread."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jagtree.core.errors import (
     CancelledError,
@@ -17,7 +17,7 @@ from jagtree.core.errors import (
 from jagtree.server.metrics.calls import MethodMetrics
 from jagtree.server.transport.access import Tokens
 from jagtree.server.transport.admission import Admission, Permit
-from jagtree.server.transport.grpc_core import Listener, ServerCall
+from jagtree.server.transport.grpc_core import Headers, Listener, ServerCall
 from jagtree.server.transport.leader_follower import Job, LeaderFollowerPool
 
 Unary = Callable[[Permit, bytes | None], bytes]
@@ -28,15 +28,15 @@ _FULL = "the server has as many calls as it allows"
 
 @dataclass
 class ConcurrencyLimit:
-    """A bound on the calls that some routes have between them."""
+    """The most calls in flight on all the routes that share this limit."""
 
-    most: int
-    taken: set[Permit] = field(default_factory=set)
+    maximum: int
+    in_flight: set[Permit] = field(default_factory=set)
 
 
 class Route(NamedTuple):
     name: str
-    places: ConcurrencyLimit
+    limit: ConcurrencyLimit
     unary: Unary | None = None
     streaming: Streaming | None = None
     metrics: MethodMetrics | None = None
@@ -51,32 +51,32 @@ class Router:
         self._tokens, self._admission = tokens, admission
         self._routes: dict[bytes, Route] = {}
         self.listener = Listener(options, self._accept)
-        self.threads = LeaderFollowerPool(self.listener.poll)
+        self.pool = LeaderFollowerPool(self.listener.poll)
 
     def add(self, path: str, route: Route) -> None:
         self._routes[path.encode()] = route
 
-    def _accept(self, path: bytes, headers: Sequence[tuple[str, Any]], caller: ServerCall) -> None:
+    def _accept(self, path: bytes, headers: Headers, caller: ServerCall) -> None:
         if (route := self._routes.get(path)) is None:
             caller.fail(UnimplementedError("this server has no such method"))
-        elif self._tokens and not route.public and not self._tokens.admit(headers):
+        elif self._tokens and not route.public and not self._tokens.authenticate(headers):
             _refuse(route, caller, UnauthenticatedError("the call has no token, or a wrong one"))
-        elif len(route.places.taken) >= route.places.most:
+        elif len(route.limit.in_flight) >= route.limit.maximum:
             _refuse(route, caller, OverloadedError(_FULL))
         else:
-            permit = Permit(self._admission, caller, route.name, self.threads.hand_off)
-            route.places.taken.add(permit)
+            permit = Permit(self._admission, caller, route.name, self.pool.hand_off)
+            route.limit.in_flight.add(permit)
             permit.waiting_since = permit.opened
             caller.receive(partial(self._received, route, permit))
 
     def _received(self, route: Route, permit: Permit, frame: bytes | None) -> None:
         permit.waiting_since = None
         if route.unary:
-            self.threads.soon(partial(_answer, route.unary, route.places, permit, frame))
+            self.pool.submit(partial(_run_unary, route.unary, route.limit, permit, frame))
         elif route.streaming:
-            job = partial(_stream, route.streaming, route.places, permit, frame)
-            if not self.threads.apart(job):
-                _release(route.places, permit, 0)
+            job = partial(_run_streaming, route.streaming, route.limit, permit, frame)
+            if not self.pool.spawn(job):
+                _release(route.limit, permit, 0)
                 _refuse(route, permit.caller, OverloadedError(_FULL))
 
 
@@ -86,21 +86,21 @@ def _refuse(route: Route, caller: ServerCall, error: JagtreeError) -> None:
     caller.fail(error)
 
 
-def _answer(
-    unary: Unary, places: ConcurrencyLimit, permit: Permit, frame: bytes | None
+def _run_unary(
+    unary: Unary, limit: ConcurrencyLimit, permit: Permit, frame: bytes | None
 ) -> Job | None:
     try:
         reply = unary(permit, frame)
     except Exception as error:
-        _release(places, permit, 0)
+        _release(limit, permit, 0)
         _fail(permit.caller, error)
         return None
-    _release(places, permit, len(reply))
+    _release(limit, permit, len(reply))
     return partial(permit.caller.finish, reply)
 
 
-def _stream(
-    streaming: Streaming, places: ConcurrencyLimit, permit: Permit, first: bytes | None
+def _run_streaming(
+    streaming: Streaming, limit: ConcurrencyLimit, permit: Permit, first: bytes | None
 ) -> None:
     caller, unread = permit.caller, 0
     frames = iter(()) if first is None else chain([first], caller.messages())
@@ -111,18 +111,18 @@ def _stream(
                 if not caller.send(reply):
                     raise CancelledError("the caller has left")
     except Exception as error:
-        _release(places, permit, unread)
+        _release(limit, permit, unread)
         _fail(caller, error)
     else:
-        _release(places, permit, unread)
+        _release(limit, permit, unread)
         caller.finish()
 
 
-def _release(places: ConcurrencyLimit, permit: Permit, unread: int) -> None:
-    """Before the status goes out, so that the caller's next call finds the place free."""
+def _release(limit: ConcurrencyLimit, permit: Permit, unread: int) -> None:
+    """Runs before the status is sent, so that the client's next call finds the limit free."""
     permit.close_once_read(unread)
     permit.caller.flush()
-    places.taken.discard(permit)
+    limit.in_flight.discard(permit)
 
 
 def _fail(caller: ServerCall, error: Exception) -> None:

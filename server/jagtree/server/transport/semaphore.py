@@ -1,4 +1,4 @@
-"""Lets a few large calls work at a time, so that small ones find a core, and the GIL, free."""
+"""A counting semaphore that wakes its waiters in order of priority."""
 
 import heapq
 import threading
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class PrioritySemaphore(Generic[T]):
-    """The waiter of the lowest rank goes next."""
+    """The lowest priority value goes first. Holders are tracked, so `release` is idempotent."""
 
     def __init__(self, count: int) -> None:
         self._count = count
@@ -17,38 +17,39 @@ class PrioritySemaphore(Generic[T]):
         self._queue: list[tuple[float, int, T, threading.Event]] = []
         self.holders: set[T] = set()
         self.contended = threading.Event()
-        """Set while anyone waits."""
+        """Set while the queue is not empty."""
 
     @property
     def queued(self) -> int:
         return len(self._queue)
 
-    def take(self, who: T, rank: float) -> None:
-        """Returns with a turn, or once dismissed."""
+    def acquire(self, owner: T, priority: float) -> None:
+        """Blocks until `owner` is a holder, or until `cancel_waiters` removes it."""
         with self._lock:
             if len(self.holders) < self._count:
-                self.holders.add(who)
+                self.holders.add(owner)
                 return
-            called = threading.Event()
-            heapq.heappush(self._queue, (rank, id(who), who, called))
+            wakeup = threading.Event()
+            heapq.heappush(self._queue, (priority, id(owner), owner, wakeup))
             self.contended.set()
-        called.wait()
+        wakeup.wait()
 
-    def give_up(self, who: T) -> None:
+    def release(self, owner: T) -> None:
         with self._lock:
-            self.holders.discard(who)
+            self.holders.discard(owner)
             while self._queue and len(self.holders) < self._count:
-                *_, successor, called = heapq.heappop(self._queue)
+                *_, successor, wakeup = heapq.heappop(self._queue)
                 self.holders.add(successor)
-                called.set()
+                wakeup.set()
             if not self._queue:
                 self.contended.clear()
 
-    def dismiss(self, has_left: Callable[[T], bool]) -> None:
+    def cancel_waiters(self, should_cancel: Callable[[T], bool]) -> None:
+        """Wakes the matching waiters, without making them holders."""
         with self._lock:
-            for *_, who, called in self._queue:
-                if has_left(who):
-                    called.set()
+            for *_, owner, wakeup in self._queue:
+                if should_cancel(owner):
+                    wakeup.set()
             self._queue = [entry for entry in self._queue if not entry[-1].is_set()]
             heapq.heapify(self._queue)
             if not self._queue:

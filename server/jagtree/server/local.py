@@ -5,16 +5,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from types import TracebackType
 
 from jagtree.core.errors import UnavailableError
-from jagtree.server.process.launch import announced
+from jagtree.server.process import ready_line
 
 
 class LocalServer:
     """Starts `jagtree serve` on free loopback ports, and returns once it is ready.
 
-    `flags` are that command's, and win over the defaults. `JAGTREE_*` variables are not inherited.
+    `flags` go to that command and override defaults. `JAGTREE_*` variables are not inherited.
     """
 
     def __init__(
@@ -33,14 +32,14 @@ class LocalServer:
         )
         try:
             assert self.process.stdout is not None
-            if not (facts := announced(self.process.stdout.readline())):
+            if not (fields := ready_line.parse(self.process.stdout.readline())):
                 self.process.wait(10)
                 raise UnavailableError(f"the server did not start:\n{self.log}")
         except BaseException:
             self.stop()
             raise
-        self.address, self.metrics_address = facts["listen"], facts["metrics"]
-        self.device = facts["device"]
+        self.address, self.metrics_address = fields["listen"], fields["metrics"]
+        self.device = fields["device"]
 
     @property
     def log(self) -> str:
@@ -59,11 +58,6 @@ class LocalServer:
     def __enter__(self) -> "LocalServer":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self.stop()
         self._log.close()

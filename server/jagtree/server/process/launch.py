@@ -31,26 +31,15 @@ def run_process(log_format: str, main: Callable[[Stop], None]) -> NoReturn:
         log.critical("%s", error)
     except Exception:
         log.critical("the server failed", exc_info=True)
-    # A thread may still be in a compiler or on a lost device, and an orderly exit would hang on it.
+    # A thread may be stuck in a compiler or on a failed GPU, where a normal exit would hang.
     sys.stdout.flush()
     logging.shutdown()
     os._exit(status)
 
 
-def announce(listen: str, metrics: str, device: str) -> None:
-    """The one line on standard output, for programs that start a server."""
-    print(f"ready: metrics={metrics} device={device} listen={listen}", flush=True)
-
-
-def announced(line: str) -> dict[str, str]:
-    """The facts in such a line, or none if it is another. Only `listen` may hold spaces."""
-    word, *facts = line.rstrip("\n").split(" ", 3)
-    return dict(fact.split("=", 1) for fact in facts) if word == "ready:" else {}
-
-
 def _serve(settings: Settings, stop: Stop) -> None:
     # Imported late: a supervisor needs no kernels, and a refused address should not wait for them.
-    with listening.claimed(settings) as address:
+    with listening.claim_address(settings) as address:
         if settings.workers > 1:
             from jagtree.server.process.supervisor import supervise
 

@@ -156,7 +156,7 @@ def test_list_diff_rollback_and_prune(store):
 def test_a_command_that_would_move_items_refuses_before_its_work(store, monkeypatch):
     first = run(BUILD)
     assert run(BUILD) == first
-    monkeypatch.setattr("jagtree.trees.build.build_by_category", None)
+    monkeypatch.setattr("jagtree.trees.build.builders.build_by_category", None)
     for command in (
         "build unread.csv --id id --name shop --embedding x",
         "recluster shop unread.csv --id id --embedding x --reset reset.parquet",

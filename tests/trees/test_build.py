@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from jagtree.core.errors import InvalidArgumentError, TooLargeError
 from jagtree.kernels.jit.parallel import get_threads, set_threads
 from jagtree.trees import build_by_category, build_by_kmeans
-from jagtree.trees.shape import Shape
+from jagtree.trees.build.shape import Shape
 from tests.trees.plain import (
     assert_balanced,
     assert_summarised,
@@ -148,7 +148,7 @@ def test_kmeans_depends_on_the_seed_but_not_on_threads_or_order(monkeypatch):
         for threads, step in ((1, 1), (5, -1)):
             set_threads(threads)
             versions.add(build_by_kmeans(items[::step], points[::step], seed=3).version)
-            monkeypatch.setattr("jagtree.trees.kmeans._ROWS_PER_STEP", 1000)
+            monkeypatch.setattr("jagtree.trees.build.kmeans._ROWS_PER_STEP", 1000)
     finally:
         set_threads(before)
     assert len(versions) == 1

@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from jagtree.core.tree import Tree
-from jagtree.trees.store import Store
+from jagtree.trees.store.store import Store
 
 if TYPE_CHECKING:
-    from jagtree.trees.build import build_by_category, build_by_kmeans
-    from jagtree.trees.describe import describe_layers
-    from jagtree.trees.diff import diff_trees
-    from jagtree.trees.edit import insert_items, recluster, remove_items
-    from jagtree.trees.formats import export_tree, import_tree
-    from jagtree.trees.items import read_items
-    from jagtree.trees.placement import nearest_items
+    from jagtree.trees.build.builders import build_by_category, build_by_kmeans
+    from jagtree.trees.build.describe import describe_layers
+    from jagtree.trees.edit.changes import insert_items, recluster, remove_items
+    from jagtree.trees.edit.diff import diff_trees
+    from jagtree.trees.edit.placement import nearest_items
+    from jagtree.trees.io.formats.dispatch import export_tree, import_tree
+    from jagtree.trees.io.items import read_items
 
 __all__ = [
     "Store",
@@ -33,13 +33,13 @@ __all__ = [
 
 # These need Numba and PyArrow, which whoever only opens a store should not wait for.
 _LAZY = {
-    "build": ("build_by_category", "build_by_kmeans"),
-    "describe": ("describe_layers",),
-    "diff": ("diff_trees",),
-    "edit": ("insert_items", "recluster", "remove_items"),
-    "formats": ("export_tree", "import_tree"),
-    "items": ("read_items",),
-    "placement": ("nearest_items",),
+    "build.builders": ("build_by_category", "build_by_kmeans"),
+    "build.describe": ("describe_layers",),
+    "edit.diff": ("diff_trees",),
+    "edit.changes": ("insert_items", "recluster", "remove_items"),
+    "io.formats.dispatch": ("export_tree", "import_tree"),
+    "io.items": ("read_items",),
+    "edit.placement": ("nearest_items",),
 }
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import typer
 
-from jagtree.cli.tree import change, files, look, versions
+from jagtree.cli.tree import change, files, inspect, versions
 
 app = typer.Typer(help="Make, inspect and change stored trees.", no_args_is_help=True)
 
 _PANELS: dict[str, dict[str, Callable[..., None]]] = {
     "Make": {"build": files.build, "import": files.import_, "export": files.export},
-    "Inspect": {"list": look.list_, "show": look.show, "diff": look.diff},
+    "Inspect": {"list": inspect.list_, "show": inspect.show, "diff": inspect.diff},
     "Change": {"insert": change.insert, "remove": change.remove, "recluster": change.recluster},
     "Versions": {
         "promote": versions.promote,

@@ -42,7 +42,7 @@ def insert(
 
     FILE needs a column for each of the tree's attributes.
     """
-    from jagtree.trees.links import SOURCE_ID
+    from jagtree.trees.io.checks import SOURCE_ID
 
     if sum(map(bool, (category, near, embedding))) > 1 or bool(embedding) != bool(known):
         raise InvalidArgumentError("give one of --category, --near, or --embedding with --known")
@@ -126,7 +126,7 @@ def recluster(
     decimal: options.Decimal = ".",
 ) -> None:
     """Build a tree again from learned embeddings. Leaves keep their ids."""
-    from jagtree.trees.formats.parquet import write_columns
+    from jagtree.trees.io.formats.parquet import write_columns
 
     if not (renumber or stage):
         raise options.renumbering_refused(name, "re-clustering")

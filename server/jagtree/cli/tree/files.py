@@ -12,7 +12,7 @@ from jagtree.cli.tree.output import outline, publish, say
 from jagtree.core.errors import CorruptTreeError, InvalidArgumentError, NotFoundError
 from jagtree.core.tree.columns import Column
 from jagtree.trees import Store
-from jagtree.trees.store import require_name
+from jagtree.trees.store.store import require_name
 
 
 def build(
@@ -76,7 +76,7 @@ def build(
 
 def _has_other_items(store: Store, name: str, ids: Column) -> bool:
     """With the same items, only the build itself shows whether their categories move any."""
-    from jagtree.trees.diff import match_ids
+    from jagtree.trees.edit.diff import match_ids
 
     with suppress(CorruptTreeError, NotFoundError):  # publishing again is how those are mended
         known = store.load(name).item_ids

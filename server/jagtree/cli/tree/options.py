@@ -52,7 +52,7 @@ Decimal = Annotated[str, _text_file(text="The decimal mark: . or ,")]
 
 def like_items(tree: Tree, name: str) -> str:
     """A column name with the type of the tree's item ids, which says how to read 007."""
-    from jagtree.trees.items import split_kind
+    from jagtree.trees.io.items import split_kind
 
     return f"{split_kind(name)[0]}:{'string' if isinstance(tree.item_ids, Strings) else 'int'}"
 

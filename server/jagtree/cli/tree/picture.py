@@ -7,7 +7,7 @@ from jagtree.cli.tree.output import counted, plain
 from jagtree.core.strings import Strings
 from jagtree.core.tree.columns import Column
 from jagtree.trees import Tree
-from jagtree.trees.summarise import Subtrees
+from jagtree.trees.build.subtrees import Subtrees
 
 _SIBLINGS = 8
 _NUMBERS = 4

@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 from jagtree.core.arrays import NDArray
 from jagtree.core.errors import CorruptTreeError, NewerFormatError, short_repr
 from jagtree.core.tree import Tree
-from jagtree.trees.atomic import replacing
+from jagtree.trees.io.atomic import replacing
 
 FORMAT_VERSION = 1
 

@@ -9,7 +9,7 @@ from jagtree.core.arrays import Indices
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import show
-from jagtree.trees.diff import Correspondence
+from jagtree.trees.edit.diff import Correspondence
 
 
 def require_same_numbering(

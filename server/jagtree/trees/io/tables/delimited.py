@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.trees.sheets import quoting
-from jagtree.trees.sheets.header import find_header
+from jagtree.trees.io.tables import quoting
+from jagtree.trees.io.tables.header import find_header
 
 _BLOCK_BYTES = 16 << 20
 _BOM = "\xef\xbb\xbf"  # as Latin-1 reads it

@@ -11,7 +11,7 @@ from jagtree.core.errors import InvalidArgumentError, JagtreeError, short_repr
 from jagtree.core.tree.arrange import MAX_LAYERS
 from jagtree.core.tree.columns import Column, show
 from jagtree.core.tree.order import sort_ids
-from jagtree.trees.arrow import find
+from jagtree.trees.columns import find
 
 SOURCE_ID = "original_node_id"
 """The attribute that keeps the text ids of an imported tree's nodes."""

@@ -14,11 +14,18 @@ from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, show, take
 from jagtree.core.tree.order import stable_order
-from jagtree.trees.arrow import find
-from jagtree.trees.formats.companions import required_beside
-from jagtree.trees.links import SOURCE_ID, Place, childless, find_parents, reading, require_distinct
-from jagtree.trees.sheets.cells import Cells
-from jagtree.trees.sheets.sheet import Sheet
+from jagtree.trees.columns import find
+from jagtree.trees.io.checks import (
+    SOURCE_ID,
+    Place,
+    childless,
+    find_parents,
+    reading,
+    require_distinct,
+)
+from jagtree.trees.io.formats.companions import required_beside
+from jagtree.trees.io.tables.cells import Cells
+from jagtree.trees.io.tables.table import Sheet
 
 EDGES = "predict_edge_table.txt"  # edge_table.txt loses items when nodes have over two children
 _NODES = "node_table.txt"

@@ -12,8 +12,8 @@ import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
 from jagtree.kernels.jit import kernel, parallel_for
-from jagtree.trees.shape import Shape
-from jagtree.trees.trade import Spans, add_rows, dot, improve, trade
+from jagtree.trees.build.shape import Shape
+from jagtree.trees.build.swap import Spans, add_rows, dot, improve, trade
 
 _SAMPLE = 4096
 _AXIS_ROUNDS = 8

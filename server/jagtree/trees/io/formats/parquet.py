@@ -11,12 +11,12 @@ from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.tree import Tree
 from jagtree.core.tree.arrange import MAX_LAYERS, arrange
 from jagtree.core.tree.columns import Column
-from jagtree.trees.arrow import Arrow, from_arrow, is_text, to_arrow
-from jagtree.trees.atomic import replacing
-from jagtree.trees.links import find_parents, require_distinct
-from jagtree.trees.sheets.cells import Cells
-from jagtree.trees.sheets.names import require_columns
-from jagtree.trees.sheets.sheet import open_parquet, row_place
+from jagtree.trees.columns import Arrow, from_arrow, is_text, to_arrow
+from jagtree.trees.io.atomic import replacing
+from jagtree.trees.io.checks import find_parents, require_distinct
+from jagtree.trees.io.tables.cells import Cells
+from jagtree.trees.io.tables.names import require_columns
+from jagtree.trees.io.tables.table import open_parquet, row_place
 
 _REQUIRED = ("node_id", "parent_id", "item_id")
 _NEXT_ID = b"jagtree.next_id"

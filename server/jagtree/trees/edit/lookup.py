@@ -10,8 +10,8 @@ from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, as_item_ids, show
 from jagtree.core.tree.order import sorted_distinct
-from jagtree.trees.arrow import find
-from jagtree.trees.build import as_embeddings
+from jagtree.trees.build.builders import as_embeddings
+from jagtree.trees.columns import find
 
 
 def like_items(tree: Tree, name: str, ids: Column) -> Column:

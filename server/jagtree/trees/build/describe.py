@@ -7,7 +7,7 @@ import numpy as np
 
 from jagtree.core.arrays import NDArray
 from jagtree.core.tree import Tree
-from jagtree.trees.summarise import Subtrees
+from jagtree.trees.build.subtrees import Subtrees
 
 
 class Extremes(NamedTuple):

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from jagtree.core.arrays import NDArray, first_true
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.tree.columns import Column, show
-from jagtree.trees.links import reading, require_distinct
-from jagtree.trees.sheets.cells import KINDS, Cells
-from jagtree.trees.sheets.sheet import Sheet
+from jagtree.trees.io.checks import reading, require_distinct
+from jagtree.trees.io.tables.cells import KINDS, Cells
+from jagtree.trees.io.tables.table import Sheet
 
 _INNER_SEPARATORS = ":|;,\t ="
 

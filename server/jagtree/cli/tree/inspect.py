@@ -60,7 +60,7 @@ def show(
 ) -> None:
     """Show a tree's layers and balance, and draw its top or an item's path."""
     from jagtree.cli.tree.picture import Picture
-    from jagtree.trees.lookup import item_numbers
+    from jagtree.trees.edit.lookup import item_numbers
 
     tree = Store(folder).load(name, version)
     counts = None if negatives is None else _counts(tree, negatives)

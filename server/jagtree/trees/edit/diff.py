@@ -10,7 +10,7 @@ from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, take
-from jagtree.trees.arrow import coded, concatenate, find
+from jagtree.trees.columns import coded, concatenate, find
 
 
 class TreeDiff(NamedTuple):

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 
 from jagtree.core.coerce import as_choice
 from jagtree.core.errors import InvalidArgumentError, short_repr
-from jagtree.trees.links import Place, damaged
-from jagtree.trees.sheets.cells import Cells
-from jagtree.trees.sheets.delimited import DelimitedFile
-from jagtree.trees.sheets.names import require_columns, select
+from jagtree.trees.io.checks import Place, damaged
+from jagtree.trees.io.tables.cells import Cells
+from jagtree.trees.io.tables.delimited import DelimitedFile
+from jagtree.trees.io.tables.names import require_columns, select
 
 PARQUET_MAGIC = b"PAR1"
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from jagtree.core.coerce import as_choice
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.tree import Tree
-from jagtree.trees.formats import heap, paddle_tables, parquet, tzrec
+from jagtree.trees.io.checks import reading
+from jagtree.trees.io.formats import paddle_tables, parquet, tree_pb, tzrec
+from jagtree.trees.io.tables.table import PARQUET_MAGIC
 from jagtree.trees.io.tree_file import read_tree
-from jagtree.trees.links import reading
-from jagtree.trees.sheets.sheet import PARQUET_MAGIC
 
 _WRITERS = {"parquet": parquet.write, "paddle": paddle_tables.write}
 _IN_A_FOLDER = ("tree.pb", tzrec.EDGES, paddle_tables.LAYERS)
@@ -37,7 +37,7 @@ def import_tree(path: str | os.PathLike[str]) -> Tree:
         if head[4:10] == b'\0\0\0\0{"':
             return read_tree(path)
         if head[4:5] in (b"\x0a", b"\x12") and head[3] == 0:
-            return heap.read(path)
+            return tree_pb.read(path)
         is_text = b"\0" not in head
         if is_text and _TYPED_HEADER.search(head):
             read = tzrec.read

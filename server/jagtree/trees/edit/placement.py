@@ -11,10 +11,10 @@ from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, as_column, take
 from jagtree.core.tree.order import stable_order
 from jagtree.kernels.jit import kernel, parallel_for
-from jagtree.trees.arrow import coded, concatenate
-from jagtree.trees.build import as_embeddings
-from jagtree.trees.lookup import embeddings_of
-from jagtree.trees.summarise import Subtrees, add_up
+from jagtree.trees.build.builders import as_embeddings
+from jagtree.trees.build.subtrees import Subtrees, add_up
+from jagtree.trees.columns import coded, concatenate
+from jagtree.trees.edit.lookup import embeddings_of
 
 _BEAM = 16
 

@@ -17,12 +17,12 @@ from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, as_attributes, as_item_ids, as_weights, show, take
 from jagtree.core.tree.order import sorted_distinct
-from jagtree.trees.arrow import concatenate, find
-from jagtree.trees.build import build_by_kmeans
-from jagtree.trees.links import SOURCE_ID
-from jagtree.trees.lookup import embeddings_of, item_numbers, like_items
-from jagtree.trees.placement import beside_equals, parents_near
-from jagtree.trees.summarise import Subtrees
+from jagtree.trees.build.builders import build_by_kmeans
+from jagtree.trees.build.subtrees import Subtrees
+from jagtree.trees.columns import concatenate, find
+from jagtree.trees.edit.lookup import embeddings_of, item_numbers, like_items
+from jagtree.trees.edit.placement import beside_equals, parents_near
+from jagtree.trees.io.checks import SOURCE_ID
 
 
 class Reclustered(NamedTuple):

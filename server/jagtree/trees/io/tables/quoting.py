@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jagtree.trees.arrow import Arrow
+from jagtree.trees.columns import Arrow
 
 ALWAYS_QUOTED = ",;"
 """The separators of files that are taken to use quoting."""

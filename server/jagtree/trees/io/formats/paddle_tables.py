@@ -12,10 +12,10 @@ from jagtree.core.errors import InvalidArgumentError, TooLargeError
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.arrange import MAX_LAYERS
-from jagtree.trees.atomic import replacing
-from jagtree.trees.formats.companions import beside, required_beside
-from jagtree.trees.formats.integers import Lines, read_lines
-from jagtree.trees.links import damaged, find_parents, reading, require_distinct
+from jagtree.trees.io.atomic import replacing
+from jagtree.trees.io.checks import damaged, find_parents, reading, require_distinct
+from jagtree.trees.io.formats.companions import beside, required_beside
+from jagtree.trees.io.formats.integer_lines import Lines, read_lines
 
 NPY_MAGIC = b"\x93NUMPY"
 LAYERS = "layer_list.txt"

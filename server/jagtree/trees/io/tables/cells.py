@@ -13,8 +13,8 @@ from jagtree.core.arrays import NDArray, first_true
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.foreign import EXACT_INTEGERS
 from jagtree.core.tree.columns import Column
-from jagtree.trees.arrow import Arrow, from_arrow, is_list, is_text
-from jagtree.trees.links import Place
+from jagtree.trees.columns import Arrow, from_arrow, is_list, is_text
+from jagtree.trees.io.checks import Place
 
 KINDS = ("int", "float", "string", "vector")
 

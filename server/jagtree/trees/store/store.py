@@ -17,15 +17,15 @@ from jagtree.core.errors import (
     short_repr,
 )
 from jagtree.core.tree import Tree
-from jagtree.trees.atomic import DRAFT_PREFIX, sync, write_line
-from jagtree.trees.history import (
+from jagtree.trees.io.atomic import DRAFT_PREFIX, sync, write_line
+from jagtree.trees.io.tree_file import map_tree, read_next_id, read_tree, write_tree
+from jagtree.trees.store.history import (
     Release,
     by_importance,
     read_history,
     rollback_chain,
     write_history,
 )
-from jagtree.trees.io.tree_file import map_tree, read_next_id, read_tree, write_tree
 
 # Names and versions can come from a remote caller. What matches these cannot leave the folder.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -150,7 +150,7 @@ class Store:
             previous = self._pointer(name) if (home / _POINTER).exists() else None
             _require_unchanged(name, replaces, previous, "make the change again")
             if not renumber and previous not in (None, tree.version):
-                from jagtree.trees.renumbering import require_same_numbering  # needs PyArrow
+                from jagtree.trees.store.renumbering import require_same_numbering  # needs PyArrow
 
                 stored, id_floor = self._intact(name), self._id_floor(name)
                 require_same_numbering(name, tree, stored, id_floor, is_staged=not current)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from jagtree.core.errors import InvalidArgumentError, short_repr
-from jagtree.trees.sheets.names import require_columns, select
-from jagtree.trees.sheets.quoting import ALWAYS_QUOTED, is_number
+from jagtree.trees.io.tables.names import require_columns, select
+from jagtree.trees.io.tables.quoting import ALWAYS_QUOTED, is_number
 
 _SEPARATORS = "\t;,| "
 _BLANK = '\t;,| "\r\n'

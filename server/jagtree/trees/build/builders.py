@@ -20,11 +20,11 @@ from jagtree.core.tree.columns import (
     take,
 )
 from jagtree.core.tree.order import sorted_distinct, stable_order
-from jagtree.trees.arrow import coded
-from jagtree.trees.kmeans import cluster
-from jagtree.trees.progress import progress_bar
-from jagtree.trees.shape import Shape
-from jagtree.trees.summarise import Subtrees
+from jagtree.trees.build.kmeans import cluster
+from jagtree.trees.build.progress import progress_bar
+from jagtree.trees.build.shape import Shape
+from jagtree.trees.build.subtrees import Subtrees
+from jagtree.trees.columns import coded
 
 
 def build_by_category(

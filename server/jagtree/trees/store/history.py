@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jagtree.core.errors import CorruptTreeError
-from jagtree.trees.atomic import write_line
+from jagtree.trees.io.atomic import write_line
 
 _FILE = "history.json"
 

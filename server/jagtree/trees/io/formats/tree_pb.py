@@ -10,10 +10,10 @@ from jagtree.core.arrays import Indices, NDArray, first_true
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column
-from jagtree.trees.arrow import find, to_arrow
-from jagtree.trees.formats.messages import FIXED32, Spans
-from jagtree.trees.links import Place, childless, find_parents, require_distinct
-from jagtree.trees.sheets.cells import Cells
+from jagtree.trees.columns import find, to_arrow
+from jagtree.trees.io.checks import Place, childless, find_parents, require_distinct
+from jagtree.trees.io.formats.protobuf import FIXED32, Spans
+from jagtree.trees.io.tables.cells import Cells
 
 _META, _PART = b".tree_meta", b"Part_"
 

@@ -13,7 +13,7 @@ from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, take
 from jagtree.kernels.jit import kernel, parallel_for
-from jagtree.trees.arrow import coded
+from jagtree.trees.columns import coded
 
 
 class Subtrees:

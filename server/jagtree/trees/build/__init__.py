@@ -1,0 +1,1 @@
+"""Builds balanced trees from items, and summarises the items under each node."""

@@ -1,0 +1,1 @@
+"""Inserts, removes and re-clusters items, and compares two trees."""

@@ -1,0 +1,1 @@
+"""Keeps the versions of named trees in a folder."""

@@ -143,7 +143,6 @@ def test_publishers_pruners_and_readers_at_once(store):
 
 KILLED = """
 import os, signal, sys
-from pathlib import Path
 from jagtree.trees import Store, Tree
 
 old, new = (Tree.from_tables([[1], [last]], [1, last], [0, 2]) for last in (2, 3))
@@ -152,7 +151,7 @@ store, outcomes = Store(sys.argv[1]), []
 def publish_until(lines_left):
     def trace(frame, event, argument):
         nonlocal lines_left
-        if Path(frame.f_code.co_filename).parent.name != "trees":
+        if not frame.f_globals.get("__name__", "").startswith("jagtree.trees."):
             return None
         if (lines_left := lines_left - (event == "line")) < 0:
             os.kill(os.getpid(), signal.SIGKILL)

@@ -42,30 +42,22 @@ def insert(
 
     FILE needs a column for each of the tree's attributes.
     """
-    from jagtree.trees.io.checks import SOURCE_ID
+    from jagtree.trees.edit.changes import item_attributes
 
     if sum(map(bool, (category, near, embedding))) > 1 or bool(embedding) != bool(known):
         raise InvalidArgumentError("give one of --category, --near, or --embedding with --known")
     tree = (store := Store(folder)).load(name)
-    read = partial(
-        trees.read_items,
-        id=options.like_items(tree, id),
-        embedding=embedding or (),
-        header=header,
-        separator=separator,
-        quotes=quotes,
-        decimal=decimal,
-    )
-    carried = {key: column for key, column in tree.attributes.items() if key != SOURCE_ID}
-    items = read(
-        file, columns=[key + _kind(column) for key, column in carried.items()], weight=weight
-    )
+    read = options.item_reader(header, separator, quotes, decimal)
+    read = partial(read, id=options.id_column(tree, id), embedding=embedding or ())
+    columns = [key + _type_suffix(column) for key, column in item_attributes(tree).items()]
+    items = read(file, columns=columns, weight=weight)
     neighbours = None
     if near:
-        found = read(file, columns=options.like_items(tree, near))
-        [neighbours] = found.columns.values()
+        [neighbours] = read(file, columns=options.id_column(tree, near)).columns.values()
     elif known:
         old = read(known)
+        assert old.embeddings is not None
+        assert items.embeddings is not None
         neighbours = trees.nearest_items(tree, old.embeddings, items.embeddings, item_ids=old.ids)
     grown = trees.insert_items(
         tree,
@@ -96,11 +88,8 @@ def remove(
         raise InvalidArgumentError("give either FILE with --id, or --item")
     tree = (store := Store(folder)).load(name)
     if file and id:
-        column = options.like_items(tree, id)
-        listed = trees.read_items(
-            file, id=column, header=header, separator=separator, quotes=quotes
-        )
-        shrunk = trees.remove_items(tree, listed.ids)
+        read = options.item_reader(header, separator, quotes, ".")
+        shrunk = trees.remove_items(tree, read(file, id=options.id_column(tree, id)).ids)
     else:
         shrunk = trees.remove_items(tree, options.parse_items(tree, item or []))
     publish(store, name, shrunk, tree.version, stage=stage)
@@ -133,25 +122,19 @@ def recluster(
     if not reset.parent.is_dir():
         raise InvalidArgumentError(f"--reset is in {reset.parent}, which is not a folder")
     tree = (store := Store(folder)).load(name)
-    items = trees.read_items(
-        file,
-        id=options.like_items(tree, id),
-        embedding=embedding or (),
-        header=header,
-        separator=separator,
-        quotes=quotes,
-        decimal=decimal,
-    )
+    read = options.item_reader(header, separator, quotes, decimal)
+    items = read(file, id=options.id_column(tree, id), embedding=embedding or ())
+    assert items.embeddings is not None
     new = trees.recluster(
         tree, items.embeddings, item_ids=items.ids, branching=branching, seed=seed, progress=True
     )
-    # First, so that the tree is never current without it.
+    # Written first, so that the tree is never current without its reset file.
     write_columns(reset, {"node_id": new.reset_ids, "embedding": new.embeddings})
     publish(store, name, new.tree, tree.version, renumber=renumber, stage=stage)
     say(f"Before training on it, reset {counted(len(new.reset_ids), 'node embedding')}.")
 
 
-def _kind(column: Column) -> str:
+def _type_suffix(column: Column) -> str:
     """The suffix that reads a column in the type of this attribute."""
     if isinstance(column, Strings):
         return ":string"

@@ -1,8 +1,9 @@
 """Commands that make a tree from files, or files from a tree."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal, cast
 
 import typer
 
@@ -46,41 +47,27 @@ def build(
     must_keep_ids = name in store.names() and not (renumber or stage)
     if must_keep_ids and embedding:
         raise options.renumbering_refused(name, "a new build")
-    items = trees.read_items(
-        file,
-        id=id,
-        columns=[*(category or ()), *(attribute or ())],
-        embedding=embedding or (),
-        weight=weight,
-        header=header,
-        separator=separator,
-        quotes=quotes,
-        decimal=decimal,
-    )
+    columns = [*(category or ()), *(attribute or ())]
+    read = options.item_reader(header, separator, quotes, decimal)
+    items = read(file, id=id, columns=columns, embedding=embedding or (), weight=weight)
     if must_keep_ids and _has_other_items(store, name, items.ids):
         raise options.renumbering_refused(name, "a new build")
-    shared: dict[str, Any] = {
-        "branching": branching,
-        "weights": items.weights,
-        "attributes": items.columns,
-    }
-    if category:
-        levels = dict(list(items.columns.items())[: len(set(category))])
-        tree = trees.build_by_category(items.ids, levels, progress=True, **shared)
+    if items.embeddings is None:
+        levels = dict(list(items.columns.items())[: len(set(category or ()))])
+        make = partial(trees.build_by_category, items.ids, levels, progress=True)
     else:
-        tree = trees.build_by_kmeans(
-            items.ids, items.embeddings, seed=seed, progress=True, **shared
-        )
+        make = partial(trees.build_by_kmeans, items.ids, items.embeddings, seed=seed, progress=True)
+    tree = make(branching=branching, weights=items.weights, attributes=items.columns)
     publish(store, name, tree, renumber=renumber, stage=stage)
 
 
 def _has_other_items(store: Store, name: str, ids: Column) -> bool:
-    """With the same items, only the build itself shows whether their categories move any."""
-    from jagtree.trees.edit.diff import match_ids
+    """Whether the item ids differ from the stored ones, so that a build is sure to move items."""
+    from jagtree.trees.columns import find
 
-    with suppress(CorruptTreeError, NotFoundError):  # publishing again is how those are mended
+    with suppress(CorruptTreeError, NotFoundError):  # publishing again repairs such a tree
         known = store.load(name).item_ids
-        return len(ids) != len(known) or bool((match_ids(ids, known) < 0).any())
+        return len(ids) != len(known) or bool((find(ids, known) < 0).any())
     return False
 
 
@@ -105,7 +92,7 @@ def export(
 ) -> None:
     """Write a tree as Parquet, or as Paddle's tables."""
     tree = Store(folder).load(name, version)
-    trees.export_tree(tree, path, format=format)
+    trees.export_tree(tree, path, format=cast(Literal["parquet", "paddle"], format))
     say(f"Exported {name} {tree.version}: {outline(tree)}")
     if format == "paddle" and (tree.weights is not None or tree.attributes):
         say("Paddle's tables have no place for its weights and attributes; Parquet keeps them.")

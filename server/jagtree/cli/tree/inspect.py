@@ -38,12 +38,8 @@ def list_(
         ]
         say(table(("", "version", "published", "size", "contents", ""), rows))
     elif names := store.names(staged=True):
-        say(
-            table(
-                ("name", "current", "versions", "size", "contents"),
-                (_row(store, each) for each in names),
-            )
-        )
+        headings = ("name", "current", "versions", "size", "contents")
+        say(table(headings, (_row(store, each) for each in names)))
     else:
         say("The store has no trees. Make one with `jagtree tree build` or `jagtree tree import`.")
 
@@ -60,11 +56,11 @@ def show(
 ) -> None:
     """Show a tree's layers and balance, and draw its top or an item's path."""
     from jagtree.cli.tree.picture import Picture
-    from jagtree.trees.edit.lookup import item_numbers
+    from jagtree.trees.edit.lookup import find_items
 
     tree = Store(folder).load(name, version)
     counts = None if negatives is None else _counts(tree, negatives)
-    asked = item_numbers(tree, "--item", options.parse_items(tree, [] if item is None else [item]))
+    asked = find_items(tree, "--item", options.parse_items(tree, [] if item is None else [item]))
     headings = ["layer", "nodes", "leaves", "items per node", "children per node"]
     rows: list[list[str | int]] = [
         [number, layer.nodes, layer.leaves, _span(*layer.items), _span(*layer.children)]

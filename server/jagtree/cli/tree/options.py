@@ -1,20 +1,22 @@
 """The arguments that several commands share."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal, cast
 
 import typer
 
+from jagtree import trees
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.strings import Strings
 from jagtree.trees import Tree
 
 
-def column(flag: str, text: str) -> Any:
+def column(flag: str, text: str) -> object:
     return typer.Option(flag, metavar="COLUMN", help=text, rich_help_panel="Columns")
 
 
-def _text_file(*flags: str, text: str) -> Any:
+def _text_file(*flags: str, text: str) -> object:
     return typer.Option(*flags, help=text, rich_help_panel="CSV files")
 
 
@@ -50,8 +52,18 @@ Quotes = Annotated[
 Decimal = Annotated[str, _text_file(text="The decimal mark: . or ,")]
 
 
-def like_items(tree: Tree, name: str) -> str:
-    """A column name with the type of the tree's item ids, which says how to read 007."""
+def item_reader(
+    header: bool, separator: str | None, quotes: bool | None, decimal: str
+) -> "partial[trees.Items]":
+    """`read_items` with the CSV options filled in."""
+    mark = cast(Literal[".", ","], decimal)  # read_items checks it
+    return partial(
+        trees.read_items, header=header, separator=separator, quotes=quotes, decimal=mark
+    )
+
+
+def id_column(tree: Tree, name: str) -> str:
+    """The column's name with the type of the tree's item ids, which decides how `007` is read."""
     from jagtree.trees.io.items import split_kind
 
     return f"{split_kind(name)[0]}:{'string' if isinstance(tree.item_ids, Strings) else 'int'}"
@@ -69,7 +81,7 @@ def parse_integers(flag: str, texts: list[str]) -> list[int]:
 
 
 def renumbering_refused(name: str, work: str) -> InvalidArgumentError:
-    """For a command to raise before its long work, rather than have the store refuse the result."""
+    """Lets a command fail before a long build whose result the store would refuse."""
     return InvalidArgumentError(
         f"{work} moves the items of tree {name!r}, so models that were trained on it would be "
         "wrong. Pass --renumber to make the new version current anyway, or --stage to store it for "

@@ -1,4 +1,4 @@
-"""What the commands print. Text from a user's files is never markup or a terminal escape."""
+"""What the commands print. Text from a user's files is never taken as markup or escapes."""
 
 from collections.abc import Iterable, Sequence
 

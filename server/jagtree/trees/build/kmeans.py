@@ -1,8 +1,8 @@
 """Balanced k-means, layer by layer, over a private copy of the points that is kept in leaf order.
 
-A cluster is a span of rows of fixed size, so balance holds throughout and nothing is repaired
-afterwards. Clusters start as halves along the principal axis, which beats a random start on the
-small nodes that most of a tree consists of, and then trade points in pairs.
+A cluster is a fixed range of rows, so it is balanced at every step. A node is bisected along its
+principal axis, which beats a random start on the small nodes that make up most of a tree. Lloyd's
+iteration then refines each pair of clusters, by swapping points between them.
 """
 
 from collections.abc import Callable
@@ -13,47 +13,47 @@ import numpy as np
 from jagtree.core.arrays import Indices, NDArray
 from jagtree.kernels.jit import kernel, parallel_for
 from jagtree.trees.build.shape import Shape
-from jagtree.trees.build.swap import Spans, add_rows, dot, improve, trade
+from jagtree.trees.build.swap import Ranges, add_rows, balanced_swap, centre_axis, dot
 
 _SAMPLE = 4096
 _AXIS_ROUNDS = 8
 _STARTS = 10
 _FEW_NODES = 64
 _MAX_ROUNDS = 30
-_SETTLED = 2000  # rounds end once fewer than one point in this many moves
+_CONVERGED = 2000  # once fewer than one point in this many moves
 _ROWS_PER_STEP = 1 << 22
 
 
 def cluster(
     embeddings: NDArray, order: Indices, shape: Shape, seed: int, advance: Callable[[], None]
 ) -> NDArray:
-    """Arranges `embeddings[order]` from the first leaf to the last. Returns indices into `order`.
+    """Clusters `embeddings[order]`. Returns indices into `order`, from the first leaf to the last.
 
-    Nodes share nothing, so threads cannot change the result.
+    Nodes are split independently, so the number of threads cannot change the result.
     """
     points = _normalised(embeddings, order)
-    row = np.arange(len(order), dtype=np.int32)
+    items = np.arange(len(order), dtype=np.int32)
     for width, below in pairwise(shape.widths):
         cuts, k = shape.bounds(below), shape.branching
-        # Luck evens out over the many nodes of a low layer, but not over the few at the top.
+        # Random restarts only near the root, where one poor split affects many items.
         starts = _STARTS if below <= _FEW_NODES else 0
         draws = np.random.default_rng([seed, width]).random((below, 1 + starts))
-        # In steps, so that Ctrl-C is heard.
-        step = max(width * _ROWS_PER_STEP // len(row), 64)
+        # In batches, since Ctrl-C cannot interrupt a kernel.
+        step = max(width * _ROWS_PER_STEP // len(items), 64)
         for first in range(0, width, step):
             nodes = min(step, width - first)
             cost = 4 * k * points.size * nodes / width
             parallel_for(
-                _split_nodes, nodes, cost, points, row, cuts[first * k :], draws[first * k :], k
+                _split_nodes, nodes, cost, points, items, cuts[first * k :], draws[first * k :], k
             )
         advance()
-    return row
+    return items
 
 
 def _normalised(embeddings: NDArray, order: Indices) -> NDArray:
     """Centred and scaled, which moves no cluster and keeps float32 products in range."""
     scale = max(float(embeddings.max()), -float(embeddings.min())) or 1.0
-    # The median, since an outlier would drag the mean away and take the others' digits with it.
+    # The median: an outlier would shift the mean, and cost the other points their precision.
     centre = np.median(
         np.divide(embeddings[order[:: len(order) // _SAMPLE + 1]], scale, dtype=float), 0
     )
@@ -68,9 +68,9 @@ def _normalised(embeddings: NDArray, order: Indices) -> NDArray:
 
 @kernel
 def _split_nodes(
-    start: int, stop: int, points: NDArray, row: NDArray, cuts: Indices, draws: NDArray, k: int
+    start: int, stop: int, points: NDArray, items: NDArray, cuts: Indices, draws: NDArray, k: int
 ) -> None:
-    """points: [items, n]. One call owns the rows under some nodes; `cuts` bounds their children."""
+    """Splits nodes `start` to `stop`. points: [items, n]; `cuts` bounds each child's rows."""
     keys = np.empty((2, cuts[k] - cuts[0] + 1), np.int64)  # nodes differ by one row at most
     axes = np.empty((3, points.shape[1]), np.float32)
     axis, mean, spare = axes[0], axes[1], axes[2]
@@ -78,7 +78,7 @@ def _split_nodes(
     ends = np.empty(k, np.int64)
     for node in range(start, stop):
         bounds = cuts[node * k : node * k + k + 1]
-        # Halve until there are k clusters. Clusters a to ends[a] are still one.
+        # Bisect until there are k clusters. Those from a to ends[a] are not yet split.
         ends[0] = k
         for a in range(k):
             while ends[a] - a > 1:
@@ -93,25 +93,25 @@ def _split_nodes(
                 _principal_axis(own, draw[0], axis, mean, spare)
                 if len(draw) > 1:
                     _best_axis(own, cut - low, draw[1:], np.empty_like(sums[:2]), axis, keys)
-                _settle(points, row, (low, cut, cut, high), sums[a], sums[b], axis, keys)
+                _lloyd(points, items, (low, cut, cut, high), sums[a], sums[b], axis, keys)
         if k > 2:
-            _refine_pairs(points, row, bounds, sums, axis, keys)
+            _refine_pairs(points, items, bounds, sums, axis, keys)
 
 
 @kernel
 def _best_axis(
     points: NDArray, on_left: int, draws: NDArray, sums: NDArray, axis: NDArray, keys: NDArray
 ) -> None:
-    """Replaces `axis` if a start between two random points ends in a better split of a sample."""
+    """Random restarts on a sample, each from two random points. Leaves the best in `axis`."""
     sample = points[:: len(points) // _SAMPLE + 1].copy()
     size, trial, best = len(sample), axis.copy(), -1.0
     cut = min(max(on_left * size // len(points), 1), size - 1)
-    spans, row = (0, cut, cut, size), np.empty(size, np.int32)
+    ranges, items = (0, cut, cut, size), np.empty(size, np.int32)
     add_rows(sample, 0, cut, sums[0])
     add_rows(sample, cut, size, sums[1])
     for draw in draws:
-        _settle(sample, row, spans, sums[0], sums[1], trial, keys)
-        gap = 0.0  # the wider it is between the centres, the tighter the clusters
+        _lloyd(sample, items, ranges, sums[0], sums[1], trial, keys)
+        gap = 0.0  # squared distance between the centres: larger means tighter clusters
         for i in range(len(axis)):
             gap += np.float64(trial[i]) ** 2
         if gap > best:
@@ -124,44 +124,48 @@ def _best_axis(
 
 
 @kernel
-def _settle(
+def _lloyd(
     points: NDArray,
-    row: NDArray,
-    spans: Spans,
+    items: NDArray,
+    ranges: Ranges,
     left: NDArray,
     right: NDArray,
     axis: NDArray,
     keys: NDArray,
 ) -> None:
-    """Lloyd's algorithm for two neighbours, from `axis`, which ends up joining their centres."""
-    trade(points, row, spans, left, right, axis, keys)
+    """Lloyd's iteration on two adjacent clusters. `axis`, the first direction, is updated."""
+    balanced_swap(points, items, ranges, left, right, axis, keys)
     for _ in range(_MAX_ROUNDS):
-        if improve(points, row, spans, left, right, axis, keys) * _SETTLED < spans[3] - spans[0]:
+        centre_axis(ranges, left, right, axis)
+        swaps = balanced_swap(points, items, ranges, left, right, axis, keys)
+        if swaps * _CONVERGED < ranges[3] - ranges[0]:
             break
 
 
 @kernel
 def _refine_pairs(
-    points: NDArray, row: NDArray, bounds: Indices, sums: NDArray, axis: NDArray, keys: NDArray
+    points: NDArray, items: NDArray, bounds: Indices, sums: NDArray, axis: NDArray, keys: NDArray
 ) -> None:
+    """Sweeps Lloyd's steps over pairs of clusters, skipping pairs where neither has changed."""
     changed_in = np.zeros(len(sums), np.int64)
     for sweep in range(1, _MAX_ROUNDS):
         moved = 0
         for a in range(len(sums)):
             for b in range(a + 1, len(sums)):
                 if max(changed_in[a], changed_in[b]) >= sweep - 1:
-                    spans = bounds[a], bounds[a + 1], bounds[b], bounds[b + 1]
-                    traded = improve(points, row, spans, sums[a], sums[b], axis, keys)
-                    if traded:
+                    ranges = bounds[a], bounds[a + 1], bounds[b], bounds[b + 1]
+                    centre_axis(ranges, sums[a], sums[b], axis)
+                    swaps = balanced_swap(points, items, ranges, sums[a], sums[b], axis, keys)
+                    if swaps:
                         changed_in[a] = changed_in[b] = sweep
-                        moved += traded
-        if moved * _SETTLED < bounds[-1] - bounds[0]:
+                        moved += swaps
+        if moved * _CONVERGED < bounds[-1] - bounds[0]:
             break
 
 
 @kernel
 def _principal_axis(
-    points: NDArray, draw: float, axis: NDArray, mean: NDArray, turned: NDArray
+    points: NDArray, draw: float, axis: NDArray, mean: NDArray, product: NDArray
 ) -> None:
     """Power iteration over a sample, starting towards the point that `draw`, in [0, 1), picks."""
     first, stride = int(draw * len(points)), len(points) // _SAMPLE + 1
@@ -177,11 +181,11 @@ def _principal_axis(
             return
         for i in range(len(axis)):
             axis[i] /= longest
-            turned[i] = 0
+            product[i] = 0
         offset = dot(mean.reshape(1, -1), 0, axis)
         for at in range(first % stride, len(points), stride):
             along, point = dot(points, at, axis) - offset, points[at]
             for i in range(len(point)):
-                turned[i] += along * (point[i] - mean[i])
+                product[i] += along * (point[i] - mean[i])
         for i in range(len(axis)):
-            axis[i] = turned[i]
+            axis[i] = product[i]

@@ -1,4 +1,4 @@
-"""The shape of every built tree: a row of items, split evenly k ways until each stands alone."""
+"""The shape of every built tree: the items, split evenly k ways down to single leaves."""
 
 import numpy as np
 
@@ -27,13 +27,13 @@ class Shape:
         require_room(self.inner + items)
 
     def bounds(self, width: int) -> Indices:
-        """[width + 1]: the span of the row that is under each of a layer's nodes."""
+        """[width + 1]: the range of leaves under each node of a layer with `width` nodes."""
         return np.arange(width + 1) * self.items // width
 
-    def tree(self, item_ids: Indices | Strings, row: NDArray) -> Tree:
-        """`item_ids` ascend, and `row` orders them from the first leaf to the last.
+    def tree(self, item_ids: Indices | Strings, leaf_order: NDArray) -> Tree:
+        """`item_ids` ascend, and `leaf_order` indexes them from the first leaf to the last.
 
-        Ids equal positions, so every field is known outright and nothing needs sorting.
+        Ids equal positions, so every field can be written directly and nothing needs sorting.
         """
         nodes, upper = self.inner + self.items, self.inner - self.widths[-1]
         positions = np.arange(nodes, dtype=np.int32)
@@ -45,9 +45,9 @@ class Shape:
         parents = np.full(nodes, -1, np.int32)
         parents[1:] = np.repeat(positions[: self.inner], child_ranges[: self.inner, 1])
         node_items = np.full(nodes, -1, np.int32)
-        node_items[self.inner :] = row
+        node_items[self.inner :] = leaf_order
         item_leaves = np.empty(self.items, np.int32)
-        item_leaves[row] = positions[self.inner :]
+        item_leaves[leaf_order] = positions[self.inner :]
         return Tree(
             node_ids=positions,
             layer_offsets=offsets_of([*self.widths, self.items])[1:],

@@ -1,8 +1,8 @@
-"""The one move of balanced k-means: two clusters trade points, and keep their sizes.
+"""The assignment step of balanced k-means: two clusters swap points, and keep their sizes.
 
-Given their centres, the best way to refill two clusters is to sort their points along the line
-between the centres. Only the points on the wrong side move, so `left` and `right`, the clusters'
-sums, are cheap to keep. `points` is [items, n], and `row` says which item each one is.
+For fixed centres, the best assignment sorts the points along the line between the centres. Only
+those on the wrong side move, so the clusters' sums, `left` and `right`, are updated incrementally.
+`points` is [items, n], and `items` says which item each row is.
 """
 
 import numba
@@ -11,73 +11,65 @@ import numpy as np
 from jagtree.core.arrays import NDArray
 from jagtree.kernels.jit import inlined, kernel
 
-Spans = tuple[int, int, int, int]
-"""The rows at which two clusters start and end."""
+Ranges = tuple[int, int, int, int]
+"""The start and end rows of the left cluster, then of the right one."""
 
 
 @inlined
-def improve(
-    points: NDArray,
-    row: NDArray,
-    spans: Spans,
-    left: NDArray,
-    right: NDArray,
-    axis: NDArray,
-    keys: NDArray,
-) -> int:
-    to_left, to_right = 1 / (spans[1] - spans[0]), 1 / (spans[3] - spans[2])
+def centre_axis(ranges: Ranges, left: NDArray, right: NDArray, axis: NDArray) -> None:
+    """Sets `axis` to the right cluster's centre minus the left one's."""
+    to_left, to_right = 1 / (ranges[1] - ranges[0]), 1 / (ranges[3] - ranges[2])
     for i in range(len(axis)):
         axis[i] = right[i] * to_right - left[i] * to_left
-    return trade(points, row, spans, left, right, axis, keys)
 
 
 @kernel
-def trade(
+def balanced_swap(
     points: NDArray,
-    row: NDArray,
-    spans: Spans,
+    items: NDArray,
+    ranges: Ranges,
     left: NDArray,
     right: NDArray,
     axis: NDArray,
     scratch: NDArray,
 ) -> int:
-    """Gives the left cluster the points that are lowest along `axis`. Keeps both sums right."""
-    keys, on_left = scratch[0], spans[1] - spans[0]
-    size = on_left + spans[3] - spans[2]
+    """Gives the left cluster the points lowest along `axis`. Returns the number of swaps."""
+    keys, on_left = scratch[0], ranges[1] - ranges[0]
+    size = on_left + ranges[3] - ranges[2]
     for i in range(size):
-        at = spans[0] + i if i < on_left else spans[2] + i - on_left
+        at = ranges[0] + i if i < on_left else ranges[2] + i - on_left
         bits = np.int64(np.float32(dot(points, at, axis)).view(np.int32))
-        # Floats sort as these integers do. The row breaks ties, in favour of staying.
+        # Order-preserving float-to-int key. The row in the low bits stops ties from moving.
         keys[i] = (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | at
     highest, lowest = keys[:on_left].max(), keys[on_left:size].min()
     if highest < lowest:
         return 0
 
     # Only where the clusters overlap can a point be on the wrong side.
-    staying = 0
+    from_left = 0
     for i in range(on_left):
-        keys[staying] = key = keys[i]
-        staying += key > lowest
-    contested = staying
+        keys[from_left] = key = keys[i]
+        from_left += key > lowest
+    contested = from_left
     for i in range(on_left, size):
         keys[contested] = key = keys[i]
         contested += key < highest
-    limit = _nth(keys, contested, staying - 1, scratch[1])
-    traded, other = 0, staying
-    for i in range(staying):
+    limit = _quickselect(keys, contested, from_left - 1, scratch[1])
+    swaps, other = 0, from_left
+    for i in range(from_left):
         if keys[i] > limit:
             while keys[other] > limit:
                 other += 1
             a, b = keys[i] & 0xFFFFFFFF, keys[other] & 0xFFFFFFFF
-            row[a], row[b] = row[b], row[a]
+            items[a], items[b] = items[b], items[a]
             _swap(points[a], points[b], left, right)
-            traded, other = traded + 1, other + 1
-    return traded
+            swaps, other = swaps + 1, other + 1
+    return swaps
 
 
 @inlined
-def _nth(keys: NDArray, size: int, n: int, work: NDArray) -> int:
-    """The nth lowest of `keys[:size]`, which are distinct. Quickselect, without branches."""
+def _quickselect(keys: NDArray, size: int, n: int, work: NDArray) -> int:
+    """The nth lowest of `keys[:size]`, which are distinct. The partition is branchless."""
     for i in range(size):
         work[i] = keys[i]
     low, high, state = 0, size, 1
@@ -114,7 +106,7 @@ def _swap(a: NDArray, b: NDArray, left: NDArray, right: NDArray) -> None:
         a[i], b[i] = b[i], a[i]
 
 
-# The one place where sums may be reordered, so that they fill the vector unit.
+# Only this sum may be reassociated, which lets it use SIMD.
 @numba.njit(fastmath={"reassoc", "contract"}, forceinline=True)  # type: ignore[untyped-decorator]
 def dot(points: NDArray, at: int, axis: NDArray) -> np.float32:
     total = np.float32(0)

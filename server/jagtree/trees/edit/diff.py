@@ -10,11 +10,11 @@ from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, take
-from jagtree.trees.columns import coded, concatenate, find
+from jagtree.trees.columns import concatenate, factorize, find, unreferenced
 
 
 class TreeDiff(NamedTuple):
-    """Each field but the last lists ids."""
+    """The result of `diff_trees`. Each field but the last lists item ids or node ids."""
 
     added_items: Column
     removed_items: Column
@@ -29,18 +29,18 @@ class TreeDiff(NamedTuple):
     """Those that only one tree has, or that differ for an item of both."""
 
 
-class Correspondence:
+class TreeMatch:
     """Where the items and nodes of a new tree are in an old one: an index, or -1."""
 
     def __init__(self, old: Tree, new: Tree) -> None:
         self._old, self._new = old, new
-        self.old_items = match_ids(new.item_ids, old.item_ids)
-        self.old_nodes = match_ids(new.node_ids, old.node_ids)
+        self.old_items = find(new.item_ids, old.item_ids)
+        self.old_nodes = find(new.node_ids, old.node_ids)
 
     @cached_property
     def has_same_parent(self) -> NDArray:
-        """[new nodes]"""
-        # One slot more, so that a parent of -1 maps to itself; nodes that are new map to -2.
+        """For each node of the new tree, whether the old one has it under the same parent id."""
+        # The extra entry maps the parent -1 to itself. New nodes map to -2, which matches nothing.
         was = np.append(np.where(self.old_nodes < 0, -2, self.old_nodes), -1)
         same: NDArray = was[self._new.parents] == self._old.parents[self.old_nodes]
         return same & (self.old_nodes >= 0)
@@ -64,9 +64,11 @@ class Correspondence:
 
 
 def diff_trees(old: Tree, new: Tree) -> TreeDiff:
-    common = Correspondence(old, new)
+    """Lists the items and nodes that were added, removed, moved or changed, matched by id."""
+    common = TreeMatch(old, new)
     old_items, old_nodes = common.old_items, common.old_nodes
     kept = np.flatnonzero(old_items >= 0)
+    removed = np.flatnonzero(unreferenced(old_items, len(old.item_ids)))
     old_leaves, new_leaves = old.item_leaves[old_items[kept]], new.item_leaves[kept]
 
     def differs(before: Column | None, after: Column | None) -> NDArray:
@@ -76,10 +78,10 @@ def diff_trees(old: Tree, new: Tree) -> TreeDiff:
 
     return TreeDiff(
         added_items=take(new.item_ids, np.flatnonzero(old_items < 0)),
-        removed_items=take(old.item_ids, _unmatched(old_items, len(old.item_ids))),
+        removed_items=take(old.item_ids, removed),
         moved_items=take(new.item_ids, common.moved_items()),
         added_nodes=new.node_ids[old_nodes < 0],
-        removed_nodes=old.node_ids[_unmatched(old_nodes, len(old.node_ids))],
+        removed_nodes=old.node_ids[unreferenced(old_nodes, len(old.node_ids))],
         moved_nodes=new.node_ids[(old_nodes >= 0) & ~common.has_same_parent],
         reweighted_items=take(new.item_ids, kept[differs(old.weights, new.weights)]),
         changed_attributes=tuple(
@@ -91,20 +93,10 @@ def diff_trees(old: Tree, new: Tree) -> TreeDiff:
     )
 
 
-def match_ids(ids: Column, among: Column) -> Indices:
-    """Where each id is, or -1. An integer never equals a string."""
-    alike = isinstance(ids, Strings) == isinstance(among, Strings)
-    return find(ids, among) if alike else np.full(len(ids), -1)
-
-
-def _unmatched(matches: Indices, size: int) -> Indices:
-    return np.flatnonzero(np.bincount(matches + 1, minlength=size + 1)[1:] == 0)
-
-
 def _differs(before: Column, after: Column) -> NDArray:
     if before.dtype != after.dtype or before.shape != after.shape:
         return np.ones(len(before), bool)
     if isinstance(before, Strings) or isinstance(after, Strings):
-        before, after = np.split(coded(concatenate(before, after)).codes, 2)
+        before, after = np.split(factorize(concatenate(before, after))[0], 2)
     unequal = (before != after) & ~(np.isnan(before) & np.isnan(after))
     return np.asarray(unequal.any(axis=tuple(range(1, unequal.ndim))))

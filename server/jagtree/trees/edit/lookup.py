@@ -1,21 +1,21 @@
 """Finds a caller's items in a tree."""
 
-from typing import Any
-
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray, first_true
+from jagtree.core.coerce import ArrayLike
 from jagtree.core.errors import InvalidArgumentError, UnknownIdError
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
-from jagtree.core.tree.columns import Column, as_item_ids, show
+from jagtree.core.tree.columns import Column, as_item_ids, show, take
 from jagtree.core.tree.order import sorted_distinct
 from jagtree.trees.build.builders import as_embeddings
 from jagtree.trees.columns import find
 
 
-def like_items(tree: Tree, name: str, ids: Column) -> Column:
-    """Refuses integers for a tree of strings, and the reverse."""
+def as_ids_for(tree: Tree, name: str, item_ids: ArrayLike) -> Column:
+    """Item ids of the tree's type. Refuses integers for a tree of strings, and the reverse."""
+    ids = as_item_ids(name, item_ids)
     if not len(ids):
         return tree.item_ids[:0]
     if isinstance(ids, Strings) != isinstance(tree.item_ids, Strings):
@@ -24,22 +24,22 @@ def like_items(tree: Tree, name: str, ids: Column) -> Column:
     return ids
 
 
-def item_numbers(tree: Tree, name: str, item_ids: Any, size: int | None = None) -> Indices:
-    """Indices into `tree.item_ids`."""
-    ids = like_items(tree, name, as_item_ids(name, item_ids))
+def find_items(tree: Tree, name: str, item_ids: ArrayLike, size: int | None = None) -> Indices:
+    """Indices into `tree.item_ids`. Refuses an id that is not there."""
+    ids = as_ids_for(tree, name, item_ids)
     if size not in (None, len(ids)):
         raise InvalidArgumentError(f"{name} has {len(ids)} entries; expected {size}, one per item")
-    numbers = find(ids, tree.item_ids)
-    if (at := first_true(numbers < 0)) is not None:
+    indices = find(ids, tree.item_ids)
+    if (at := first_true(indices < 0)) is not None:
         raise UnknownIdError(f"{name}[{at}] is {show(ids, at)}, which is not an item of the tree")
-    return numbers
+    return indices
 
 
-def embeddings_of(tree: Tree, embeddings: Any, item_ids: Any) -> NDArray:
-    """A row for each of the tree's items, out of rows for `item_ids`, if those are given."""
+def embeddings_of(tree: Tree, embeddings: ArrayLike, item_ids: ArrayLike | None) -> NDArray:
+    """Embeddings in the order of `tree.item_ids`. `item_ids`, if given, labels the input rows."""
     if item_ids is None:
         return as_embeddings("embeddings", embeddings, tree.item_ids)
-    ids = like_items(tree, "item_ids", as_item_ids("item_ids", item_ids))
+    ids = as_ids_for(tree, "item_ids", item_ids)
     sorted_distinct("item", ids)
     rows = find(tree.item_ids, ids)
     if (at := first_true(rows < 0)) is not None:
@@ -47,5 +47,4 @@ def embeddings_of(tree: Tree, embeddings: Any, item_ids: Any) -> NDArray:
             f"item {show(tree.item_ids, at)} has no embedding ({np.count_nonzero(rows < 0):,} "
             "of the tree's items have none)"
         )
-    points: NDArray = as_embeddings("embeddings", embeddings, ids)[rows]
-    return points
+    return take(as_embeddings("embeddings", embeddings, ids), rows)

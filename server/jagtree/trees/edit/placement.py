@@ -1,10 +1,9 @@
 """Decides where new items go: beside which item, and then under which parent."""
 
-from typing import Any
-
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
+from jagtree.core.coerce import ArrayLike, as_values
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.offsets import offsets_of
 from jagtree.core.tree import Tree
@@ -12,94 +11,99 @@ from jagtree.core.tree.columns import Column, as_column, take
 from jagtree.core.tree.order import stable_order
 from jagtree.kernels.jit import kernel, parallel_for
 from jagtree.trees.build.builders import as_embeddings
-from jagtree.trees.build.subtrees import Subtrees, add_up
-from jagtree.trees.columns import coded, concatenate
+from jagtree.trees.build.subtrees import Subtrees, accumulate_up
+from jagtree.trees.columns import concatenate, factorize
 from jagtree.trees.edit.lookup import embeddings_of
 
 _BEAM = 16
 
 
-def nearest_items(tree: Tree, embeddings: Any, queries: Any, *, item_ids: Any = None) -> Column:
-    """An item close to each row of `queries`, by a beam search over the nodes' mean embeddings.
+def nearest_items(
+    tree: Tree, embeddings: ArrayLike, queries: ArrayLike, *, item_ids: ArrayLike | None = None
+) -> Column:
+    """Finds an item close to each row of `queries`, by beam search over nodes' mean embeddings.
 
-    `embeddings` has a row for each of `tree.item_ids`, or of `item_ids`.
+    `embeddings` has a row for each of `tree.item_ids`, or of `item_ids`. Returns item ids.
     """
     subtrees = Subtrees(tree)
     centres = subtrees.means(embeddings_of(tree, embeddings, item_ids))
-    queries = as_column("queries", queries, "query", len(queries))
-    queries = as_embeddings("queries", queries, np.arange(len(queries))).astype(centres.dtype)
-    if queries.shape[1] != centres.shape[1]:
+    points = as_values("queries", queries)
+    points = as_column("queries", points, "query", len(points))
+    points = as_embeddings("queries", points, np.arange(len(points))).astype(centres.dtype)
+    if points.shape[1] != centres.shape[1]:
         raise InvalidArgumentError(
-            f"queries has {queries.shape[1]} columns; expected {centres.shape[1]}, as in embeddings"
+            f"queries has {points.shape[1]} columns; expected {centres.shape[1]}, as in embeddings"
         )
-    leaves = np.empty(len(queries), np.int64)
-    cost = queries.size * _BEAM * len(tree.layer_sizes)
-    parallel_for(
-        _search, len(queries), cost, tree.child_ranges, subtrees.sizes, centres, queries, leaves
-    )
+    leaves = np.empty(len(points), np.int64)
+    cost = points.size * _BEAM * len(tree.layer_sizes)
+    nodes = tree.child_ranges, subtrees.sizes, centres
+    parallel_for(_beam_search, len(points), cost, *nodes, points, leaves)
     return take(tree.item_ids, tree.node_items[leaves])
 
 
-def beside_equals(subtrees: Subtrees, old: Column, new: Column) -> Indices:
+def neighbours_by_value(subtrees: Subtrees, old: Column, new: Column) -> Indices:
     """For each new value, an item that has it, or else the next value up.
 
     New items of one value are spread evenly over the items that have it.
     """
-    codes, values = coded(concatenate(old, new))
+    codes, values = factorize(concatenate(old, new))
     old_codes, new_codes = codes[: len(old)], codes[len(old) :]
     from_left = stable_order(subtrees.starts[subtrees.tree.item_leaves])
     by_value = from_left[stable_order(old_codes[from_left])]
     present = np.bincount(old_codes, minlength=len(values))
-    arriving = np.bincount(new_codes, minlength=len(values))
-    turn = np.argsort(stable_order(new_codes)) - offsets_of(arriving)[new_codes]
-    place = offsets_of(present)[new_codes] + turn * present[new_codes] // arriving[new_codes]
-    items: Indices = by_value[place.clip(max=len(old) - 1)]
+    added = np.bincount(new_codes, minlength=len(values))
+    rank = np.argsort(stable_order(new_codes)) - offsets_of(added)[new_codes]
+    picked = offsets_of(present)[new_codes] + rank * present[new_codes] // added[new_codes]
+    items: Indices = by_value[picked.clip(max=len(old) - 1)]
     return items
 
 
 def parents_near(subtrees: Subtrees, neighbours: Indices, max_children: int | None) -> Indices:
     """For each neighbour, the position of the closest parent of leaves that still has room."""
     tree = subtrees.tree
-    hosts = np.flatnonzero(np.bincount(tree.parents[tree.item_leaves]))
-    children = tree.child_ranges[hosts, 1].astype(np.int64)
+    leaf_parents = np.flatnonzero(np.bincount(tree.parents[tree.item_leaves]))
+    children = tree.child_ranges[leaf_parents, 1].astype(np.int64)
     if max_children is None:
-        average = (children.sum() + len(neighbours)) / len(hosts)
+        average = (children.sum() + len(neighbours)) / len(leaf_parents)
         max_children = max(int(children.max()), int(2 * average))
     own_room = np.zeros(len(tree.parents), np.int64)
-    own_room[hosts] = (max_children - children).clip(0)
+    own_room[leaf_parents] = (max_children - children).clip(0)
     room = own_room.copy()
-    add_up(tree.parents, room)
+    accumulate_up(tree.parents, room)
     if room[0] < len(neighbours):
         raise InvalidArgumentError(
             f"with max_children={max_children} the tree has room for {room[0]:,} more items, "
             f"not {len(neighbours):,}; raise it, or insert without it and recluster"
         )
-    places = tree.item_leaves[neighbours].astype(np.int64)
-    _claim(tree.parents, tree.child_ranges, subtrees.starts, own_room, room, places)
-    return places
+    nodes = tree.item_leaves[neighbours].astype(np.int64)
+    _assign_parents(tree.parents, tree.child_ranges, subtrees.starts, own_room, room, nodes)
+    return nodes
 
 
 @kernel
-def _claim(
+def _assign_parents(
     parents: NDArray,
     child_ranges: NDArray,
     starts: NDArray,
     own_room: NDArray,
     room: NDArray,
-    places: Indices,
+    nodes: Indices,
 ) -> None:
-    """Turns each place from a leaf into a parent. `room` counts the free slots in a subtree."""
-    for item in range(len(places)):
-        node = parents[places[item]]
+    """Replaces each leaf in `nodes` by the nearest parent with a free slot, and takes that slot.
+
+    `own_room` counts a node's free slots, and `room` those in its whole subtree.
+    """
+    for item in range(len(nodes)):
+        node = parents[nodes[item]]
         while not room[node]:
             node = parents[node]
         while not own_room[node]:
             first, closest = child_ranges[node, 0], np.inf
             for child in range(first, first + child_ranges[node, 1]):
-                gap = abs(starts[child] - starts[places[item]])
+                gap = abs(starts[child] - starts[nodes[item]])
                 if room[child] and gap < closest:
                     node, closest = child, gap
-        places[item] = node
+        nodes[item] = node
         own_room[node] -= 1
         while node >= 0:
             room[node] -= 1
@@ -107,7 +111,7 @@ def _claim(
 
 
 @kernel
-def _search(
+def _beam_search(
     start: int,
     stop: int,
     child_ranges: NDArray,
@@ -116,7 +120,7 @@ def _search(
     queries: NDArray,
     leaves: Indices,
 ) -> None:
-    """centres: [nodes, n]; queries: [count, n]. One call owns some queries."""
+    """centres: [nodes, n]; queries: [count, n]. Searches for queries `start` to `stop`."""
     beam, kept = np.empty(_BEAM, np.int64), np.empty(_BEAM + 1, np.int64)
     distances = np.empty(_BEAM + 1, np.float64)
     for query in range(start, stop):
@@ -132,7 +136,7 @@ def _search(
                     for i in range(queries.shape[1]):
                         distance += np.float64(centres[child, i] - queries[query, i]) ** 2
                     if child_ranges[child, 1]:
-                        at = found  # an insertion sort that forgets all but the nearest
+                        at = found  # insertion sort, keeping only the nearest _BEAM
                         while at and distances[at - 1] > distance:
                             kept[at], distances[at] = kept[at - 1], distances[at - 1]
                             at -= 1

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, also across a power cut."""
+"""Atomic file writes, which survive a power cut: write a draft, fsync it, rename it."""
 
 import os
 import secrets
@@ -11,8 +11,8 @@ DRAFT_PREFIX = ".tmp"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a draft to write, which then takes the place of `path`."""
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yields a draft to write, which is then renamed to `path`."""
     draft = path.with_name(f"{DRAFT_PREFIX}-{secrets.token_hex(8)}")
     draft.touch(exist_ok=False)
     try:
@@ -35,5 +35,5 @@ def sync(path: Path) -> None:
 
 
 def write_line(path: Path, text: str) -> None:
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(text + "\n", "ascii")

@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 from jagtree.core.arrays import NDArray
 from jagtree.core.errors import CorruptTreeError, NewerFormatError, short_repr
 from jagtree.core.tree import Tree
-from jagtree.trees.io.atomic import replacing
+from jagtree.trees.io.atomic import atomic_write
 
 FORMAT_VERSION = 1
 
@@ -29,9 +29,10 @@ _DTYPES = {"BOOL": "?"} | {
 
 
 def write_tree(tree: Tree, path: Path) -> None:
+    """Writes the file atomically."""
     metadata = {"format": "jagtree", "format_version": str(FORMAT_VERSION)}
     sections = {name: np.ascontiguousarray(array) for name, array in tree.sections().items()}
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         try:
             save_file(sections, draft, metadata | {"checksum": tree.checksum})
         except SafetensorError as error:
@@ -39,21 +40,21 @@ def write_tree(tree: Tree, path: Path) -> None:
 
 
 def read_tree(path: Path) -> Tree:
-    """Into memory of its own, so that nothing done to the file afterwards can change it."""
+    """Reads and checks a copy of the file, so that later writes to it cannot change the tree."""
     with path.open("rb") as file:
         contents = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
         return _parse(contents[: file.readinto(contents.data)])
 
 
 def map_tree(file: BinaryIO) -> Tree:
-    """Without a copy. Writing to the file changes the tree, and truncating it kills the process."""
-    is_empty = not os.fstat(file.fileno()).st_size  # which cannot be mapped
+    """Memory-maps the file. Writing to it changes the tree, and truncating it raises SIGBUS."""
+    is_empty = not os.fstat(file.fileno()).st_size  # mmap refuses an empty file
     mapped = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return _parse(np.frombuffer(mapped, np.uint8))
 
 
 def read_next_id(path: Path) -> int:
-    """That section alone, unchecked. 0 if the file is gone, or too damaged to tell."""
+    """Reads only `next_id`, with no checksum. 0 if the file is gone, or too damaged to tell."""
     with suppress(OSError, *_BAD_HEADER), path.open("rb") as file:
         header_size = int.from_bytes(file.read(_LENGTH_BYTES), "little")
         entries = json.loads(file.read(min(header_size, _MAX_HEADER_BYTES)))
@@ -63,7 +64,7 @@ def read_next_id(path: Path) -> int:
 
 
 def _parse(contents: NDArray) -> Tree:
-    """No message names the file's path, since they can reach a client."""
+    """Errors leave out the file's path, since they can reach a client."""
     header_end = _LENGTH_BYTES + int.from_bytes(contents[:_LENGTH_BYTES].tobytes(), "little")
     if header_end > min(len(contents), _MAX_HEADER_BYTES):
         raise CorruptTreeError(f"the file has {len(contents):,} bytes, and ends inside its header")

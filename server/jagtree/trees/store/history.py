@@ -1,4 +1,4 @@
-"""The record of a tree's versions, and which of them matter most."""
+"""The record of a tree's versions, and the order in which to keep them."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -48,7 +48,7 @@ def rollback_chain(releases: Sequence[Release], current: str) -> list[str]:
     return chain
 
 
-def by_importance(releases: Sequence[Release], current: str) -> list[str]:
+def retention_order(releases: Sequence[Release], current: str) -> list[str]:
     """The rollback chain, then the versions that were rolled back or passed over, newest first."""
     newest_first = [release.version for release in reversed(releases)]
     return list(dict.fromkeys([*rollback_chain(releases, current), *newest_first]))

@@ -21,39 +21,42 @@ from jagtree.trees.io.atomic import DRAFT_PREFIX, sync, write_line
 from jagtree.trees.io.tree_file import map_tree, read_next_id, read_tree, write_tree
 from jagtree.trees.store.history import (
     Release,
-    by_importance,
     read_history,
+    retention_order,
     rollback_chain,
     write_history,
 )
 
-# Names and versions can come from a remote caller. What matches these cannot leave the folder.
+# Names and versions can come from a remote caller. These patterns rule out path traversal.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 _VERSION = re.compile(r"[0-9a-f]{16}")
 
-_TREE, _PINNED, _STAGED = ".safetensors", ".pinned", ".staged"  # each follows a version
+_TREE, _PINNED, _STAGED = ".safetensors", ".pinned", ".staged"  # suffixes of a version
 _POINTER = "current"
 _ID_FLOOR = "id_floor"
 
 
 class Store:
-    """Writers take turns under a lock per name. Readers take none: every change is one rename."""
+    """A folder of named trees, each with immutable versions of which one is current.
+
+    Writers hold a file lock per name. Readers need none, since every change is one atomic rename.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
 
     def names(self, *, staged: bool = False) -> list[str]:
-        """The trees that have a current version; with `staged`, those that only await one too."""
+        """The trees that have a current version; with `staged`, also those that are only staged."""
         patterns = [f"*/{_POINTER}", f"*/*{_STAGED}"][: 1 + staged]
         found = {file.parent.name for pattern in patterns for file in self.folder.glob(pattern)}
         return sorted(filter(_NAME.fullmatch, found))
 
     def current(self, name: str) -> str:
-        """Reads one tiny file, so it can be polled."""
+        """The current version. It reads one tiny file, so it can be polled."""
         if (version := self._pointer(name)) is None:
             raise NotFoundError(
                 f"tree {name!r} has no current version; promote one of "
-                f"{short_repr(self._marked(name, _TREE), 200)}"
+                f"{short_repr(self._versions_with(name, _TREE), 200)}"
             )
         if not _VERSION.fullmatch(version):
             raise CorruptTreeError(
@@ -73,16 +76,16 @@ class Store:
         return earlier[0]
 
     def versions(self, name: str) -> list[str]:
-        """Oldest first."""
+        """The stored versions, oldest first."""
         return [release.version for release in self.history(name)]
 
     def history(self, name: str) -> list[Release]:
-        """The stored versions, oldest first. Files that were copied in by hand count as oldest."""
+        """The stored versions with their times, oldest first. Files copied in count as oldest."""
         self._pointer(name)
         return self._releases(name)
 
     def pinned(self, name: str) -> list[str]:
-        """Oldest first."""
+        """The versions that `pin` keeps from being pruned, oldest first."""
         return self._stored_with(name, _PINNED)
 
     def staged(self, name: str) -> list[str]:
@@ -98,7 +101,7 @@ class Store:
         raise self._no_version(name, version)
 
     def size(self, name: str, version: str | None = None) -> int:
-        """Bytes in the file, which is what the loaded tree takes."""
+        """The bytes in a version's file, which is also the memory that the loaded tree takes."""
         with self._reading(name, version) as path:
             return path.stat().st_size
 
@@ -106,7 +109,7 @@ class Store:
         """Reads a version, and checks its checksum and that its positions are in range.
 
         With `mmap`, the processes of a machine share one copy, but the file must then never be
-        written to. Changes to the tree use no id that any version has used.
+        written to. Edits of the loaded tree avoid every node id that any version has used.
         """
         while version is None:
             current = self.current(name)
@@ -119,7 +122,7 @@ class Store:
         return tree.with_id_floor(self._id_floor(name))
 
     def load_with(self, read: Callable[[Path], Tree], name: str, version: str) -> Tree:
-        """For a caller who chooses the memory that the tree goes to."""
+        """Loads a version through `read(path)`, so that the caller chooses the memory for it."""
         with self._reading(name, version) as path:
             tree = read(path)
             if tree.version != version:
@@ -138,8 +141,8 @@ class Store:
         """Stores the tree and makes it current. Returns its version, a hash of its contents.
 
         A tree that moves existing items, or uses an id again, is refused unless `renumber` is set.
-        With `current=False` it is only staged, for `promote`, and may move items. Give `replaces`
-        the version that an edit started from, and it cannot undo another's edit.
+        With `current=False` it is only staged, for `promote`, and may move items. `replaces` is a
+        compare-and-swap: the call fails unless that version is still the current one.
         """
         require_name(name)
         if not isinstance(tree, Tree):
@@ -169,7 +172,7 @@ class Store:
     def promote(self, name: str, version: str | None = None, *, force: bool = False) -> str:
         """Makes a version current: by default, the one that is staged.
 
-        If it was staged with `replaces` and that is no longer current, it takes `force`.
+        If it was staged with `replaces` and that is no longer current, `force` is needed.
         """
         self._pointer(name)
         with self._locked(name):
@@ -192,7 +195,7 @@ class Store:
         self._pointer(name)
         with self._locked(name) as home:
             version = self.previous(name) if version is None else version
-            if version in self._marked(name, _STAGED):
+            if version in self._versions_with(name, _STAGED):
                 raise InvalidArgumentError(f"version {version} is staged; promote it instead")
             self.load_with(read_tree, name, version)  # a damaged file never becomes current
             write_line(home / _POINTER, version)
@@ -217,7 +220,7 @@ class Store:
         return version
 
     def prune(self, name: str, *, keep: int = 3, dry_run: bool = False) -> list[str]:
-        """Deletes all but `keep` versions, and returns those. `dry_run` only returns them.
+        """Deletes all but `keep` versions, and returns the deleted ones. `dry_run` deletes none.
 
         It keeps the current version, then those that rollbacks would reach, then the newest others.
         Pinned and staged versions stay as well.
@@ -225,18 +228,18 @@ class Store:
         keep = as_int("keep", keep, 1)
         self._pointer(name)
         if dry_run:
-            return self._surplus(name, keep)
+            return self._prunable(name, keep)
         with self._locked(name) as home:
-            if deleted := self._surplus(name, keep):
-                write_line(home / _ID_FLOOR, str(self._id_floor(name)))  # before it is lost
+            if deleted := self._prunable(name, keep):
+                write_line(home / _ID_FLOOR, str(self._id_floor(name)))  # outlives the versions
             for version in deleted:
                 self._file(name, version, _TREE).unlink()
         return deleted
 
-    def _surplus(self, name: str, keep: int) -> list[str]:
+    def _prunable(self, name: str, keep: int) -> list[str]:
         current = self.load(name).version  # if it is damaged, the others are needed
         releases, protected = self._releases(name), {*self.pinned(name), *self.staged(name)}
-        others = [each for each in by_importance(releases, current)[1:] if each not in protected]
+        others = [each for each in retention_order(releases, current)[1:] if each not in protected]
         return [each.version for each in releases if each.version in others[keep - 1 :]]
 
     def _make_current(self, name: str, version: str) -> None:
@@ -248,14 +251,16 @@ class Store:
 
     def _id_floor(self, name: str) -> int:
         """Above every node id that a version has used, be it stored or pruned."""
-        stored = [read_next_id(self._file(name, each, _TREE)) for each in self._marked(name, _TREE)]
+        stored = [
+            read_next_id(self._file(name, each, _TREE)) for each in self._versions_with(name, _TREE)
+        ]
         with suppress(OSError, ValueError):  # read last, since a prune writes it first
             stored.append(int((self.folder / name / _ID_FLOOR).read_bytes()))
         return max(stored, default=0)
 
     def _intact(self, name: str) -> Iterator[Tree]:
         """The versions that can be loaded, one at a time, the current one first."""
-        versions = by_importance(self._releases(name), self._pointer(name) or "")
+        versions = retention_order(self._releases(name), self._pointer(name) or "")
         return filter(None, (self._load_if_intact(name, version) for version in versions))
 
     def _load_if_intact(self, name: str, version: str) -> Tree | None:
@@ -264,12 +269,12 @@ class Store:
         return None
 
     def _pointer(self, name: str) -> str | None:
-        """The pointer's text, or None if there are only versions. Also the check of the name."""
+        """The pointer's text, or None if there are only versions. Refuses an unknown name."""
         try:
             if _matches(_NAME, name):
                 return (self.folder / name / _POINTER).read_text("ascii", "replace").strip()
         except (FileNotFoundError, NotADirectoryError):
-            if self._marked(name, _TREE):
+            if self._versions_with(name, _TREE):
                 return None
         except OSError as error:
             raise CorruptTreeError(f"tree {name!r} cannot be read: {error.strerror}") from None
@@ -283,7 +288,7 @@ class Store:
     def _file(self, name: str, version: str, suffix: str) -> Path:
         return self.folder / name / f"{version}{suffix}"
 
-    def _marked(self, name: str, suffix: str) -> list[str]:
+    def _versions_with(self, name: str, suffix: str) -> list[str]:
         """The versions that have a file with this suffix."""
         files = (self.folder / name).glob(f"*{suffix}")
         return sorted(filter(_VERSION.fullmatch, (file.stem for file in files)))
@@ -292,7 +297,7 @@ class Store:
         return [each for each in self.versions(name) if self._file(name, each, suffix).exists()]
 
     def _releases(self, name: str) -> list[Release]:
-        return read_history(self.folder / name, set(self._marked(name, _TREE)))
+        return read_history(self.folder / name, set(self._versions_with(name, _TREE)))
 
     def _no_version(self, name: str, version: str) -> NotFoundError:
         advice = "Publish it again"

@@ -5,7 +5,7 @@ from pathlib import Path
 from jagtree.core.errors import InvalidArgumentError
 
 
-def beside(given: Path, *names: str) -> Path | None:
+def find_companion(given: Path, *names: str) -> Path | None:
     """The file in the same folder that has one of the names, in any letter case."""
     found = [file for file in sorted(given.parent.iterdir()) if file.name.lower() in names]
     if given in found:
@@ -18,7 +18,7 @@ def beside(given: Path, *names: str) -> Path | None:
     return found[0] if found else None
 
 
-def required_beside(given: Path, *names: str) -> Path:
-    if (found := beside(given, *names)) is None:
+def require_companion(given: Path, *names: str) -> Path:
+    if (found := find_companion(given, *names)) is None:
         raise InvalidArgumentError(f"{given}: expected {' or '.join(names)} in the same folder")
     return found

@@ -1,8 +1,9 @@
-"""Trees in other programs' files, told apart by content."""
+"""Chooses the reader for a file by its first bytes, and the writer by name."""
 
 import os
 import re
 from pathlib import Path
+from typing import Literal
 
 from jagtree.core.coerce import as_choice
 from jagtree.core.errors import InvalidArgumentError
@@ -52,7 +53,9 @@ def import_tree(path: str | os.PathLike[str]) -> Tree:
     return read(path)  # these read several files, and name the one at fault
 
 
-def export_tree(tree: Tree, path: str | os.PathLike[str], *, format: str = "parquet") -> None:
+def export_tree(
+    tree: Tree, path: str | os.PathLike[str], *, format: Literal["parquet", "paddle"] = "parquet"
+) -> None:
     """Writes a Parquet file, which keeps everything, or a folder of Paddle's tables."""
     _WRITERS[as_choice("format", format, _WRITERS)](tree, Path(path))
 

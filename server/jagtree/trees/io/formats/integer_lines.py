@@ -62,7 +62,7 @@ def _parse(
                     return count, lists, line, start
                 value, at = value * 10 + digit, at + 1
             cut_off = classes[data[at]] < _GAP or classes[data[at - 1]] != _DIGIT
-            if cut_off or commas > (count > first):  # the latter follows an empty cell
+            if cut_off or commas > (count > first):  # a surplus comma means an empty cell
                 return count, lists, line, start
             if len(values):
                 values[count] = -value if kind == _MINUS else value

@@ -12,9 +12,9 @@ from jagtree.core.errors import InvalidArgumentError, TooLargeError
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.arrange import MAX_LAYERS
-from jagtree.trees.io.atomic import replacing
-from jagtree.trees.io.checks import damaged, find_parents, reading, require_distinct
-from jagtree.trees.io.formats.companions import beside, required_beside
+from jagtree.trees.io.atomic import atomic_write
+from jagtree.trees.io.checks import damaged_file_error, find_parents, reading, require_distinct
+from jagtree.trees.io.formats.companions import find_companion, require_companion
 from jagtree.trees.io.formats.integer_lines import Lines, read_lines
 
 NPY_MAGIC = b"\x93NUMPY"
@@ -28,29 +28,29 @@ _ROWS_AT_ONCE = 1 << 18
 
 
 def read(given: Path) -> Tree:
-    """`given` is one of the files. Under a name of its own it is the layers, or else the travel."""
+    """`given` is any of the files. A custom name with "layer" means layers; others mean travel."""
     name = given.name.lower()
-    layer_file = given if "layer" in name else required_beside(given, LAYERS)
+    layer_file = given if "layer" in name else require_companion(given, LAYERS)
     is_travel = given != layer_file and not name.startswith(("tree_", _ITEM_IDS))
-    travel_file = given if is_travel else required_beside(given, *_TRAVEL)
+    travel_file = given if is_travel else require_companion(given, *_TRAVEL)
     with reading(layer_file):
         layers = read_lines(layer_file)
         if len(layers.numbers) > MAX_LAYERS:
             raise TooLargeError(f"it has {len(layers.numbers):,} layers; the limit is {MAX_LAYERS}")
-        require_distinct("node", layers.values, lambda at: _place(layers, at))
+        require_distinct("node", layers.values, lambda at: _where(layers, at))
     with reading(travel_file):
         travel = _read_travel(travel_file, len(layers.numbers))
         tree = Tree.from_tables(travel, layers.values, layers.offsets)
-    if info_file := beside(given, _INFO):
+    if info_file := find_companion(given, _INFO):
         with reading(info_file):
             tree = _with_info(tree, as_indices("tree_info", _read_npy(info_file)))
     if (at := first_true(tree.parents[1:] < 0)) is not None:
         node = tree.node_ids[at + 1]
         raise InvalidArgumentError(
-            f"{layer_file}: {_place(layers, int((layers.values == node).argmax()))}: node {node} "
+            f"{layer_file}: {_where(layers, int((layers.values == node).argmax()))}: node {node} "
             f"is an orphan: no row of {travel_file.name} leads to it. Is that file cut short?"
         )
-    if ids_file := beside(given, _ITEM_IDS):
+    if ids_file := find_companion(given, _ITEM_IDS):
         with reading(ids_file):
             ids = _read_npy(ids_file)
             if ids.shape != (len(travel),):
@@ -81,17 +81,18 @@ def write(tree: Tree, folder: Path) -> None:
         _save(folder / _ITEM_IDS, _as_npy_text(items) if isinstance(items, Strings) else items)
     if _can_index(ids):
         _save(folder / _INFO, _info_table(tree, ids, rows))
-    with replacing(folder / _TRAVEL[0]) as draft:
+    with atomic_write(folder / _TRAVEL[0]) as draft:
         shape = (int(rows[-1]) + 1, len(tree.layer_sizes))
         _fill_travel(np.lib.format.open_memmap(draft, "w+", np.int64, shape), tree, rows)
-    with replacing(folder / LAYERS) as draft, draft.open("w") as file:  # last, as it marks a tree
+    # Written last, since import takes a folder with this file for a whole tree.
+    with atomic_write(folder / LAYERS) as draft, draft.open("w") as file:
         for start, end in pairwise(tree.layer_offsets):
             for first in range(start, end, _ROWS_AT_ONCE):
                 last = min(first + _ROWS_AT_ONCE, end)
                 file.write(",".join(map(str, ids[first:last].tolist())) + ",\n"[int(last == end)])
 
 
-def _place(lines: Lines, at: int) -> str:
+def _where(lines: Lines, at: int) -> str:
     row = np.searchsorted(lines.offsets, at, "right") - 1
     return f"line {lines.numbers[row]}, entry {at - lines.offsets[row] + 1}"
 
@@ -100,7 +101,7 @@ def _read_npy(path: Path) -> NDArray:
     try:
         return np.asarray(np.lib.format.open_memmap(path, "r"))
     except (ValueError, OverflowError, SyntaxError, TokenError, TypeError) as error:
-        raise damaged(path, error) from None
+        raise damaged_file_error(path, error) from None
 
 
 def _read_travel(path: Path, layers: int) -> NDArray:
@@ -119,7 +120,7 @@ def _read_travel(path: Path, layers: int) -> NDArray:
 
 
 def _with_info(tree: Tree, info: NDArray) -> Tree:
-    """Checks that tree_info tells the same story, and attaches the nodes that are on no path."""
+    """Checks that tree_info agrees with the tree, and attaches the nodes that are on no path."""
     ids = tree.node_ids
     if info.ndim != 2 or info.shape[1] <= _PARENT or ids.min() < 0 or ids.max() >= len(info):
         raise InvalidArgumentError(
@@ -162,7 +163,7 @@ def _as_npy_text(items: Strings) -> NDArray:
 
 
 def _save(path: Path, array: NDArray) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
+    with atomic_write(path) as draft, draft.open("wb") as file:
         np.save(file, array)
 
 

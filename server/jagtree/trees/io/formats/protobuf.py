@@ -14,7 +14,7 @@ _VARINT, _FIXED64, _BYTES, FIXED32 = 0, 1, 2, 5
 
 
 class Spans(NamedTuple):
-    """Stretches of one file: messages, or the payloads of a field."""
+    """Byte ranges of one file: messages, or the payloads of a field."""
 
     data: NDArray
     starts: Indices
@@ -86,6 +86,7 @@ class Spans(NamedTuple):
 
 @kernel
 def _frame(data: NDArray, bounds: Indices) -> tuple[int, int]:
+    """Returns the number of whole records and where they end. Fills `bounds` unless empty."""
     count = at = 0
     while at + 4 <= len(data):
         size = 0
@@ -101,7 +102,7 @@ def _frame(data: NDArray, bounds: Indices) -> tuple[int, int]:
 
 @inlined
 def _varint(data: NDArray, at: int, end: int) -> tuple[int, int]:
-    """The value and the position after it, which is past `end` if there is no such varint."""
+    """Decodes a varint. Returns it and the position after it, which is past `end` on failure."""
     value = 0
     for byte in range(min(end - at, 10)):
         value |= (np.int64(data[at + byte]).item() & 0x7F) << 7 * byte

@@ -1,7 +1,6 @@
-"""Paddle's and XDL's `tree.pb`: key-value records, where a node's key is its place in a heap."""
+"""Paddle's and XDL's `tree.pb`: key-value records, each node keyed by its index in a heap."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,8 +9,8 @@ from jagtree.core.arrays import Indices, NDArray, first_true
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column
-from jagtree.trees.columns import find, to_arrow
-from jagtree.trees.io.checks import Place, childless, find_parents, require_distinct
+from jagtree.trees.columns import find, to_arrow, unreferenced
+from jagtree.trees.io.checks import Locator, find_parents, require_distinct
 from jagtree.trees.io.formats.protobuf import FIXED32, Spans
 from jagtree.trees.io.tables.cells import Cells
 
@@ -35,37 +34,39 @@ def read(path: Path) -> Tree:
             f"no record up to byte {len(records.data):,} is a node. Is it cut short?"
         )
 
-    def place(at: int) -> str:
+    def where(at: int) -> str:
         return f"record {numbers[at] + 1}, at byte {records.starts[numbers[at]] - 4:,}"
 
     meta, nodes, keys = values.at(is_meta), values.at(numbers), keys.at(numbers)
     if keys.data[keys.starts[0]] in b"0123456789":
-        return _paddle(meta, keys, nodes, place)
-    tree = _xdl(keys, nodes, place)
+        return _paddle(meta, keys, nodes, where)
+    tree = _xdl(keys, nodes, where)
     _check_parts(tree, meta, key_text.filter(is_part).to_pylist(), values.at(is_part))
     return tree
 
 
-def _paddle(meta: Spans, keys: Spans, nodes: Spans, place: Place) -> Tree:
+def _paddle(meta: Spans, keys: Spans, nodes: Spans, where: Locator) -> Tree:
     if (branching := int(meta.integers(2)[0])) < 2:
         raise InvalidArgumentError(f".tree_meta has the branch {branching}; expected 2 or more")
-    codes = Cells("key", to_arrow(keys.strings()), place).integers()
+    codes = Cells("key", to_arrow(keys.strings()), where).integers()
     ids, leaves = nodes.integers(1), np.flatnonzero(nodes.integers(2))
     if (at := first_true(ids < 0)) is not None:
-        raise InvalidArgumentError(f"{place(at)}: the id {int(ids[at]) % 2**64} does not fit int64")
+        raise InvalidArgumentError(f"{where(at)}: the id {int(ids[at]) % 2**64} does not fit int64")
     items: Column = ids[leaves]
     if (names := nodes.at(leaves).field(4)).lengths.any():
         cells = Cells(
-            "item_name", to_arrow(names.strings()), lambda at: place(leaves[at]), typed=True
+            "item_name", to_arrow(names.strings()), lambda at: where(leaves[at]), typed=True
         )
         cells.require(names.lengths > 0, "a name, as other leaves have")
         items = cells.ids("int" if cells.are_integers() else "string")
-    return _link(codes, branching, ids, items, leaves, place, weights=_weights(nodes, 3))
+    weights = _weights(nodes, 3)
+    parents = _heap_parents(codes, branching, ids, items, leaves, where)
+    return Tree.from_parents(ids, parents, items, leaves, weights=weights)
 
 
-def _xdl(keys: Spans, nodes: Spans, place: Place) -> Tree:
+def _xdl(keys: Spans, nodes: Spans, where: Locator) -> Tree:
     if (at := first_true(keys.lengths != 8)) is not None:
-        raise InvalidArgumentError(f"{place(at)}: the key has {keys.lengths[at]} bytes; expected 8")
+        raise InvalidArgumentError(f"{where(at)}: the key has {keys.lengths[at]} bytes; expected 8")
     codes = keys.strings().data.view(">i8").astype(np.int64)
     ids, leaves = nodes.integers(1), np.flatnonzero(nodes.integers(4))
     attributes: dict[str, Column] = {"category": nodes.integers(3)}
@@ -73,12 +74,13 @@ def _xdl(keys: Spans, nodes: Spans, place: Place) -> Tree:
         attributes["embedding"] = embeddings
     if (data := nodes.field(6)).lengths.any():
         attributes["data"] = data.strings()
-    weights = _weights(nodes, 2)
-    return _link(codes, 2, ids, ids[leaves], leaves, place, weights=weights, attributes=attributes)
+    items, weights = ids[leaves], _weights(nodes, 2)
+    parents = _heap_parents(codes, 2, ids, items, leaves, where)
+    return Tree.from_parents(ids, parents, items, leaves, weights=weights, attributes=attributes)
 
 
 def _weights(nodes: Spans, number: int) -> NDArray | None:
-    """Protobuf leaves out a float that is 0."""
+    """A missing weight is 0, since protobuf omits defaults. None if no node has one."""
     spans = nodes.field(number, FIXED32)
     if not (given := spans.lengths > 0).any():
         return None
@@ -87,30 +89,24 @@ def _weights(nodes: Spans, number: int) -> NDArray | None:
     return weights
 
 
-def _link(
-    codes: Indices,
-    branching: int,
-    ids: Indices,
-    items: Column,
-    leaves: Indices,
-    place: Place,
-    **columns: Any,
-) -> Tree:
-    require_distinct("node id", ids, place)
-    require_distinct("item", items, lambda at: place(leaves[at]))
-    parents = find_parents(codes, (codes - 1) // branching, codes == 0, place, "code")
-    stranded = childless(parents)
-    stranded[leaves] = ~stranded[leaves]
-    if (at := first_true(stranded)) is not None:
+def _heap_parents(
+    codes: Indices, branching: int, ids: Indices, items: Column, leaves: Indices, where: Locator
+) -> Indices:
+    require_distinct("node id", ids, where)
+    require_distinct("item", items, lambda at: where(leaves[at]))
+    parents = find_parents(codes, (codes - 1) // branching, codes == 0, where, "code")
+    inconsistent = unreferenced(parents, len(parents))
+    inconsistent[leaves] = ~inconsistent[leaves]
+    if (at := first_true(inconsistent)) is not None:
         problem = (
             "is a leaf, but has children" if at in leaves else "is no leaf, but has no children"
         )
-        raise InvalidArgumentError(f"{place(at)}: node {ids[at]} {problem}. Is the file cut short?")
-    return Tree.from_parents(ids, parents, items, leaves, **columns)
+        raise InvalidArgumentError(f"{where(at)}: node {ids[at]} {problem}. Is the file cut short?")
+    return parents
 
 
 def _check_parts(tree: Tree, meta: Spans, keys: list[bytes], parts: Spans) -> None:
-    """XDL lists its leaves a second time, which shows any that are missing."""
+    """XDL lists its leaves a second time, which reveals any that the file has lost."""
     if missing := set(meta.repeated(2)[0].strings().to_bytes()) - set(keys):
         raise InvalidArgumentError(f"the record {min(missing)!r} is missing. Is it cut short?")
     pairs = parts.repeated(2)[0]

@@ -14,44 +14,39 @@ from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, show, take
 from jagtree.core.tree.order import stable_order
-from jagtree.trees.columns import find
-from jagtree.trees.io.checks import (
-    SOURCE_ID,
-    Place,
-    childless,
-    find_parents,
-    reading,
-    require_distinct,
-)
-from jagtree.trees.io.formats.companions import required_beside
+from jagtree.trees.columns import SOURCE_ID, find, unreferenced
+from jagtree.trees.io.checks import Locator, find_parents, reading, require_distinct
+from jagtree.trees.io.formats.companions import require_companion
 from jagtree.trees.io.tables.cells import Cells
-from jagtree.trees.io.tables.table import Sheet
+from jagtree.trees.io.tables.header import Dialect
+from jagtree.trees.io.tables.table import Table
 
 EDGES = "predict_edge_table.txt"  # edge_table.txt loses items when nodes have over two children
 _NODES = "node_table.txt"
 _NODE_COLUMNS = ("id:*", "weight:*", "feature:*")
 _DUMMY = "-1"
-_STARTS_RIGHT = "the level, the node's id and then its attributes, with one delimiter between them"
+_FEATURE_FORM = "the level, the node's id and then its attributes, with one delimiter between them"
 
 
 def read(given: Path) -> Tree:
     name = given.name.lower()
-    node_file = given if "node" in name else required_beside(given, _NODES)
-    edge_file = given if "predict" in name else required_beside(given, EDGES)
+    node_file = given if "node" in name else require_companion(given, _NODES)
+    edge_file = given if "predict" in name else require_companion(given, EDGES)
     with reading(node_file):
-        nodes = Sheet(node_file, _NODE_COLUMNS)
+        nodes = Table(node_file, _NODE_COLUMNS, Dialect())
         _require_last_line_whole(node_file)
         real = np.flatnonzero(pc.not_equal(nodes.column("id:*").text(), _DUMMY))
         if not len(real):
             raise InvalidArgumentError("no row is a node. Is the file cut short?")
-        names, weighing, features = (nodes.column(column).at(real) for column in _NODE_COLUMNS)
+        names, weight_cells, features = (nodes.column(column).at(real) for column in _NODE_COLUMNS)
         kind = "string" if "string" in names.name.lower() else "int"
         keys = names.ids(kind)
-        by_key = require_distinct("node", keys, names.place)
-        weights, attributes = weighing.weights(), _attributes(features, names)
+        by_key = require_distinct("node", keys, names.where)
+        weights, attributes = weight_cells.weights(), _attributes(features, names)
     with reading(edge_file):
-        parents = _parents(Sheet(edge_file, ["src_id:*", "dst_id:*"]), keys, kind, names.place)
-        leaves = np.flatnonzero(childless(parents))
+        edges = Table(edge_file, ["src_id:*", "dst_id:*"], Dialect())
+        parents = _parents(edges, keys, kind, names.where)
+        leaves = np.flatnonzero(unreferenced(parents, len(parents)))
         ids = np.argsort(by_key) if isinstance(keys, Strings) else keys
         if isinstance(keys, Strings):
             attributes[SOURCE_ID] = keys
@@ -74,17 +69,17 @@ def _require_last_line_whole(path: Path) -> None:
             )
 
 
-def _parents(edges: Sheet, keys: Column, kind: str, node_place: Place) -> Indices:
+def _parents(edges: Table, keys: Column, kind: str, node_where: Locator) -> Indices:
     """For each row of the node table, its parent's row."""
     sources, targets = edges.column("src_id:*"), edges.column("dst_id:*")
     children, is_top = targets.ids(kind), np.asarray(pc.equal(sources.text(), _DUMMY))
     rows = find(children, keys)
     targets.require(rows >= 0, f"a node of {_NODES}. Is one of the files cut short?")
     sources.require(~is_top | (np.cumsum(is_top) == 1), "a node, not a second root")
-    above = find_parents(children, sources.ids(kind), is_top, edges.place)
-    if (at := first_true(np.bincount(rows, minlength=len(keys)) == 0)) is not None:
+    above = find_parents(children, sources.ids(kind), is_top, edges.where)
+    if (at := first_true(unreferenced(rows, len(keys)))) is not None:
         raise InvalidArgumentError(
-            f"node {show(keys, at)}, on {node_place(at)} of {_NODES}, is an orphan: no edge leads "
+            f"node {show(keys, at)}, on {node_where(at)} of {_NODES}, is an orphan: no edge leads "
             "to it. Is this file cut short?"
         )
     parents: Indices = np.where(is_top, -1, rows[above])[stable_order(rows)]
@@ -96,7 +91,7 @@ def _attributes(features: Cells, names: Cells) -> dict[str, Column]:
     text, ids = features.text(), names.text()
     first, own_id = text[0].as_py(), re.escape(ids[0].as_py())
     if not (found := re.match(rf"\d+(\D.*?){own_id}(\1|$)", first)):
-        features.require(pc.match_substring_regex(text, r"^\d*$"), _STARTS_RIGHT)
+        features.require(pc.match_substring_regex(text, r"^\d*$"), _FEATURE_FORM)
         return {}
     parts = pc.split_pattern(text, delimiter := found[1])
     lengths = pc.list_value_length(parts)
@@ -105,7 +100,7 @@ def _attributes(features: Cells, names: Cells) -> dict[str, Column]:
         pc.equal(lengths, count), f"{count} parts joined by {delimiter!r}, like others"
     )
     # An id that holds the delimiter would shift the attributes.
-    features.require(pc.equal(pc.list_element(parts, 1), ids), _STARTS_RIGHT)
+    features.require(pc.equal(pc.list_element(parts, 1), ids), _FEATURE_FORM)
     return {
         f"attribute_{at - 2}": replace(features, array=pc.list_element(parts, at)).values(
             strict=False

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +12,8 @@ from jagtree.core.arrays import NDArray, first_true
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.foreign import EXACT_INTEGERS
 from jagtree.core.tree.columns import Column
-from jagtree.trees.columns import Arrow, from_arrow, is_list, is_text
-from jagtree.trees.io.checks import Place
+from jagtree.trees.columns import from_arrow, is_list, is_text
+from jagtree.trees.io.checks import Locator
 
 KINDS = ("int", "float", "string", "vector")
 
@@ -31,11 +30,11 @@ _UNROUNDED = "an integer that was never a float: one this large may have been ro
 
 @dataclass(frozen=True)
 class Cells:
-    """`typed` says that the file has types of its own, so that its text is meant as text."""
+    """One column. `typed` is for a file with a schema, whose text is not guessed to be numbers."""
 
     name: str
-    array: Arrow
-    place: Place
+    array: pa.Array | pa.ChunkedArray
+    where: Locator
     typed: bool = False
     decimal: str = "."
 
@@ -50,13 +49,13 @@ class Cells:
             plain = pc.match_substring_regex(text, _PLAIN_INTEGER)
             if pc.all(plain).as_py() or _mostly_numbers(text):
                 self.require(plain, f"a plain integer like the others{self.advice('int')}")
-                return self._as_int64(text)
+                return np.asarray(self._cast(text, pa.int64(), self._an_int64))
         return self.integers() if kind not in (None, "string") else from_arrow(text)
 
     def values(self, kind: str | None = None, strict: bool = True) -> Column:
-        """Integers, floats or text, whichever the cells hold. A null never changes which.
+        """Integers, floats or text, whichever the cells hold. Nulls do not affect the type.
 
-        It becomes -1, NaN or "". Unless `strict`, what cannot be read as numbers stays text.
+        A null becomes -1, NaN or "". Unless `strict`, what cannot be read as numbers stays text.
         """
         if kind == "vector" or is_list(self.array):
             return self.vectors()
@@ -113,19 +112,19 @@ class Cells:
         lengths = pc.list_value_length(lists).fill_null(0)
         width = max(pc.mode(lengths)[0]["mode"].as_py(), 1)
         self.require(pc.equal(lengths, width), f"{width} numbers, like the others")
-        flat = replace(self, array=pc.list_flatten(lists), place=lambda at: self.place(at // width))
+        flat = replace(self, array=pc.list_flatten(lists), where=lambda at: self.where(at // width))
         is_typed = is_list(self.array) and (flat._is_numeric or flat._is_integer)
         if is_typed and not pa.types.is_floating(flat.array.type):
             flat.require(flat.array.is_valid(), "a number in every place of the list")
         numbers = flat.values() if is_typed else flat.floats()
         return np.reshape(numbers, (-1, width))  # type: ignore[arg-type]
 
-    def text(self) -> Arrow:
+    def text(self) -> pa.Array:
         text = self._cast(self.array, pa.large_string(), "UTF-8 text").fill_null("")
         return text if self.typed else pc.utf8_trim_whitespace(text)
 
     def at(self, rows: NDArray) -> "Cells":
-        return replace(self, array=self.array.take(rows), place=lambda at: self.place(rows[at]))
+        return replace(self, array=self.array.take(rows), where=lambda at: self.where(rows[at]))
 
     def are_integers(self) -> bool:
         """Whether reading the cells as int64 loses nothing, not even a leading zero."""
@@ -134,9 +133,9 @@ class Cells:
             text, pa.int64()
         )
 
-    def require(self, good: Arrow, expected: str) -> None:
+    def require(self, good: pa.Array | NDArray, expected: str) -> None:
         if (at := first_true(~np.asarray(good))) is not None:
-            raise self._refusal(at, expected)
+            raise self._cell_error(at, expected)
 
     def _guess(self, strict: bool) -> str:
         numerals = self._numerals()
@@ -150,7 +149,7 @@ class Cells:
             self._cast(numerals, pa.float64(), self._a_number + self.advice())
         return "string"
 
-    def _nullable_integers(self) -> Arrow:
+    def _nullable_integers(self) -> pa.Array:
         """int64, with a null for an empty cell."""
         if pa.types.is_integer(self.array.type) or pa.types.is_decimal(self.array.type):
             return self._cast(self.array, pa.int64(), self._an_int64)
@@ -166,7 +165,7 @@ class Cells:
             self.require(~(np.asarray(is_float) & (size >= EXACT_INTEGERS["float64"])), _UNROUNDED)
         return self._cast(text, pa.int64(), self._an_int64)
 
-    def _with_nulls_filled(self, numbers: Arrow) -> Column:
+    def _with_nulls_filled(self, numbers: pa.Array) -> Column:
         """A null integer gets all its bits set: -1, or the highest value of an unsigned type."""
         if numbers.null_count and pa.types.is_integer(numbers.type):
             is_signed = pa.types.is_signed_integer(numbers.type)
@@ -189,37 +188,36 @@ class Cells:
         rows = np.flatnonzero(np.abs(floats) >= EXACT_INTEGERS["float64"])
         for row, cell in zip(rows.tolist(), self.at(rows)._numerals().to_pylist()):
             if re.match(_WHOLE_NUMBER, cell) and Decimal(cell) != Decimal(floats[row]):
-                raise self._refusal(row, f"a number that a float holds exactly{self.advice('int')}")
+                raise self._cell_error(
+                    row, f"a number that a float holds exactly{self.advice('int')}"
+                )
 
-    def _as_int64(self, cells: Arrow) -> NDArray:
-        return np.asarray(self._cast(cells, pa.int64(), self._an_int64))
-
-    def _numerals(self) -> Arrow:
+    def _numerals(self) -> pa.Array:
         text = self.text()
         if self.decimal != "." and not self.typed:
-            # The marks trade places, so that 1.234 is refused rather than read as a fraction.
+            # Points become apostrophes, so that 1.234 is refused rather than read as a fraction.
             for old, new in ((".", "'"), (self.decimal, ".")):
                 text = pc.replace_substring(text, old, new)
         return _missing_as_null(text)
 
-    def _cast(self, cells: Arrow, to: Any, expected: str) -> Arrow:
-        """`cells` are these, or a cleaned copy of them."""
+    def _cast(self, cells: pa.Array, to: pa.DataType, expected: str) -> pa.Array:
+        """Casts this column or a cleaned copy of it. The error names the first cell that fails."""
         try:
             return cells.cast(to)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             low, high = 0, len(cells)
-        while high - low > 1:  # Arrow does not say which cell it was
+        while high - low > 1:  # binary search, since Arrow does not say which cell failed
             middle = (low + high) // 2
             low, high = (middle, high) if _casts(cells[low:middle], to) else (low, middle)
-        raise self._refusal(low, expected)
+        raise self._cell_error(low, expected)
 
-    def _refusal(self, at: int, expected: str) -> InvalidArgumentError:
+    def _cell_error(self, at: int, expected: str) -> InvalidArgumentError:
         value = self.array[at : at + 1]
         cell = (value.cast(pa.large_binary()) if is_text(value) else value)[0].as_py()
         cell = cell.decode(errors="replace").strip() if isinstance(cell, bytes) else cell
         shown = "empty" if cell in (None, "") else short_repr(cell)
         return InvalidArgumentError(
-            f"{self.place(at)}: {short_repr(self.name)} is {shown}; expected {expected}"
+            f"{self.where(at)}: {short_repr(self.name)} is {shown}; expected {expected}"
         )
 
     def advice(self, other: str = "") -> str:
@@ -244,7 +242,7 @@ class Cells:
 
     @property
     def _is_numeric(self) -> bool:
-        """Whether NumPy has the file's own type."""
+        """Whether the column has a number type that NumPy has too."""
         checks = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean
         return any(check(self.array.type) for check in checks)
 
@@ -253,7 +251,7 @@ class Cells:
         return self.typed and is_text(self.array)
 
 
-def _casts(array: Arrow, to: Any) -> bool:
+def _casts(array: pa.Array, to: pa.DataType) -> bool:
     try:
         array.cast(to)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -261,10 +259,10 @@ def _casts(array: Arrow, to: Any) -> bool:
     return True
 
 
-def _missing_as_null(text: Arrow) -> Arrow:
+def _missing_as_null(text: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(text, _MISSING), None, text)
 
 
-def _mostly_numbers(text: Arrow) -> bool:
+def _mostly_numbers(text: pa.Array) -> bool:
     count = pc.sum(pc.match_substring_regex(text, _LIKE_A_NUMBER)).as_py() or 0
     return bool(2 * count > len(text))

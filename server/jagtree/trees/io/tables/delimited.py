@@ -2,12 +2,12 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Final
 
 import numpy as np
 import pyarrow as pa
@@ -16,54 +16,46 @@ import pyarrow.csv
 
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.trees.io.tables import quoting
-from jagtree.trees.io.tables.header import find_header
+from jagtree.trees.io.tables.header import Dialect, find_header
 
-_BLOCK_BYTES = 16 << 20
 _BOM = "\xef\xbb\xbf"  # as Latin-1 reads it
 _NO_QUOTES = "If quotes are part of the text, pass quotes=False (--no-quotes)"
 
 
 class DelimitedFile:
-    """`quotes` says whether double quotes enclose cells. None goes by what the file shows."""
+    """Arrow parses the file. The `csv` module parses it again only to check it or find a line."""
 
-    def __init__(
-        self,
-        path: Path,
-        wanted: Sequence[str],
-        has_header: bool,
-        separator: str | None,
-        quotes: bool | None,
-    ) -> None:
-        self._path, self._has_header, self._quotes = path, has_header, quotes
-        self._header = find_header(path, wanted, has_header, separator, quotes)
+    def __init__(self, path: Path, wanted: Sequence[str], dialect: Dialect) -> None:
+        self._path, self._has_header, self._quotes = path, dialect.header, dialect.quotes
+        self._header = find_header(path, wanted, dialect)
         self.names, self.separator = self._header.names, self._header.separator
         self._repeated_headers: list[int] = []
 
-    def read(self) -> Any:
+    def read(self) -> pa.Table:
         """An Arrow table of raw bytes, a row for each record that is not blank or the header."""
         may_be_unquoted = self.separator not in quoting.ALWAYS_QUOTED and len(self.names) > 1
         if self._quotes is None and may_be_unquoted:
             self._quotes = False
             with suppress(InvalidArgumentError):
-                if not quoting.is_quoted_by_a_writer(table := self._read_records()):
+                if not quoting.has_csv_quoting(table := self._read_records()):
                     return self._without_headers(table)
             self._quotes = None
         return self._without_headers(self._read_records())
 
-    def place(self, row: int) -> str:
-        """Reads the file again, so it is for errors only."""
+    def line_of(self, row: int) -> str:
+        """The line of a row. It reads the file again, so it is for errors only."""
         for repeat in self._repeated_headers:
             row += repeat <= row
         return f"line {next(islice(self._records(strict=False), row, None))}"
 
-    def _read_records(self) -> Any:
+    def _read_records(self) -> pa.Table:
         try:
-            table = self._parse(skip_misfits=False)
+            table = self._parse(skip_invalid=False)
         except pa.ArrowInvalid:
-            # Arrow cannot say which line is at fault. If none is, the misfits are blank rows.
+            # Arrow cannot say which line is at fault. If none is, it tripped on blank rows.
             if not self._check():
                 return pa.table({})
-            table = self._parse(skip_misfits=True)
+            table = self._parse(skip_invalid=True)
         # Arrow drops a quote that closes in mid-cell, and lets an open one swallow the lines below.
         if self._quotes is not False:
             with self._open() as stream:
@@ -74,8 +66,8 @@ class DelimitedFile:
             return table
         return table.filter(reduce(pc.or_, filled, first))
 
-    def _without_headers(self, table: Any) -> Any:
-        """Files that were joined end to end repeat their header."""
+    def _without_headers(self, table: pa.Table) -> pa.Table:
+        """Drops the repeated headers of files that were concatenated."""
         names = [name.casefold() for name in self.names]
         if not self._has_header or all(name.isdecimal() for name in filter(None, names)):
             return table
@@ -93,33 +85,33 @@ class DelimitedFile:
             cells = [cell.decode("utf-8-sig").strip(' "').casefold() for cell in record.values()]
             if sorted(cells) != sorted(names):
                 continue
-            # The rows below it would be misread, or it may be an item, or a title may precede it.
+            # Unsafe to drop: its columns are reordered, it may be an item, or it may have a title.
             if cells != names or len(names) == 1 or self._header.has_title:
                 raise InvalidArgumentError(
-                    f"{self.place(row)} looks like a second header; keep only the first, and the "
+                    f"{self.line_of(row)} looks like a second header; keep only the first, and the "
                     "columns in its order"
                 )
             repeats.append(row)
         self._repeated_headers = repeats
         return table.filter(~np.isin(np.arange(len(table)), repeats))
 
-    def _open(self) -> Any:
-        """From the first row on."""
+    def _open(self) -> pa.NativeFile:
+        """A stream that starts at the first row."""
         stream = pa.input_stream(self._path)
         stream.read(self._header.size)
         return stream
 
-    def _parse(self, skip_misfits: bool) -> Any:
+    def _parse(self, skip_invalid: bool) -> pa.Table:
         keys = [str(at) for at in range(len(self.names))]
         # Threads that hold a Python callback can abort the process as it exits.
         reading = pyarrow.csv.ReadOptions(
-            column_names=keys, block_size=_BLOCK_BYTES, use_threads=not skip_misfits
+            column_names=keys, block_size=quoting.BLOCK_BYTES, use_threads=not skip_invalid
         )
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self.separator,
             quote_char=self._quotes is not False and '"',
             newlines_in_values=self._quotes is not False,
-            invalid_row_handler=(lambda _: "skip") if skip_misfits else None,
+            invalid_row_handler=(lambda _: "skip") if skip_invalid else None,
         )
         converting = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.binary()))
         with self._open() as stream:
@@ -133,12 +125,12 @@ class DelimitedFile:
         """The line on which each record starts."""
         spanned: list[str] = []
 
-        def lines(file: Any) -> Iterator[str]:
+        def lines(file: Iterable[str]) -> Iterator[str]:
             for text in file:
                 spanned.append(text := text.removeprefix(_BOM))
                 yield text
 
-        style: Any = csv.QUOTE_NONE if self._quotes is False else csv.QUOTE_MINIMAL
+        style: Final = csv.QUOTE_NONE if self._quotes is False else csv.QUOTE_MINIMAL
         with io.TextIOWrapper(self._open(), "latin-1", newline="") as file:
             line = self._header.lines + 1
             try:
@@ -172,5 +164,5 @@ class DelimitedFile:
             )
 
 
-def _trimmed(column: Any) -> Any:
+def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.ascii_trim_whitespace(pc.cast(column, options=pc.CastOptions.unsafe(pa.string())))

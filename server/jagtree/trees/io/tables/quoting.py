@@ -7,45 +7,43 @@ all, so there a title may start with a quote, or end in an inch mark.
 import io
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jagtree.trees.columns import Arrow
-
+BLOCK_BYTES = 16 << 20
 ALWAYS_QUOTED = ",;"
 """The separators of files that are taken to use quoting."""
 
 _QUOTED = r'"([^"]|"")*"'
-_BLOCK_BYTES = 16 << 20
 _NUMBER = re.compile(r'\s*"?[-+]?\d[\d.]*"?\s*')
 
 
-def is_quoted_by_a_writer(table: Any) -> bool:
+def has_csv_quoting(table: pa.Table) -> bool:
     """Whether a table, read with no quoting, has quotes just where a CSV writer puts them."""
-    with_quotes = [each for each in table.columns if pc.any(_has(each, '"')).as_py()]
-    return bool(with_quotes) and all(map(_is_written_column, with_quotes))
+    with_quotes = [each for each in table.columns if pc.any(pc.match_substring(each, '"')).as_py()]
+    return bool(with_quotes) and all(map(_is_quoted_column, with_quotes))
 
 
-def _is_written_column(cells: Arrow) -> bool:
+def _is_quoted_column(cells: pa.Array) -> bool:
     """A writer quotes every cell of a column, or else just those that need it."""
-    has_quote = _has(cells, '"')
+    has_quote = pc.match_substring(cells, '"')
     quoted, bare = cells.filter(has_quote), cells.filter(pc.invert(has_quote))
     if not _all_match(quoted, f" *{_QUOTED} *"):
         return False
     if _all_match(bare, " *(NA)? *"):
         return True
-    special = '"' if pc.any(_has(bare, ",")).as_py() else '",'  # Excel quotes commas too
+    has_bare_comma = pc.any(pc.match_substring(bare, ",")).as_py()
+    special = '"' if has_bare_comma else '",'  # Excel quotes commas too
     return _all_match(quoted, f' *"(|.*[{special}].*| .*|.* )" *')
 
 
-def has_only_plain_quotes(stream: Any, separator: str) -> bool:
+def has_only_plain_quotes(stream: pa.NativeFile, separator: str) -> bool:
     """Whether every cell that opens with a quote also closes with one, on the same line."""
     mark = literal(separator)
     cell = f'({_QUOTED} *|[^"{mark}][^{mark}]*)?'
     file = io.BufferedReader(stream)
-    while block := file.read(_BLOCK_BYTES) + file.readline():
+    while block := file.read(BLOCK_BYTES) + file.readline():
         if b'"' in block and not _all_match(pa.array(block.splitlines()), f"{cell}({mark}{cell})*"):
             return False
     return True
@@ -68,9 +66,5 @@ def literal(text: str) -> str:
     return "".join(f"\\x{byte:02x}" for byte in text.encode())
 
 
-def _has(cells: Arrow, text: str) -> Arrow:
-    return pc.match_substring(cells, text)
-
-
-def _all_match(cells: Arrow, pattern: str) -> bool:
+def _all_match(cells: pa.Array, pattern: str) -> bool:
     return bool(pc.all(pc.match_substring_regex(cells, f"^({pattern})$"), min_count=0).as_py())

@@ -9,27 +9,19 @@ import pyarrow.parquet as pq
 
 from jagtree.core.coerce import as_choice
 from jagtree.core.errors import InvalidArgumentError, short_repr
-from jagtree.trees.io.checks import Place, damaged
+from jagtree.trees.io.checks import Locator, damaged_file_error
 from jagtree.trees.io.tables.cells import Cells
 from jagtree.trees.io.tables.delimited import DelimitedFile
-from jagtree.trees.io.tables.names import require_columns, select
+from jagtree.trees.io.tables.header import Dialect, require_columns, select
 
 PARQUET_MAGIC = b"PAR1"
 
 
-class Sheet:
+class Table:
     """The `wanted` columns of a Parquet file or of delimited text, told apart by content."""
 
-    def __init__(
-        self,
-        path: Path,
-        wanted: Sequence[str],
-        *,
-        header: bool = True,
-        separator: str | None = None,
-        quotes: bool | None = None,
-        decimal: str = ".",
-    ) -> None:
+    def __init__(self, path: Path, wanted: Sequence[str], dialect: Dialect) -> None:
+        _, separator, quotes, decimal = dialect
         self._decimal = as_choice("decimal", decimal, (".", ","))
         if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n\0'):
             raise InvalidArgumentError(
@@ -41,7 +33,7 @@ class Sheet:
             )
         with path.open("rb") as file:
             self._typed = file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC
-        self.place: Place = row_place
+        self.where: Locator = row_location
         self.separator: str | None = None
         """None for Parquet."""
         if self._typed:
@@ -52,14 +44,20 @@ class Sheet:
                 self._table = parquet.read([name for name in names if name in chosen])
             self._names = self._table.column_names
         else:
-            text = DelimitedFile(path, wanted, header, separator, quotes)
-            self._table, self._names, self.place = text.read(), text.names, text.place
+            text = DelimitedFile(path, wanted, dialect)
+            self._table, self._names, self.where = text.read(), text.names, text.line_of
             self.separator = text.separator
         if not len(self._table):
             raise InvalidArgumentError("the file has no rows")
 
     def columns(self, wanted: str) -> list[Cells]:
-        return [self._cells(at) for at in select(self._names, wanted)]
+        found = []
+        for at in select(self._names, wanted):
+            array = self._table.column(at)
+            if pa.types.is_dictionary(array.type):
+                array = array.cast(array.type.value_type)
+            found.append(Cells(self._names[at], array, self.where, self._typed, self._decimal))
+        return found
 
     def column(self, wanted: str) -> Cells:
         found = self.columns(wanted)
@@ -70,14 +68,8 @@ class Sheet:
             )
         return found[0]
 
-    def _cells(self, at: int) -> Cells:
-        array = self._table.column(at)
-        if pa.types.is_dictionary(array.type):
-            array = array.cast(array.type.value_type)
-        return Cells(self._names[at], array, self.place, self._typed, self._decimal)
 
-
-def row_place(row: int) -> str:
+def row_location(row: int) -> str:
     return f"row {row + 1}"
 
 
@@ -87,4 +79,4 @@ def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
         with pq.ParquetFile(path, page_checksum_verification=True) as parquet:
             yield parquet
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise damaged(path, error) from None
+        raise damaged_file_error(path, error) from None

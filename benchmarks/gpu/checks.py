@@ -22,7 +22,8 @@ from benchmarks.gpu.inputs import (
     uneven_tree,
 )
 from jagtree import kernels
-from jagtree.core.arrays import FLOATS, to_host
+from jagtree.core.arrays import to_host
+from jagtree.core.dtypes import FLOATS
 from jagtree.core.ragged import Ragged
 from jagtree.kernels import context
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 
 from jagtree.core.arrays import to_device, to_host
-from jagtree.core.ops.cutoff import Cut, CutBatch
+from jagtree.core.ops import Cut, CutBatch
 from jagtree.core.ragged import Ragged
 from jagtree.core.tdm.sampling import SampleBatch
 

@@ -13,7 +13,7 @@ from benchmarks.gpu import timing as timings
 from benchmarks.gpu.checks import checks
 from benchmarks.gpu.workloads import WORKLOADS
 from jagtree.core.errors import DeviceError
-from jagtree.kernels.context import triton_device
+from jagtree.kernels.devices import triton_device
 
 
 class Tally:

@@ -6,16 +6,13 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks import inputs, merging
+from benchmarks import inputs
 from benchmarks.inputs import NEGATIVES, random
-from benchmarks.measure import Row, require_same, summary, times
-from benchmarks.run import ROOT
+from benchmarks.measure import Row, summary, times
 from jagtree.client import AsyncRaggedClient, RaggedClient, TDMClient
 from jagtree.server.local import LocalServer
 from jagtree.trees import Store
@@ -39,8 +36,6 @@ def rows():
             yield _new_process_row(server.address)
             yield _capacity_row(server)
             yield from _fairness_rows(server.address)
-            with _prototype("merged") as merged, _prototype("apart") as apart:
-                yield from _merging_rows(merged, server, apart)
 
 
 def _small():
@@ -119,34 +114,6 @@ def _capacity_row(server):
     load = partial(_threaded_rate, partial(_sample, TDMClient(server.address), 1024), 8)
     rate = statistics.median(_per_cpu_second(server, load) for _ in range(3))
     return Row("sample, deep, 1,024 items, per second of server CPU", rate, unit="calls")
-
-
-@contextmanager
-def _prototype(launch):
-    with tempfile.TemporaryDirectory() as folder:
-        patch = f"from benchmarks import merging; merging.install(merging.{launch})"
-        Path(folder, "sitecustomize.py").write_text(patch)
-        with LocalServer("--device", "cpu", env={"PYTHONPATH": f"{folder}:{ROOT}"}) as server:
-            assert merging.INSTALLED in server.log  # Python carries on if sitecustomize fails
-            yield server
-
-
-def _merging_rows(*servers):
-    """The callers share the server's cores, so the rate for its own CPU time is the upper bound."""
-    x = _small()
-    require_same(*[RaggedClient(each.address).cutoff(x, 50).kept.values for each in servers])
-    by_clock, by_cpu = {each: [] for each in servers}, {each: [] for each in servers}
-    for server in servers * 7:
-
-        def load(server=server):
-            by_clock[server].append(asyncio.run(_asyncio_rate(server.address, x, 64)))
-
-        by_cpu[server].append(_per_cpu_second(server, load))
-    for rates, measure in ((by_clock, "a second"), (by_cpu, "per second of server CPU")):
-        merged, *others = map(statistics.median, rates.values())
-        work = f"cutoff, 32 rows, 64 at once, merged by a prototype: {measure}"
-        for peer, rate in zip(("the server", "the prototype, not merging"), others, strict=True):
-            yield Row(work, merged, peer, rate, unit="calls")
 
 
 def _train(address, started, stop):

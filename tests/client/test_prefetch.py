@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from jagtree.client import AsyncTDMClient, InvalidArgumentError, TDMClient, UnknownIdError
-from jagtree.client.prefetch import prefetched, prefetched_awaiting
+from jagtree.client.prefetch import prefetch_async, prefetch_sync
 
 # Large batches are overtaken by the small ones after them.
 BATCHES = [np.arange(size) for size in (4000, 1, 30, 4000, 0, 2, 500, 7)]
@@ -75,7 +75,7 @@ def test_depth_calls_run_at_once_and_no_more_are_read():
         together.wait()
         return len(prefetch_threads())
 
-    for number, threads in prefetched(range(12), read.append, call, 3):
+    for number, threads in prefetch_sync(range(12), read.append, call, 3):
         assert (threads, len(read)) == (3, min(number + 4, 12))
     assert number == 11
 
@@ -113,7 +113,7 @@ def test_leaving_early_cancels_the_tasks():
         await asyncio.sleep(number * 1000)
 
     async def leave():
-        results = prefetched_awaiting(range(9), int, call, 3)
+        results = prefetch_async(range(9), int, call, 3)
         await anext(results)
         during = len(asyncio.all_tasks())
         await results.aclose()

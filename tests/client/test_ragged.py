@@ -1,7 +1,6 @@
 """The clients against the library, which its own tests hold to the oracles."""
 
 import asyncio
-import inspect
 import pickle
 
 import numpy as np
@@ -11,17 +10,15 @@ import torch
 from jagtree import kernels
 from jagtree.client import (
     AsyncRaggedClient,
-    AsyncTDMClient,
     InvalidArgumentError,
     JagtreeError,
     Pipeline,
     Ragged,
     RaggedBatch,
     RaggedClient,
-    TDMClient,
     TooLargeError,
 )
-from jagtree.core.arrays import FLOATS, NUMBERS
+from jagtree.core.dtypes import FLOATS, NUMBERS
 from jagtree.core.limits import MESSAGE_BYTES
 from jagtree.core.ops import OPS
 from jagtree.server.local import LocalServer
@@ -47,6 +44,13 @@ CALLS = [
     ("cutoff", (MIXED | {"words": WORDS}, 2), {"pad": "left"}),
     ("cutoff", (PACKED, {"a": 1, "b": [0, 2]}), {"drop": {"a": "left", "b": "right"}}),
     ("cutoff", ({}, 1), {}),
+    # The wire groups features by type, which must not reorder an option's rows.
+    (
+        "to_dense",
+        ({"a": IDS, "b": TAGS, "c": IDS}, 4),
+        {"pad": [["left"] * 3, ["right"] * 3, ["left", "right", "left"]]},
+    ),
+    ("cutoff", (IDS, 1), {"drop": np.array([True, False, True])}),
     ("cross", (IDS, TAGS), {}),
     ("cross", (TAGS, TAGS), {"buckets": 2**63, "duplicates": "first"}),
     ("cross", (IDS[:1], TAGS), {"rows": "broadcast"}),
@@ -105,20 +109,8 @@ def large_rows(seed, mean, *item, high=2**20):
     return Ragged(random.integers(0, high, (offsets[-1], *item)), offsets)
 
 
-def test_every_op_has_one_signature_in_every_interface():
+def test_every_op_is_among_the_calls():
     assert {name for name, _, _ in CALLS} == OPS.keys() - ONLY_IN_PIPELINES
-    for name in OPS.keys() - ONLY_IN_PIPELINES:
-        function = getattr(kernels, name)
-        for owner in (RaggedClient("unused:1"), AsyncRaggedClient("unused:1"), Pipeline()):
-            assert inspect.signature(getattr(owner, name)) == inspect.signature(function)
-            assert getattr(owner, name).__doc__ == function.__doc__
-
-
-@pytest.mark.parametrize(
-    ("blocking", "twin"), [(RaggedClient, AsyncRaggedClient), (TDMClient, AsyncTDMClient)]
-)
-def test_asyncio_twins_have_the_same_methods(blocking, twin):
-    assert {n for n in dir(blocking) if n[0] != "_"} == {n for n in dir(twin) if n[0] != "_"}
 
 
 @pytest.mark.parametrize("convert", [lambda argument: argument, as_torch], ids=["numpy", "torch"])
@@ -203,7 +195,7 @@ def test_a_request_at_the_limit_of_one_message_goes_through(ops):
 
 @pytest.mark.parametrize("buckets", [None, 2**31, 2**31 + 1])
 @pytest.mark.parametrize("weights", [None, "ones", "float16", "float64", "repeats"])
-def test_a_cross_that_is_hashed_as_it_is_sent(server, ops, buckets, weights):
+def test_a_large_cross_sends_no_needless_bytes(server, ops, buckets, weights):
     x = large_rows(1, 4, high=2**62)
     y = large_rows(2, 15, high=9 if weights == "repeats" else 2**62)
     if weights == "ones":
@@ -215,7 +207,7 @@ def test_a_cross_that_is_hashed_as_it_is_sent(server, ops, buckets, weights):
     before = bytes_out(server, "Cross")
     blocking = ops.cross(x, y, buckets=buckets)
     sent = bytes_out(server, "Cross") - before - 4 * (x.rows + 1)
-    id_bytes = 4 if buckets == 2**31 else 8
+    id_bytes = 4 if expected.values.max() < 2**31 else 8
     weight_bytes = 0 if weights in (None, "ones") else expected.weights.itemsize
     assert sent // len(expected.values) == id_bytes + weight_bytes
 

@@ -106,3 +106,16 @@ def test_no_server_is_unavailable_and_the_error_names_the_address(ask):
         address = f"127.0.0.1:{held.getsockname()[1]}"
         with pytest.raises(UnavailableError, match=address):
             ask(address, retries=3)
+
+
+def test_retries_share_one_deadline(ask):
+    """With a new deadline for each try, the last would have as long as the first."""
+    with failing(*[OVERLOADED] * 8) as (address, seen):
+        ask(address, timeout=5)
+    backed_off = 0.005 * (2**8 - 1) / 2  # at the least, whatever the jitter
+    assert seen[-1] < 5 - backed_off + 0.1  # gRPC rounds a timeout up
+
+
+def test_an_overload_that_outlasts_the_timeout_is_raised(ask):
+    with failing(*[OVERLOADED] * 12) as (address, _), pytest.raises(JagtreeError, match=address):
+        ask(address, timeout=0.5)

@@ -7,12 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import RaggedBatch
+from jagtree.core.ragged import Ragged, RaggedBatch
 
 ITEMS = {
     pa.int64(): st.integers(-(2**63), 2**63 - 1),

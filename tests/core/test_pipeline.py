@@ -22,7 +22,6 @@ MISTAKES = {
     "node %5 (to_dense): fill is 0.5, which int64": lambda p, v: p.to_dense(v.ids, fill=0.5),
     "node %5 (to_dense): widths is [1]; expected one width": lambda p, v: p.to_dense(v.lists, [1]),
     "node %5 (to_dense): x has dtype string": lambda p, v: p.to_dense(v.words),
-    "node %5 (to_dense): %0 is not a cutoff": lambda p, v: v.ids.to_dense(),
     "node %6 (to_dense): x has several parts; pick one of .kept, .dropped, .padded": (
         lambda p, v: p.to_dense(p.cutoff(v.ids, 1))
     ),
@@ -79,7 +78,7 @@ def test_a_refused_node_is_not_added():
     p = Pipeline()
     with pytest.raises(InvalidArgumentError):
         p.modulo(p.input("x"), 0)
-    assert (len(p.nodes), len(p.specs)) == (1, 1)
+    assert (len(p.nodes), len(p.results)) == (1, 1)
 
 
 def test_constants_are_copied():

@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import RaggedBatch
+from jagtree.core.ragged import Ragged, RaggedBatch
 from jagtree.core.strings import Strings
 
 X = Ragged.from_lists([[1, 2], [], [3]], [[0.5, 1], [], [2]])

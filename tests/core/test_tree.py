@@ -3,8 +3,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from jagtree.core.errors import CorruptTreeError, InvalidArgumentError, TooLargeError
 from jagtree.core.strings import Strings

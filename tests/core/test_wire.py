@@ -1,13 +1,11 @@
 import subprocess
 import sys
-import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from jagtree import kernels
 from jagtree.core.errors import InvalidArgumentError
@@ -102,15 +100,6 @@ def test_ids_travel_in_32_bits_when_they_fit(last, bytes_each):
     np.testing.assert_array_equal(got, ids)
 
 
-def test_a_computed_tensor_lets_go_of_its_source_without_the_collector():
-    rows = (np.arange(start, start + 100) for start in range(0, 1000, 100))
-    writer, message, source = Writer(), pb.RunResponse(), weakref.ref(rows)
-    writer.computed(message.result.tensor, (1000,), "int64", "int64", rows)
-    assert read([writer.payload.whole(message)]).tolist() == list(range(1000))
-    del writer, rows
-    assert source() is None
-
-
 def test_many_features_travel_as_one_buffer_and_shared_offsets_once():
     first = Ragged(np.zeros(500, np.int8), np.arange(501))
     features = {f"f{n}": first.with_values(np.full(500, n, np.int8)) for n in range(100)}
@@ -118,7 +107,7 @@ def test_many_features_travel_as_one_buffer_and_shared_offsets_once():
     payload, message = written(features)
     assert len(message.result.bundle.ragged) == 2
     assert payload.size == 501 * 8 + 100 * 500 + 500 * 4
-    got = read([payload.whole(message)])
+    got = read([payload.whole(message)]).to_mapping()
     assert plain(got) == plain(features)
     assert got["f0"].layout is got["f99"].layout is got["floats"].layout
 
@@ -133,7 +122,7 @@ def test_a_crossed_reply_with_too_few_ids_is_refused():
     writer.ragged(message.crossed, Ragged(np.arange(4), [0, 4]))
     message.crossed.values.shape[0] = 3
     message, payload = receive(pb.CrossResponse, writer.payload.whole(message))
-    with pytest.raises(InvalidArgumentError, match="4 pairs"):
+    with pytest.raises(InvalidArgumentError, match="values has 3 items; expected 4"):
         read_crossed(Reader(payload), message)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from jagtree.core.arrays import BFLOAT16, FLOATS, HOST_DTYPES, INTEGERS, NUMBERS, dtype_name
+from jagtree.core.dtypes import BFLOAT16, FLOATS, HOST_DTYPES, INTEGERS, NUMBERS, dtype_name
 from jagtree.core.strings import Strings
 from jagtree.kernels import Ragged, RaggedBatch
 

@@ -10,7 +10,7 @@ import torch
 
 from jagtree import kernels
 from jagtree.kernels import context
-from jagtree.kernels.jit import parallel as threads
+from jagtree.kernels.jit import parallel
 from tests.kernels.effort import INTERPRETED
 
 POISON = 0xFF  # NaN in every float type, -1 in the signed integers, and not a valid bool
@@ -57,7 +57,7 @@ def backend(request, monkeypatch):
 def everywhere(request, backend, monkeypatch):
     """As `backend`, and again with even the smallest call split between threads."""
     before = kernels.get_threads()
-    monkeypatch.setattr(threads, "_MIN_SHARE_NANOSECONDS", 1e-3)
+    monkeypatch.setattr(parallel, "_MIN_CHUNK_NANOSECONDS", 1e-3)
     kernels.set_threads(request.param)
     yield backend
     kernels.set_threads(before)

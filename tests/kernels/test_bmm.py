@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 
 from jagtree import kernels
-from jagtree.core.arrays import FLOATS
+from jagtree.core.dtypes import FLOATS
 from jagtree.kernels import Ragged
 from tests import oracles
 from tests.kernels.cases import blocks, nest, numbers, sources, typed

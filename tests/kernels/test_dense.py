@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 
 from jagtree import kernels
-from jagtree.core.arrays import FLOATS, NUMBERS, dtype_name
+from jagtree.core.dtypes import FLOATS, NUMBERS, dtype_name
 from jagtree.kernels import Ragged, RaggedBatch
 from tests import oracles
 from tests.kernels.cases import (

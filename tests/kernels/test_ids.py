@@ -8,11 +8,11 @@ import torch
 from hypothesis import given
 
 from jagtree import kernels
-from jagtree.core import ops
-from jagtree.core.arrays import FLOATS, INTEGERS, dtype_name
+from jagtree.core.dtypes import FLOATS, INTEGERS, dtype_name
+from jagtree.core.ops import Cross
 from jagtree.kernels import Ragged
 from jagtree.kernels.context import Context
-from jagtree.kernels.ops.cross import Crossing
+from jagtree.kernels.executor import execute
 from tests import oracles
 from tests.kernels.cases import blocks, host, nest, numbers, sources, typed
 from tests.kernels.effort import examples
@@ -70,8 +70,9 @@ def test_weights_stay_off_the_wire_only_if_no_id_repeats(length, repeat):
     if repeat:
         side, row = repeat
         sides[side][row].append(1)
-    op = ops.Cross(*map(Ragged.from_lists, sides))
-    assert Crossing(Context.for_caller(None), op).has_unit_weights() == (repeat is None)
+    op = Cross(*map(Ragged.from_lists, sides))
+    op.omits_unit_weights = True
+    assert (execute(op, Context.for_caller(None)).weights is None) == (repeat is None)
 
 
 def test_cross_gives_the_documented_ids():

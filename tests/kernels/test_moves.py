@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 
 from jagtree import kernels
-from jagtree.core.arrays import NUMBERS
+from jagtree.core.dtypes import NUMBERS
 from jagtree.kernels import Ragged, RaggedBatch
 from tests import oracles
 from tests.kernels.cases import (

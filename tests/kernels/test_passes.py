@@ -7,9 +7,10 @@ import pytest
 
 from jagtree import kernels
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.ragged import bundle, layout
+from jagtree.core.ragged import Features, layout
 from jagtree.kernels import Pipeline, Ragged, RaggedBatch
-from jagtree.kernels.compiler import plan
+from jagtree.kernels.compiler import steps
+from jagtree.kernels.compiler.plan import Plan
 from jagtree.kernels.context import Context
 from tests import oracles
 from tests.kernels.cases import contents
@@ -32,7 +33,7 @@ def events(backend, monkeypatch):
 
     record(layout, "check_level", "check")
     for name in ("copy_segments", "gather_rows", "cross", "modulo", "bucketize"):
-        record(Context.for_caller(None).primitives, name, name)
+        record(Context.for_caller(None).backend, name, name)
     return log
 
 
@@ -96,7 +97,7 @@ def test_part_of_a_batch_is_worked_on_without_unpacking_it(monkeypatch, items):
     for name in chosen:
         p.output(name, p.cutoff(p.input(name), 2).kept)
     with monkeypatch.context() as patch:
-        patch.setattr(RaggedBatch, "member", None)
+        patch.setattr(RaggedBatch, "_at", None)
         outputs = kernels.run(p, batch)
     levels = batch.packed.levels
     assert lists(outputs) == {name: oracles.cutoff(rows[name], levels, 2)[0] for name in chosen}
@@ -109,9 +110,10 @@ def test_a_whole_batch_goes_from_step_to_step_as_it_is(monkeypatch, order):
     for name in NAMES:
         p.output(f"{name} out", p.cutoff(p.modulo(p.input(name), 10**6), 2, "left").kept)
     with monkeypatch.context() as patch:
-        if order is NAMES:
-            patch.setattr(bundle, "_member", None)
-        outputs = kernels.run(p, batch)
+        patch.setattr(RaggedBatch, "_at", None)
+        outputs = Plan(p).run(Context(), Features.of(batch))
+    assert len(outputs.batches) == 1
+    outputs = outputs.to_mapping()
     assert list(lists(outputs).items()) == [(f"{name} out", KEPT[name]) for name in NAMES]
 
 
@@ -136,7 +138,7 @@ def test_large_operands_are_not_stacked(events, monkeypatch):
     p = Pipeline()
     for name in "ab":
         p.output(name, p.modulo(p.input(name), 3))
-    monkeypatch.setattr(plan, "_MOST_STACKED_BYTES", 100)
+    monkeypatch.setattr(steps, "_MAX_STACKED_BYTES", 100)
     assert lists(kernels.run(p, {"a": X, "b": X}))["b"] == [[0, 1, 2], [], [0]]
     assert events == ["modulo"] * 2
 
@@ -254,6 +256,45 @@ def test_an_error_in_a_group_names_its_own_node_and_row():
         p.output(name, p.tile(p.input(name), np.ones(4), 2))
     with pytest.raises(InvalidArgumentError, match=r"^node %3 \(tile\): x.values\[1\] is 9"):
         kernels.run(p, {"a": X, "b": Ragged([0, 9], [0, 2])})
+
+
+FLOATS, WORDS = X.with_values(np.ones(4, np.float32)), X.with_values(list("abcd"))
+# How each of two fused nodes is built, then good inputs for the first and bad ones for the second.
+FAILING_GROUPS = {
+    "strings to_dense": (lambda p, x, k: p.to_dense(x, 2), X, WORDS, 1),
+    "a fill that does not fit": (lambda p, x, k: p.to_dense(x, 2, 0.5), FLOATS, X, 1),
+    "widths": (lambda p, x, k: p.to_dense(x, [2]), X, Ragged.from_lists([[[1]]]), 1),
+    "a negative keep": (lambda p, x, k: p.cutoff(x, k).kept, X, X, [1, -1, 1]),
+    "too few keeps": (lambda p, x, k: p.cutoff(x, k).kept, X, X, [1, 1]),
+    "float indices": (lambda p, x, k: p.tile(x, np.ones(4), 2), X, FLOATS, 1),
+    "float ids": (lambda p, x, k: p.modulo(x, 2), X, FLOATS, 1),
+    "a cross of floats": (lambda p, x, k: p.cross(x, x), X, FLOATS, 1),
+    "too few values": (lambda p, x, k: p.make_ragged(k, p.inputs["a"]), X, X, [1, 1]),
+}
+
+
+@pytest.mark.parametrize("case", FAILING_GROUPS)
+def test_a_fused_step_fails_once_and_as_its_node_would_alone(monkeypatch, case):
+    build, good, bad, numbers = FAILING_GROUPS[case]
+    p, ran = Pipeline(), []
+    for name in "ab":
+        p.output(name, build(p, p.input(name), p.input(f"{name} numbers", dense=True)))
+    inputs = {
+        "a": good,
+        "a numbers": [1] * (4 if "values" in case else 3),
+        "b": bad,
+        "b numbers": numbers,
+    }
+    assert "together" in kernels.explain(p)
+    with pytest.raises(InvalidArgumentError, match=r"^node %5 ") as alone:
+        kernels.run(p, inputs, optimize=False)
+
+    execute = steps.execute
+    monkeypatch.setattr(steps, "execute", lambda op, on: ran.append(op.op_name) or execute(op, on))
+    with pytest.raises(InvalidArgumentError) as fused:
+        kernels.run(p, inputs)
+    assert str(fused.value) == str(alone.value)
+    assert ran.count(p.nodes[-1].op_name) <= 1
 
 
 def test_grouped_crosses_never_pair_rows_of_different_features():

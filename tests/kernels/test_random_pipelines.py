@@ -1,13 +1,16 @@
 """Any pipeline gives the same with the passes, without them, and as direct calls."""
 
+from functools import partial
+
 import pytest
 from hypothesis import given
 
 from jagtree import kernels
-from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS
+from jagtree.core.dtypes import FLOATS, INTEGERS, NUMBERS
+from jagtree.core.ragged import Features
 from jagtree.kernels import Pipeline, Ragged
 from jagtree.kernels.compiler.plan import Plan
-from jagtree.kernels.context import triton_device
+from jagtree.kernels.devices import triton_device
 from tests.kernels.cases import SIDES, contents, host, numbers, sources
 from tests.kernels.effort import examples
 from tests.kernels.gpu.calls import as_served
@@ -177,15 +180,15 @@ def test_the_passes_change_no_result(backend, source):
 @pytest.mark.parametrize("move", Builder.MOVES, ids=lambda move: move.__name__)
 @examples(20, 4)
 @given(sources())
-def test_holding_a_gpus_work_back_changes_no_result(backend, move, source):
+def test_results_that_stay_on_a_gpu_between_steps_are_the_same(backend, move, source):
     if backend != "triton":
-        pytest.skip("only Triton's work is held back")
+        pytest.skip("the CPU has no device to stay on")
     builder = Builder(source)
     for each in (source.pick(Builder.MOVES), move):
         each(builder)
     inputs = {name: on_host(data) for name, data in builder.inputs.items()}
     plan = Plan(builder.pipeline)
-    served = as_served(triton_device(), [], lambda context: plan.run(context, inputs))
+    served = as_served(triton_device(), partial(plan.run, inputs=Features.of(inputs))).to_mapping()
     assert {k: without_kinds(v) for k, v in served.items()} == {
         k: without_kinds(v) for k, v in builder.expected.items()
     }

@@ -10,13 +10,15 @@ import torch
 
 from jagtree import kernels
 from jagtree.core import ops
-from jagtree.core.arrays import BFLOAT16
+from jagtree.core.dtypes import BFLOAT16
 from jagtree.core.errors import JagtreeError, TooLargeError
-from jagtree.core.ragged.batch import DenseBatch
+from jagtree.core.ops import OPS, select_inputs
+from jagtree.core.ragged import DenseBatch, Features
 from jagtree.core.strings import Strings
 from jagtree.kernels import Pipeline, Ragged, RaggedBatch
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.compiler.plan import Plan
-from jagtree.kernels.context import Budget, Context
+from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -103,6 +105,8 @@ class Tight(Budget):
 
 def unpack(result):
     """Makes whatever a result makes only when asked."""
+    if isinstance(result, Features):
+        result = result.to_mapping()
     if hasattr(result, "items"):
         for each in result.values():
             unpack(each)
@@ -120,9 +124,9 @@ def directly(kind, arguments):
 def in_a_pipeline(kind, arguments):
     p = Pipeline()
     value = p.add(kind(**arguments))
-    p.output("out", value.kept if kind is ops.Cutoff else value)
+    p.output("out", value.with_part("kept") if kind is ops.Cutoff else value)
     kernels.explain(p)
-    return Plan(p).run(Context(None, Tight()), {"x": X})
+    return Plan(p).run(Context(None, Tight()), select_inputs(tuple(p.inputs), {"x": X}))
 
 
 def crashes(run, kind, usual, changes):
@@ -140,7 +144,7 @@ every_call = pytest.mark.parametrize(("kind", "usual"), CALLS, ids=[op.op_name f
 
 
 def test_every_op_is_tried_from_a_call_that_works():
-    assert {kind for kind, _ in CALLS} == set(ops.OPS.values())
+    assert {kind for kind, _ in CALLS} == set(OPS.values())
     for kind, usual in CALLS:
         assert (in_a_pipeline if kind is ops.Input else directly)(kind, usual) is not None
 
@@ -180,7 +184,7 @@ def fanned_out(build, **inputs):
     values = {name: p.input(name, dense=not isinstance(x, Ragged)) for name, x in inputs.items()}
     for index in range(500):
         p.output(str(index), build(p, index, **values))
-    return Plan(p).run, inputs
+    return Plan(p).run, Features.of(inputs)
 
 
 def called(op):

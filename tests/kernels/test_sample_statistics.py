@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from jagtree.kernels import sample
-from jagtree.kernels.primitives import permutation as draws
+from jagtree.kernels.primitives import permutation
 from tests.kernels.effort import INTERPRETED, scaled
 from tests.kernels.sample_tables import layered_tree
 
@@ -95,7 +95,7 @@ def test_gaps_between_negatives_are_uniform(backend, size):
 
 
 def test_gaps_are_uniform_where_the_network_has_its_fewest_rounds():
-    assert draws.network_for(2**16, 6)[2] == 2
+    assert permutation.network_for(2**16, 6)[2] == 2
     assert gaps_are_uniform(ranks(2**16 + 1, 6, 2**21), 2**16, 2)
 
 
@@ -158,11 +158,11 @@ def test_the_checks_pass_a_fair_sampler_and_fail_biased_ones():
 
 
 def test_the_checks_fail_a_network_with_too_few_rounds(monkeypatch):
-    network_for = draws.network_for
+    network_for = permutation.network_for
 
     def weakened(*counts):
         return *network_for(*counts)[:2], 2
 
-    monkeypatch.setattr(draws, "network_for", weakened)
+    monkeypatch.setattr(permutation, "network_for", weakened)
     assert not tuples_are_uniform(ranks(9, 8)[:, [0, 2]], 8)
     assert not gaps_are_uniform(ranks(1025, 64, ROWS // 8), 1024, 1)

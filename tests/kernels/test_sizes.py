@@ -10,7 +10,7 @@ import pytest
 from jagtree import kernels
 from jagtree.kernels import Ragged
 from jagtree.kernels.cpu import copy, cross, ids, matmul
-from jagtree.kernels.jit import parallel as threads
+from jagtree.kernels.jit import parallel
 from jagtree.kernels.ops import positions
 from tests import oracles
 from tests.kernels.cases import read_only, unaligned
@@ -104,7 +104,7 @@ def test_one_giant_row_is_shared_between_threads(monkeypatch):
         kernel(start, stop, *arguments)
 
     monkeypatch.setattr(copy, "_copy_segments", recorded)
-    monkeypatch.setattr(threads._pool, "threads", 4)
+    monkeypatch.setattr(parallel._pool, "threads", 4)
     values = np.arange(4_000_000)
     kept = kernels.cutoff(Ragged(values, [0, len(values)]), len(values) - 1, "left").kept
     assert np.array_equal(kept.values, values[1:])

@@ -12,11 +12,11 @@ FORGERY = 'bad\n2030-01-01T00:00:00 INFO [1] forged\r\x1b[2J\u2028{"level": "INF
 
 
 def install():
-    from jagtree.core import ops
+    from jagtree.core.ops import Modulo
     from jagtree.kernels import executor
     from jagtree.server.placement import Placement
 
-    folder, modulo = Path(os.environ["FAULTY_FOLDER"]), executor._RUNNERS[ops.Modulo]
+    folder, modulo = Path(os.environ["FAULTY_FOLDER"]), executor._RUNNERS[Modulo]
 
     def wait_for_gate():
         deadline = time.monotonic() + 60
@@ -47,4 +47,4 @@ def install():
             os._exit(9)
         wait_for_gate()
 
-    executor._RUNNERS[ops.Modulo], Placement.warm_up = run, warm_up
+    executor._RUNNERS[Modulo], Placement.warm_up = run, warm_up

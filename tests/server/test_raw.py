@@ -4,8 +4,7 @@ import grpc
 import numpy as np
 import pytest
 
-from jagtree.v1 import pipeline_pb2, values_pb2
-from jagtree.v1 import service_pb2 as pb
+from jagtree.v1 import pipeline_pb2, service_pb2 as pb, values_pb2
 
 INVALID, TOO_LARGE = grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED
 

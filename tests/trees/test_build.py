@@ -2,8 +2,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from jagtree.core.errors import InvalidArgumentError, TooLargeError
 from jagtree.kernels.jit.parallel import get_threads, set_threads

@@ -16,13 +16,9 @@ from jagtree.core.errors import (
     UnavailableError,
     UnknownIdError,
 )
-from jagtree.core.ops.combine import Halves
-from jagtree.core.ops.cutoff import Cut, CutBatch
-from jagtree.core.ops.dense import Sparse
-from jagtree.core.ops.specs import Value
+from jagtree.core.ops import Cut, CutBatch, Halves, Sparse, Value
 from jagtree.core.pipeline import Pipeline
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import RaggedBatch
+from jagtree.core.ragged import Ragged, RaggedBatch
 from jagtree.core.strings import Strings
 from jagtree.core.tdm.lookups import Ancestors, Attributes, Children
 from jagtree.core.tdm.sampling import SampleBatch

@@ -1,5 +1,7 @@
 """What every client has: a connection, and a way to close it."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
@@ -13,12 +15,9 @@ from jagtree.core.wire.tree_calls import ServerInfo, read_info
 from jagtree.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing_extensions import Self, Unpack
 
 R = TypeVar("R")
-C = TypeVar("C", bound="BaseClient")
-B = TypeVar("B", bound="BaseSyncClient")
-A = TypeVar("A", bound="BaseAsyncClient")
 
 
 def info_call(tree: pb.TreeId | None = None) -> PreparedCall[ServerInfo]:
@@ -29,12 +28,15 @@ def info_call(tree: pb.TreeId | None = None) -> PreparedCall[ServerInfo]:
 class BaseClient:
     """Safe to share between threads, to fork and to pickle."""
 
-    def __init__(self, address: str | Sequence[str], **options: "Unpack[ClientOptions]") -> None:
+    _transport_type: type
+
+    def __init__(self, address: str | Sequence[str], **options: Unpack[ClientOptions]) -> None:
         """`address` is `host:port`, any gRPC target, or a list of replicas."""
         self.connection = Connection(address, **options)
         self.connection.credentials()  # so that a wrong path raises here, not in a worker
+        self._transport: object = self._transport_type()
 
-    def with_timeout(self: C, timeout: float) -> C:
+    def with_timeout(self, timeout: float) -> Self:
         """The same client, on the same channel, with another deadline for its calls."""
         twin = copy.copy(self)
         twin.connection = self.connection.with_timeout(timeout)
@@ -45,9 +47,8 @@ class BaseClient:
 
 
 class BaseSyncClient(BaseClient):
-    def __init__(self, address: str | Sequence[str], **options: "Unpack[ClientOptions]") -> None:
-        super().__init__(address, **options)
-        self._transport = Transport()
+    _transport_type = Transport
+    _transport: Transport
 
     def server_info(self) -> ServerInfo:
         """The server's release, device, limits and trees."""
@@ -57,7 +58,7 @@ class BaseSyncClient(BaseClient):
         """Closes the channel. A later call would open another."""
         self._transport.close()
 
-    def __enter__(self: B) -> B:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -68,9 +69,8 @@ class BaseSyncClient(BaseClient):
 
 
 class BaseAsyncClient(BaseClient):
-    def __init__(self, address: str | Sequence[str], **options: "Unpack[ClientOptions]") -> None:
-        super().__init__(address, **options)
-        self._transport = AsyncTransport()
+    _transport_type = AsyncTransport
+    _transport: AsyncTransport
 
     async def server_info(self) -> ServerInfo:
         """The server's release, device, limits and trees."""
@@ -80,7 +80,7 @@ class BaseAsyncClient(BaseClient):
         """Closes the channel. A later call would open another."""
         await self._transport.close()
 
-    async def __aenter__(self: A) -> A:
+    async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:

@@ -11,13 +11,9 @@ from jagtree.client.padding import pad_kept
 from jagtree.core.arrays import Device
 from jagtree.core.coerce import as_values
 from jagtree.core.errors import short_repr
-from jagtree.core.ops import Op
-from jagtree.core.ops.base import device_among
-from jagtree.core.ops.combine import Cross
-from jagtree.core.ops.cutoff import Cutoff
-from jagtree.core.ops.graph import run_inputs
+from jagtree.core.ops import Cross, Cutoff, Op, device_among, run_inputs
 from jagtree.core.pipeline import Pipeline
-from jagtree.core.ragged.features import Features, Named
+from jagtree.core.ragged import Features, Named
 from jagtree.core.wire import graphs, op_calls
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.rpcs import RPCS

@@ -6,7 +6,7 @@ from jagtree.core.arrays import Array, to_device, to_host
 from jagtree.core.coerce import as_scalar
 from jagtree.core.errors import TooLargeError
 from jagtree.core.offsets import expand_ranges
-from jagtree.core.ops.dense import ToDense
+from jagtree.core.ops import ToDense
 from jagtree.core.ops.window import sides
 
 

@@ -1,17 +1,14 @@
 """The clients for a served tree."""
 
+from __future__ import annotations
+
 import asyncio
 import copy
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from jagtree.client.agreement import Group
-from jagtree.client.base import (
-    BaseAsyncClient,
-    BaseClient,
-    BaseSyncClient,
-    info_call,
-)
+from jagtree.client.base import BaseAsyncClient, BaseClient, BaseSyncClient, info_call
 from jagtree.client.binding import Binding
 from jagtree.client.call import PreparedCall
 from jagtree.client.connection import ClientOptions
@@ -34,9 +31,8 @@ from jagtree.core.tree import Tree, TreeInfo
 from jagtree.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing_extensions import Self, Unpack
 
-T = TypeVar("T", bound="_Bound")
 S = TypeVar("S")
 
 _MOST_AHEAD = 64
@@ -66,7 +62,7 @@ class _Bound(BaseClient):
         seed: int | None = None,
         rank: int | None = None,
         version: str | None = None,
-        **options: "Unpack[ClientOptions]",
+        **options: Unpack[ClientOptions],
     ) -> None:
         """Asks the server for the tree, and blocks until it answers.
 
@@ -157,7 +153,7 @@ class _Bound(BaseClient):
         agreed = group.agree(topic, info.version)
         return (name, info) if agreed == info.version else self._look_up(name, agreed)
 
-    def _latest(self: T) -> T:
+    def _latest(self) -> Self:
         twin = copy.copy(self)
         twin._binding = self._binding.successor(self._resolve(self.name, None, "latest")[1])
         return twin
@@ -304,7 +300,7 @@ class TDMClient(_Bound, BaseSyncClient):
         *,
         depth: int = 2,
         arguments: Callable[[S], Mapping[str, object]] | None = None,
-        **options: "Unpack[SampleOptions]",
+        **options: Unpack[SampleOptions],
     ) -> Generator[tuple[S, SampleBatch], None, None]:
         """Yields each batch with its `sample(batch, **options)`, with `depth` calls in flight.
 
@@ -319,7 +315,7 @@ class TDMClient(_Bound, BaseSyncClient):
         """A local copy, checked against its checksum, for the functions of `jagtree.kernels`."""
         return run_sync(self._calls().copy(self._call))
 
-    def latest(self) -> "TDMClient":
+    def latest(self) -> TDMClient:
         """A client for the tree's current version. This one keeps its own."""
         return self._latest()
 
@@ -397,7 +393,7 @@ class AsyncTDMClient(_Bound, BaseAsyncClient):
         *,
         depth: int = 2,
         arguments: Callable[[S], Mapping[str, object]] | None = None,
-        **options: "Unpack[SampleOptions]",
+        **options: Unpack[SampleOptions],
     ) -> AsyncGenerator[tuple[S, SampleBatch], None]:
         """As `TDMClient.prefetch`, for `async for`."""
         prepare = self._sample_ahead(depth, arguments, options)
@@ -407,7 +403,7 @@ class AsyncTDMClient(_Bound, BaseAsyncClient):
         """A local copy, checked against its checksum, for the functions of `jagtree.kernels`."""
         return await run_async(self._calls().copy(self._call))
 
-    async def latest(self) -> "AsyncTDMClient":
+    async def latest(self) -> AsyncTDMClient:
         """A client for the tree's current version. This one keeps its own."""
         return await asyncio.to_thread(self._latest)
 

@@ -35,11 +35,7 @@ class _PooledChannel:
         call = retry.call
         if call.payload.size + call.reply_bytes >= headroom.WORTH_BYTES:
             headroom.keep()
-        key = _, in_pieces, sends_pieces = (
-            call.rpc.name,
-            call.in_pieces,
-            call.sends_pieces,
-        )
+        key = _, in_pieces, sends_pieces = (call.rpc.name, call.in_pieces, call.sends_pieces)
         if (method := self._methods.get(key)) is None:
             # On the wire one message is a stream of one, and this way needs no thread to send it.
             shape = (

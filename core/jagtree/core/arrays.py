@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jagtree.core import buffers
+from jagtree.core.dtypes import BFLOAT16, HOST_DTYPES, INT64_MAX, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.tracing import require_untraced
 
@@ -17,38 +18,14 @@ Array: TypeAlias = Any
 Device: TypeAlias = Any
 """A `torch.device`, or None for NumPy."""
 NDArray: TypeAlias = npt.NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
 Indices: TypeAlias = npt.NDArray[np.int64]
 
 
-BFLOAT16 = np.dtype([("bfloat16", "<u2")])
-"""NumPy has no bfloat16, so on the host its bits travel in this opaque type."""
-
-INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-FLOATS = ("float16", "bfloat16", "float32", "float64")
-NUMBERS = ("bool", *INTEGERS, *FLOATS)
-HOST_DTYPES: dict[str, DType] = {
-    name: BFLOAT16 if name == "bfloat16" else np.dtype(name) for name in NUMBERS
-}
-INT32_MAX = 2**31 - 1
-INT64_MAX = 2**63 - 1
 MAX_AXES = 32
 MAX_ITEMS = 2**48
 """More than any array holds, and few enough that row arithmetic cannot overflow."""
 NOT_AN_ARRAY = (ValueError, TypeError, LookupError, RuntimeError)
 """What `np.asarray` may raise, given an arbitrary object."""
-
-
-class _DtypeNames(dict[object, str]):
-    """A cache, since `str(dtype)` takes microseconds."""
-
-    def __missing__(self, dtype: object) -> str:
-        name = str(dtype).removeprefix("torch.")
-        return self.setdefault(dtype, name) if name in HOST_DTYPES else name
-
-
-dtype_name = _DtypeNames({dtype: name for name, dtype in HOST_DTYPES.items()}).__getitem__
-"""The name that NumPy, torch and the wire share for a type: `"int64"`."""
 
 
 class Chunks:
@@ -97,11 +74,6 @@ def device_of(array: Array) -> Device:
     if type(array) is Chunks:
         array = array.parts[0]
     return None if type(array) is np.ndarray or not is_tensor(array) else array.device
-
-
-def itemsize(array: Array) -> int:
-    """Bytes in one element."""
-    return HOST_DTYPES[dtype_name(array.dtype)].itemsize
 
 
 def nbytes_of(array: Array) -> int:
@@ -205,8 +177,3 @@ def require_within(name: str, values: NDArray, low: int, high: int, expected: st
         where = f"[{', '.join(map(str, place))}]" if place else ""
         expected = expected or (f"{low} or more" if high == INT64_MAX else f"{low} to {high}")
         raise InvalidArgumentError(f"{name}{where} is {values[place]}; expected {expected}")
-
-
-def wider_float(first: str, second: str) -> str:
-    """The narrowest float type that holds both."""
-    return first if first == second else "float64" if "float64" in (first, second) else "float32"

@@ -46,13 +46,6 @@ def filled(shape: tuple[int, ...], value: _Array | np.generic) -> _Array:
     return array
 
 
-def repeated(row: _Array, rows: int) -> _Array:
-    """As `row.repeat(rows, 0)`, for a row of shape `[1, n]`."""
-    if row.nbytes * rows < smallest_bytes:
-        return row.repeat(rows, 0)
-    return filled((rows, row.size), row)
-
-
 def converted(array: _Array, dtype: np.dtype[Any]) -> _Array:
     """As `astype`."""
     if array.size * dtype.itemsize < smallest_bytes:

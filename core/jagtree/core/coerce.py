@@ -8,20 +8,16 @@ from typing import Any
 import numpy as np
 
 from jagtree.core.arrays import (
-    FLOATS,
-    HOST_DTYPES,
-    INT64_MAX,
-    INTEGERS,
     Array,
     Indices,
     NDArray,
     cast,
-    dtype_name,
     first_true,
     is_tensor,
     require_within,
     to_host,
 )
+from jagtree.core.dtypes import FLOATS, HOST_DTYPES, INT64_MAX, INTEGERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.foreign import EXACT_INTEGERS, to_numpy
 from jagtree.core.strings import Strings

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, NOT_AN_ARRAY, NDArray, first_true, require_within
+from jagtree.core.arrays import NOT_AN_ARRAY, NDArray, first_true, require_within
+from jagtree.core.dtypes import INT64_MAX
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.tracing import require_untraced
 

@@ -1,15 +1,14 @@
 """The argument types of the public API. The checks that enforce them are in `coerce` and `ops`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
 
-from jagtree.core.arrays import DType, NDArray
+from jagtree.core.arrays import NDArray
+from jagtree.core.dtypes import DType
 from jagtree.core.strings import Strings
 
 if TYPE_CHECKING:
     import torch
-
-T = TypeVar("T")
 
 
 class SupportsArray(Protocol):
@@ -26,13 +25,14 @@ Counts: TypeAlias = int | Sequence[int] | SupportsArray
 Offsets: TypeAlias = SupportsArray | Sequence[int] | Sequence[SupportsArray | Sequence[int]]
 
 Side: TypeAlias = Literal["left", "right"]
-Sides: TypeAlias = Side | Sequence[Side] | SupportsArray | Strings
 Width: TypeAlias = int | Literal["longest"] | None
-Widths: TypeAlias = Width | Sequence[Width] | SupportsArray
-ByName: TypeAlias = T | Mapping[str, T]
-"""An option of many features: one value for all, or one for each name."""
-PerFeature: TypeAlias = T | Mapping[str, T] | Sequence[T]
-"""As `ByName`, or `[features, rows]`."""
+_Sides: TypeAlias = Side | Sequence[Side] | SupportsArray | Strings
+_Widths: TypeAlias = Width | Sequence[Width] | SupportsArray
+# For many features, these may also be a mapping by name, and the first two `[features, rows]`.
+Keep: TypeAlias = Counts | Mapping[str, Counts] | Sequence[Counts]
+Sides: TypeAlias = _Sides | Mapping[str, _Sides] | Sequence[_Sides]
+Widths: TypeAlias = _Widths | Mapping[str, _Widths]
+TileWidth: TypeAlias = int | Mapping[str, int]
 Duplicates: TypeAlias = Literal["sum", "first"]
 Pairing: TypeAlias = Literal["equal", "shortest", "broadcast"] | Sequence[int] | SupportsArray
 HashKind: TypeAlias = Literal["murmur", "farm"]

@@ -4,7 +4,6 @@ import numpy as np
 import numpy.typing as npt
 
 from jagtree.core.arrays import (
-    HOST_DTYPES,
     MAX_ITEMS,
     NOT_AN_ARRAY,
     Array,
@@ -13,6 +12,7 @@ from jagtree.core.arrays import (
     first_true,
     to_host,
 )
+from jagtree.core.dtypes import HOST_DTYPES
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.tracing import require_untraced
 

@@ -1,5 +1,7 @@
 """Pipeline: a graph of ops, built once and run in process or in one RPC."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,43 +9,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias, overload
 
+from jagtree.core import hints, ops
 from jagtree.core.errors import error_prefix, short_repr
-from jagtree.core.hints import (
-    ArrayLike,
-    ByName,
-    Counts,
-    DTypeLike,
-    Duplicates,
-    HashKind,
-    Offsets,
-    Pairing,
-    PerFeature,
-    Scalar,
-    Side,
-    Sides,
-    Widths,
-)
-from jagtree.core.ops.base import OpType
-from jagtree.core.ops.combine import BmmAdd, Concat, Cross, Split
-from jagtree.core.ops.cutoff import Cutoff, TopkIndex
-from jagtree.core.ops.dense import FromDense, Tile, ToDense, ToSparse, Unpad
-from jagtree.core.ops.graph import Graph, node_label
-from jagtree.core.ops.ids import Bucketize, HashStrings, Modulo
-from jagtree.core.ops.specs import Operand, Value, spec_of
-from jagtree.core.ops.structure import Input, MakeRagged, WeightsOf
+from jagtree.core.hints import Duplicates, HashKind, Scalar, Side, Widths
+from jagtree.core.ops import Graph, Operand, OpType, Value, node_label
+from jagtree.core.ops.specs import spec_of
 from jagtree.core.ops.window import by_name, per_feature
 from jagtree.core.ragged import Ragged
 
 # Each is a Value, or a constant of that kind.
 Rows: TypeAlias = Value | Ragged
-Dense: TypeAlias = Value | ArrayLike
-Bounds: TypeAlias = Rows | Offsets | Sequence[Value]
+Dense: TypeAlias = Value | hints.ArrayLike
+Many: TypeAlias = Mapping[str, Rows]
+Keep: TypeAlias = Value | hints.Keep | Mapping[str, Value | hints.Counts]
+Sides: TypeAlias = Value | hints.Sides | Mapping[str, Value | hints.Sides]
+Bounds: TypeAlias = Rows | hints.Offsets | Sequence[Value]
 
 
 class CutValue(Value):
     """A cutoff in a pipeline. Its parts are those of a `Cut`."""
 
-    graph: "Pipeline"
+    graph: Pipeline
 
     @property
     def kept(self) -> Value:
@@ -61,7 +47,7 @@ class CutValue(Value):
         """The kept rows with their padding written."""
         pad = self.graph.nodes[self.node].arguments()["pad"]
         return self.graph._add(
-            ToDense, self.kept, spec_of("x", self.kept).max_len, fill, "right", pad
+            ops.ToDense, self.kept, spec_of("x", self.kept).max_len, fill, "right", pad
         )
 
 
@@ -99,7 +85,7 @@ class Pipeline(Graph):
     def input(
         self,
         name: str,
-        dtype: "DTypeLike | None" = None,
+        dtype: hints.DTypeLike | None = None,
         levels: int | None = None,
         min_len: int | None = None,
         max_len: int | None = None,
@@ -111,7 +97,7 @@ class Pipeline(Graph):
         What is declared is checked on every run, and lets mistakes show when the graph is built.
         `shape` is an array's shape or a Ragged's item shape, with None for any size.
         """
-        return self._add(Input, name, dtype, levels, min_len, max_len, dense, shape)
+        return self._add(ops.Input, name, dtype, levels, min_len, max_len, dense, shape)
 
     def make_ragged(
         self,
@@ -125,105 +111,87 @@ class Pipeline(Graph):
 
         However many of these share the same offsets, a compiled pipeline checks the offsets once.
         """
-        return self._add(MakeRagged, values, offsets, weights, min_len, max_len)
+        return self._add(ops.MakeRagged, values, offsets, weights, min_len, max_len)
 
     def weights_of(self, x: Rows) -> Value:
         """The weights of `x` as the values of a Ragged: float32 ones, if it has none."""
-        return self._add(WeightsOf, x)
+        return self._add(ops.WeightsOf, x)
 
     @overload
-    def cutoff(
-        self, x: Rows, keep: Value | Counts, drop: Value | Sides = ..., pad: Value | Sides = ...
-    ) -> CutValue: ...
+    def cutoff(self, x: Rows, keep: Keep, drop: Sides = ..., pad: Sides = ...) -> CutValue: ...
     @overload
     def cutoff(
-        self,
-        x: Mapping[str, Rows],
-        keep: PerFeature[Value | Counts],
-        drop: PerFeature[Value | Sides] = ...,
-        pad: PerFeature[Value | Sides] = ...,
+        self, x: Many, keep: Keep, drop: Sides = ..., pad: Sides = ...
     ) -> dict[str, CutValue]: ...
     def cutoff(
-        self, x: Operand, keep: object, drop: object = "right", pad: object = "right"
+        self, x: Rows | Many, keep: Keep, drop: Sides = "right", pad: Sides = "right"
     ) -> object:
         """Keeps at most `keep` items of each row, and drops the rest from the `drop` side."""
         if isinstance(x, Mapping):
             options = _per_feature(x, keep=keep, drop=drop, pad=pad)
             return {name: self.cutoff(*each) for name, each in _by_feature(x, *options)}
-        return CutValue(**vars(self._add(Cutoff, x, keep, drop, pad)))
+        return CutValue(**vars(self._add(ops.Cutoff, x, keep, drop, pad)))
 
     def cross(
         self,
         x: Rows,
         y: Rows,
         duplicates: Duplicates = "sum",
-        rows: Value | Pairing = "equal",
+        rows: Value | hints.Pairing = "equal",
         buckets: int | None = None,
     ) -> Value:
         """Per row, hashes every distinct id of `x` with every distinct id of `y`."""
-        return self._add(Cross, x, y, duplicates, rows, buckets)
+        return self._add(ops.Cross, x, y, duplicates, rows, buckets)
 
     @overload
     def to_dense(
-        self,
-        x: Rows,
-        widths: Widths = ...,
-        fill: Scalar = ...,
-        drop: Value | Sides = ...,
-        pad: Value | Sides = ...,
+        self, x: Rows, widths: Widths = ..., fill: Scalar = ..., drop: Sides = ..., pad: Sides = ...
     ) -> Value: ...
     @overload
     def to_dense(
-        self,
-        x: Mapping[str, Rows],
-        widths: ByName[Widths] = ...,
-        fill: Scalar = ...,
-        drop: PerFeature[Value | Sides] = ...,
-        pad: PerFeature[Value | Sides] = ...,
+        self, x: Many, widths: Widths = ..., fill: Scalar = ..., drop: Sides = ..., pad: Sides = ...
     ) -> dict[str, Value]: ...
     def to_dense(
         self,
-        x: Operand,
-        widths: object = None,
+        x: Rows | Many,
+        widths: Widths = None,
         fill: Scalar = 0,
-        drop: object = "right",
-        pad: object = "right",
+        drop: Sides = "right",
+        pad: Sides = "right",
     ) -> object:
         """Pads rows with `fill` to `[rows, a width per level..., item shape...]`."""
         if isinstance(x, Mapping):
             options = by_name("widths", widths, x), fill, *_per_feature(x, drop=drop, pad=pad)
             return {name: self.to_dense(*each) for name, each in _by_feature(x, *options)}
-        with error_prefix(node_label(len(self.nodes), ToDense)):
-            return self.add(_with_fixed_width(ToDense(x, widths, fill, drop, pad)))
+        with error_prefix(node_label(len(self.nodes), ops.ToDense)):
+            return self.add(_with_fixed_width(ops.ToDense(x, widths, fill, drop, pad)))
 
     def from_dense(self, dense: Dense, fill: Scalar = 0) -> Value:
         """The rows of `dense`, without their trailing `fill`."""
-        return self._add(FromDense, dense, fill)
+        return self._add(ops.FromDense, dense, fill)
 
     def unpad(self, dense: Dense, offsets: Bounds, pad: Side = "right") -> Value:
         """The inverse of `to_dense` for known `offsets`: arrays, or a Ragged that has them."""
-        return self._add(Unpad, dense, offsets, pad)
+        return self._add(ops.Unpad, dense, offsets, pad)
 
     def to_sparse(self, x: Rows) -> SparseValue:
         """COO coordinates, in the shape `[rows, the longest per level..., item shape...]`."""
-        return SparseValue(**vars(self._add(ToSparse, x)))
+        return SparseValue(**vars(self._add(ops.ToSparse, x)))
 
     @overload
-    def tile(self, x: Rows, table: Dense, width: int, pad: Value | Sides = ...) -> Value: ...
+    def tile(self, x: Rows, table: Dense, width: int, pad: Sides = ...) -> Value: ...
     @overload
     def tile(
-        self,
-        x: Mapping[str, Rows],
-        table: Dense,
-        width: ByName[int],
-        pad: PerFeature[Value | Sides] = ...,
+        self, x: Many, table: Dense, width: hints.TileWidth, pad: Sides = ...
     ) -> dict[str, Value]: ...
-    def tile(self, x: Operand, table: Dense, width: object, pad: object = "right") -> object:
+    def tile(
+        self, x: Rows | Many, table: Dense, width: hints.TileWidth, pad: Sides = "right"
+    ) -> object:
         """The rows of `table` at the first `width` indices of each row: `[rows, width, ...]`."""
         if isinstance(x, Mapping):
             options = table, by_name("width", width, x), per_feature("pad", pad, x)
             return {name: self.tile(*each) for name, each in _by_feature(x, *options)}
-        return self._add(Tile, x, table, width, pad)
+        return self._add(ops.Tile, x, table, width, pad)
 
     def topk_index(
         self,
@@ -236,11 +204,11 @@ class Pipeline(Graph):
         pad: Side = "right",
     ) -> Value:
         """Maps columns of cut and padded rows back to positions in the uncut values."""
-        return self._add(TopkIndex, offsets, dropped, padded, topk, rows, drop, pad)
+        return self._add(ops.TopkIndex, offsets, dropped, padded, topk, rows, drop, pad)
 
     def concat(self, left: Rows | Dense, right: Rows | Dense, prefix: int = 0) -> Value:
         """Per row: the first `prefix` items of `right`, all of `left`, then the rest of `right`."""
-        return self._add(Concat, left, right, prefix)
+        return self._add(ops.Concat, left, right, prefix)
 
     def split(
         self,
@@ -250,23 +218,23 @@ class Pipeline(Graph):
         prefix: int = 0,
     ) -> HalvesValue:
         """The inverse of `concat`, given either side's fixed length, offsets, or Ragged."""
-        return HalvesValue(**vars(self._add(Split, x, left, right, prefix)))
+        return HalvesValue(**vars(self._add(ops.Split, x, left, right, prefix)))
 
     def bmm_add(self, x: Rows, dense: Dense, bias: Dense | None = None) -> Value:
         """Row `b` of `x`, `[n, K]`, times `dense[b]`, `[K, N]`, plus `bias[b]`, with no padding."""
-        return self._add(BmmAdd, x, dense, bias)
+        return self._add(ops.BmmAdd, x, dense, bias)
 
     def hash_strings(self, x: Rows | Dense, kind: HashKind = "murmur") -> Value:
         """Each string's 64-bit hash, as int64."""
-        return self._add(HashStrings, x, kind)
+        return self._add(ops.HashStrings, x, kind)
 
     def modulo(self, x: Rows | Dense, n: int) -> Value:
         """Each id, read as unsigned 64 bits, modulo `n`: -1 modulo 1000 is 615."""
-        return self._add(Modulo, x, n)
+        return self._add(ops.Modulo, x, n)
 
     def bucketize(self, x: Rows | Dense, bounds: Dense) -> Value:
         """How many of the ascending `bounds` are at most each value. NaN goes last."""
-        return self._add(Bucketize, x, bounds)
+        return self._add(ops.Bucketize, x, bounds)
 
     def to_bytes(self) -> bytes:
         """A serialized `jagtree.v1.Pipeline` message."""
@@ -283,14 +251,14 @@ class Pipeline(Graph):
         return graphs.to_json(self)
 
     @staticmethod
-    def from_bytes(data: bytes) -> "Pipeline":
+    def from_bytes(data: bytes) -> Pipeline:
         """The inverse of `to_bytes`. Every node is checked again."""
         from jagtree.core.wire import graphs
 
         return graphs.from_bytes(Pipeline(), data)
 
     @staticmethod
-    def from_json(text: str) -> "Pipeline":
+    def from_json(text: str) -> Pipeline:
         """The inverse of `to_json`. Every node is checked again."""
         from jagtree.core.wire import graphs
 
@@ -301,7 +269,7 @@ class Pipeline(Graph):
         Path(path).write_bytes(self.to_json().encode() if _is_json(path) else self.to_bytes())
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> "Pipeline":
+    def load(path: str | os.PathLike[str]) -> Pipeline:
         """The inverse of `save`."""
         data = Path(path).read_bytes()
         with error_prefix(str(path)):
@@ -332,7 +300,7 @@ def _is_json(path: str | os.PathLike[str]) -> bool:
     return Path(path).suffix.lower() == ".json"
 
 
-def _with_fixed_width(op: ToDense) -> ToDense:
+def _with_fixed_width(op: ops.ToDense) -> ops.ToDense:
     """Settles a default width as the node is added, so that no later pass can change a shape."""
     max_len = spec_of("x", op.x).max_len
     default = "longest" if max_len is None else max_len
@@ -341,11 +309,11 @@ def _with_fixed_width(op: ToDense) -> ToDense:
     return replace(op, widths=default) if op.widths is None else op
 
 
-def _per_feature(x: Mapping[str, Rows], **options: object) -> list[object]:
+def _per_feature(x: Many, **options: object) -> list[object]:
     return [per_feature(name, option, x) for name, option in options.items()]
 
 
-def _by_feature(x: Mapping[str, Rows], *options: object) -> Iterator[tuple[str, list[Operand]]]:
+def _by_feature(x: Many, *options: object) -> Iterator[tuple[str, list[Operand]]]:
     """The arguments of a call on many features, as those of one call on each."""
     for name in x:
         yield name, [each[name] if isinstance(each, Mapping) else each for each in (x, *options)]

@@ -4,13 +4,9 @@ Results are of the kind that went in, and ops that move floats have gradients.
 """
 
 from jagtree.core.errors import InvalidArgumentError, JagtreeError, TooLargeError, UnknownIdError
-from jagtree.core.ops.combine import Halves
-from jagtree.core.ops.cutoff import Cut, CutBatch
-from jagtree.core.ops.dense import Sparse
-from jagtree.core.ops.specs import Value
+from jagtree.core.ops import Cut, CutBatch, Halves, Sparse, Value
 from jagtree.core.pipeline import Pipeline
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import RaggedBatch
+from jagtree.core.ragged import Ragged, RaggedBatch
 from jagtree.core.strings import Strings
 from jagtree.core.tdm.lookups import Ancestors, Attributes, Children
 from jagtree.core.tdm.sampling import SampleBatch

@@ -6,19 +6,8 @@ import sys
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import (
-    HOST_DTYPES,
-    Array,
-    Chunks,
-    Device,
-    Indices,
-    NDArray,
-    cast,
-    dtype_name,
-    joined,
-    to_device,
-    wider_float,
-)
+from jagtree.core.arrays import Array, Chunks, Device, Indices, NDArray, cast, joined, to_device
+from jagtree.core.dtypes import HOST_DTYPES, dtype_name, wider_float
 from jagtree.core.ragged import Ragged
 from jagtree.kernels.budget import UNLIMITED, Budget, require_shape
 from jagtree.kernels.cpu import backend as cpu_backend

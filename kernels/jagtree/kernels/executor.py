@@ -4,10 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.ops import Op
-from jagtree.core.ops.base import OpType
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.features import Features
+from jagtree.core.ops import Op, OpType
+from jagtree.core.ragged import Features, Ragged
 from jagtree.kernels.context import Context
 
 R = TypeVar("R")

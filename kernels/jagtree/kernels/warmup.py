@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from jagtree.core.arrays import FLOATS, cast
+from jagtree.core import ops
+from jagtree.core.arrays import cast
+from jagtree.core.dtypes import FLOATS
 from jagtree.core.ops import Op
-from jagtree.core.ops.combine import BmmAdd, Cross
-from jagtree.core.ops.cutoff import Cutoff, TopkIndex
-from jagtree.core.ops.dense import FromDense, Tile, ToSparse
-from jagtree.core.ops.ids import Bucketize, HashStrings, Modulo
 from jagtree.core.ragged import Ragged
 from jagtree.core.tdm.sampling import Draw, Sample, as_items, columns_for
 from jagtree.core.tree import Tree
@@ -42,29 +40,29 @@ def _ragged(dtype: str, *item: int) -> Ragged:
 def _example_ops() -> list[Op[object]]:
     ids = _ragged("int64")
     examples: list[Op[object]] = [
-        Cutoff(Ragged.from_lists([[["a"]]]), 1),
-        ToSparse(ids),
-        TopkIndex(ids, [0, 0], [0, 0], [[0], [0]]),
-        Modulo(ids, 2),
-        HashStrings(["a"], "murmur"),
-        HashStrings(["a"], "farm"),
+        ops.Cutoff(Ragged.from_lists([[["a"]]]), 1),
+        ops.ToSparse(ids),
+        ops.TopkIndex(ids, [0, 0], [0, 0], [[0], [0]]),
+        ops.Modulo(ids, 2),
+        ops.HashStrings(["a"], "murmur"),
+        ops.HashStrings(["a"], "farm"),
     ]
     for width in (1, 2, 4, 8, 16):  # copies go by the bytes in an item
         examples += [
-            Cutoff(_ragged("int8", width), 1),
-            Tile(ids, np.ones((2, width), np.int8), 1),
+            ops.Cutoff(_ragged("int8", width), 1),
+            ops.Tile(ids, np.ones((2, width), np.int8), 1),
         ]
     for dtype in ("int8", "int16", "int32", "int64"):
-        examples.append(FromDense(np.ones((2, 2), dtype)))
+        examples.append(ops.FromDense(np.ones((2, 2), dtype)))
     for dtype in ("int64", "float32", "float64"):
-        examples.append(Bucketize(_ragged(dtype), [0]))
+        examples.append(ops.Bucketize(_ragged(dtype), [0]))
     for dtype in ("float32", "float64"):
         for length in _CROSSED_LENGTHS:
             row = Ragged(np.arange(length), [0, length], np.ones(length, dtype))
-            examples.append(Cross(row, ids[:1]))
+            examples.append(ops.Cross(row, ids[:1]))
     for dtype in FLOATS:
         for size in (1, 8):  # unaligned and aligned
-            examples.append(BmmAdd(_ragged(dtype, size), cast(np.ones((2, size, size)), dtype)))
+            examples.append(ops.BmmAdd(_ragged(dtype, size), cast(np.ones((2, size, size)), dtype)))
     return examples
 
 

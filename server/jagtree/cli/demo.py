@@ -40,8 +40,7 @@ def demo() -> None:
 def _show_results(console: Console, tdm: TDMClient, ops: RaggedClient) -> None:
     batch = tdm.sample([42], negatives=3)
     console.print(
-        "\nsample([42], negatives=3): per layer, its ancestor, then negatives",
-        style="bold",
+        "\nsample([42], negatives=3): per layer, its ancestor, then negatives", style="bold"
     )
     for layer in (0, 1, 2, batch.layers[-1]):
         block = batch.layer(layer)

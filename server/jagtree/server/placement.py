@@ -11,9 +11,7 @@ import numpy as np
 from jagtree.core.arrays import Array, Device
 from jagtree.core.errors import DeviceError, InvalidArgumentError, short_repr
 from jagtree.core.limits import format_bytes
-from jagtree.core.ops.base import Work
-from jagtree.core.ops.combine import BmmAdd, Cross
-from jagtree.core.ops.cutoff import Cutoff
+from jagtree.core.ops import BmmAdd, Cross, Cutoff, Work
 from jagtree.core.ragged import Ragged
 from jagtree.core.tdm.sampling import Draw, Sample, columns_for
 from jagtree.core.tree import Tree

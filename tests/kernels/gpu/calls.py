@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from jagtree.core import ops
-from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS, cast, to_device
+from jagtree.core.arrays import cast, to_device
+from jagtree.core.dtypes import FLOATS, INTEGERS, NUMBERS
 from jagtree.core.offsets import offsets_of
 from jagtree.core.ragged import Ragged
 from jagtree.core.tdm.sampling import Draw, Sample, as_items, columns_for
@@ -14,8 +15,7 @@ from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
-from jagtree.kernels.gpu.transfer import download_together
-from jagtree.kernels.tdm.sampler import Sampler
+from jagtree.kernels.tdm.sampler import draw
 from jagtree.v1.service_pb2 import RunResponse
 
 # Triton would specialise on 1, on multiples of 16 and on whether a number fits 32 bits.
@@ -23,13 +23,11 @@ LENGTHS = ([1], [16] * 16, [0, 3, 0, 700, 2])
 NUMBERS_OF_EVERY_WIDTH = (1, 16, 1000, 2**31, 2**32 + 5, 2**63)
 
 
-def as_served(device, arrays, work):
+def as_served(device, work):
     """What a caller gets of `work(context)`, run as a server with a GPU runs it."""
     context, writer, response = Context(device, triton=device), Writer(), RunResponse()
-    writer.fetch = download_together
-    with context.one_upload(arrays, 0):
-        writer.value(response.result, work(context))
-        writer.finish()
+    writer.download = context.backend.download
+    writer.value(response.result, work(context))
     header, payload = receive(RunResponse, writer.payload.whole(response))
     return Reader(payload).value(header.result)
 
@@ -47,7 +45,7 @@ def varied(context):
             chosen = as_items((items * rows)[:rows])
             call = Sample(chosen, columns, Draw(rows, 0, (0,)), first_row=first_row)
             for dtype in ("int64", "int32")[: 1 if scale > 3 else 2]:
-                Sampler(context, tree, call).nodes(0, rows, dtype)
+                draw(context, tree, call, dtype)
 
 
 def _ops(device, offsets, skipped):

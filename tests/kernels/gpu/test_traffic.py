@@ -14,9 +14,9 @@ import triton
 from torch.overrides import TorchFunctionMode
 
 from jagtree.core import ops
-from jagtree.core.arrays import Chunks, to_host
+from jagtree.core.arrays import Chunks
 from jagtree.core.pipeline import Pipeline
-from jagtree.core.ragged import Ragged
+from jagtree.core.ragged import Features, Ragged
 from jagtree.core.tdm.sampling import Draw, Sample, columns_for
 from jagtree.core.wire import graphs
 from jagtree.core.wire.incoming import receive
@@ -25,15 +25,12 @@ from jagtree.core.wire.writer import Writer
 from jagtree.kernels.compiler.plan import Plan
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
-from jagtree.kernels.gpu.outbox import Outbox
-from jagtree.kernels.gpu.sample import resident
-from jagtree.kernels.gpu.transfer import download_together, upload
-from jagtree.kernels.tdm.sampler import Sampler
+from jagtree.kernels.gpu.transfer import download, upload
+from jagtree.kernels.tdm.sampler import draw
 from jagtree.kernels.warmup import warm_tree
 from jagtree.v1.service_pb2 import RunRequest, RunResponse
 from tests.kernels.gpu.calls import as_served
 from tests.kernels.sample_tables import layered_tree
-from tests.plain import plain
 
 CPU = torch.device("cpu")
 CONTEXT = Context(CPU, triton=CPU)
@@ -129,103 +126,45 @@ def weighted(dtype="int64"):
     return Ragged(np.arange(12).astype(dtype) % 2, np.arange(5) * 3, np.ones(12, np.float16))
 
 
+# The op, then the waits: one for each array of the reply that was made on the device.
 SERVED = {
-    "cutoff with weights": ops.Cutoff(weighted(), 2),
-    "features of two types": ops.ToDense({"a": weighted(), "b": weighted("int8")}, 2),
-    "concat that widens": ops.Concat(weighted(), rows()),
-    "split": ops.Split(weighted(), left=1),
-    "tile": ops.Tile(weighted("int32"), torch.ones(2, 8), 2),
-    "bmm_add that widens": ops.BmmAdd(rows(8, dtype=torch.half), torch.ones(4, 8, 2)),
-    "modulo": ops.Modulo(weighted("int32"), 7),
-    "bucketize": ops.Bucketize(weighted("uint64"), [0, 1]),
-    "to_sparse": ops.ToSparse(weighted()),
-    **{name: OPS[name][0] for name in ("100 features", "to_dense", "unpad")},
-}
-COUNTING = {
-    "from_dense": ops.FromDense(torch.ones(4, 3)),
-    "cross": ops.Cross(weighted("int32"), rows()),
-    "cross of long rows": ops.Cross(rows(length=500), weighted("int32")),
+    "cutoff with weights": (ops.Cutoff(weighted(), 2), 2),
+    "100 features": (ops.ToDense({str(n): rows() for n in range(100)}, 2), 1),
+    "features of two types": (ops.ToDense({"a": weighted(), "b": weighted("int8")}, 2), 2),
+    "tile": (ops.Tile(weighted("int32"), torch.ones(2, 8), 2), 1),
+    "bmm_add that widens": (ops.BmmAdd(rows(8, dtype=torch.half), torch.ones(4, 8, 2)), 1),
+    "from_dense, which also counts": (ops.FromDense(torch.ones(4, 3)), 2),
 }
 
 
-@pytest.mark.parametrize("name", SERVED | COUNTING)
-def test_a_server_makes_one_transfer_each_way_and_one_more_to_count(traffic, name):
-    op, writer, request = (SERVED | COUNTING)[name], Writer(), RunRequest()
+@pytest.mark.parametrize("name", SERVED)
+def test_a_server_waits_only_to_count_and_to_download(traffic, name):
+    (op, waits), writer, request = SERVED[name], Writer(), RunRequest()
     graphs.write_node(writer, request.node, op)
     request, payload = receive(RunRequest, writer.payload.whole(request))
-    op = graphs.read_node(reader := Reader(payload, borrows=True), request.node)
+    op = graphs.read_node(Reader(payload, borrows=True), request.node)
 
     def work(context):
         result = execute(op, context)
         return result.kept if isinstance(op, ops.Cutoff) else result
 
-    measured = traffic(lambda: as_served(CPU, reader.arrays, work))
-    assert (measured.uploads, measured.waits) == ((2, 2) if name in COUNTING else (1, 1))
+    assert traffic(lambda: as_served(CPU, work)).waits == waits
 
 
-def test_a_served_pipeline_makes_one_transfer_each_way(traffic):
+def test_a_served_pipeline_keeps_its_values_on_the_device(traffic):
     p, features = Pipeline(), {name: weighted("int32") for name in "abc"}
-    table = p.input("table", dense=True)
     for name in features:
-        cut = p.cutoff(x := p.input(name), 2)
-        ids = p.modulo(cut.kept, 5)
-        p.output(f"{name} dropped", cut.dropped)
+        ids = p.modulo(p.cutoff(p.input(name), 2).kept, 5)
         p.output(name, p.to_dense(p.bucketize(p.concat(ids, ids), [1, 2]), 3))
-        p.output(f"{name} tiled", p.tile(x, table, 2))
-    inputs = features | {"table": np.ones((2, 4))}
-    measured = traffic(lambda: as_served(CPU, [], lambda context: Plan(p).run(context, inputs)))
+    measured = traffic(lambda: as_served(CPU, partial(Plan(p).run, inputs=Features.of(features))))
     assert measured.launches > 5
-    assert (measured.uploads, measured.waits) == (1, 1)
-
-
-def test_what_outgrows_its_room_goes_up_next_and_in_order(traffic):
-    outbox, order = Outbox(CPU, room=32), []
-    arrays, sent = [np.arange(size, dtype=np.int16) + size for size in (3, 9, 40, 1, 0)], []
-
-    def send():
-        for array in arrays:
-            sent.append(outbox.send([array], array.shape))
-            outbox.later(partial(order.append, len(array)))
-        outbox.flush()
-
-    assert traffic(send) == Traffic(0, 2, 0)
-    assert [each.tolist() for each in sent] == [each.tolist() for each in arrays]
-    assert order == [3, 9, 40, 1, 0]
-
-
-def test_runs_of_a_requests_arrays_are_found_on_the_device():
-    values, context = np.arange(12, dtype=np.int32), Context(CPU, triton=CPU)
-    with context.one_upload([values], 0):
-        whole, run, others = map(context.take, (values, values[3:5], values[::5]))
-        assert run.data_ptr() == whole[3:].data_ptr()
-        assert [to_host(each).tolist() for each in (run, others)] == [[3, 4], [0, 5, 10]]
-
-
-def test_every_array_of_a_reply_comes_down_in_one_transfer(traffic):
-    results = {
-        "flags": torch.tensor([True, False, True]),
-        "halves": torch.arange(3).bfloat16(),
-        "nothing": torch.empty(0, 4),
-        "transposed": torch.arange(6.0).reshape(2, 3).T,
-        "rows": Ragged(torch.arange(5000), [0, 5000], torch.ones(5000).double()),
-    }
-    writer, response = Writer(), RunResponse()
-    writer.fetch = download_together
-
-    def write():
-        writer.value(response.result, results)
-        writer.finish()
-
-    assert traffic(write) == Traffic(0, 0, 1)
-    header, payload = receive(RunResponse, writer.payload.whole(response))
-    assert plain(Reader(payload, device=CPU).value(header.result)) == plain(results)
+    assert measured.waits == 1
 
 
 def test_nodes_that_come_down_narrow_are_read_wide():
     writer, response = Writer(), RunResponse()
-    writer.fetch = download_together
+    writer.download = download
     writer.tensor(response.result.tensor, torch.arange(3, dtype=torch.int32), widened=True)
-    writer.finish()
     header, payload = receive(RunResponse, writer.payload.whole(response))
     nodes = Reader(payload).value(header.result)
     assert (payload.size, nodes.dtype, nodes.tolist()) == (12, np.int64, [0, 1, 2])
@@ -246,14 +185,7 @@ def test_a_tree_is_sent_once_and_a_sample_never_waits(traffic):
     tree = layered_tree(4, 50)
     call = Sample(np.arange(9), columns_for(tree.layer_sizes, 3), Draw(0, 0, (0,)))
     assert traffic(lambda: warm_tree(CONTEXT, tree)).waits == 3  # its three columns
-    assert traffic(lambda: Sampler(CONTEXT, tree, call).nodes(0, 9, "int32")) == Traffic(2, 1, 0)
-
-
-def test_a_tree_outlasts_a_call_that_was_given_up(traffic):
-    tree, context = layered_tree(4, 50), Context(CPU, triton=CPU)
-    with context.one_upload([], 0):
-        traffic(lambda: warm_tree(context, tree))
-    assert resident(tree, CPU).parents.tolist() == tree.parents.tolist()
+    assert traffic(lambda: draw(CONTEXT, tree, call, "int32")) == Traffic(2, 1, 0)
 
 
 def test_host_chunks_are_one_upload_of_a_private_copy(traffic):

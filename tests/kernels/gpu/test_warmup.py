@@ -8,10 +8,10 @@ import torch
 import triton
 from numba.core.dispatcher import Dispatcher
 
-from jagtree.core import ops
+from jagtree.core.ops import Cross
 from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context
-from jagtree.kernels.ops.cross import Crossing
+from jagtree.kernels.executor import execute
 from jagtree.kernels.warmup import warm_up
 from tests.kernels.gpu import calls
 
@@ -38,9 +38,9 @@ def forms_before_and_after_varied_calls():
     for context in contexts:
         calls.varied(context)
     ids = Ragged.from_lists([[1, 2], [3]])
-    crossing = Crossing(contexts[0], ops.Cross(ids, ids, buckets=5))  # as a server sends it
-    assert crossing.has_unit_weights()
-    list(crossing.pieces(None, step=1))
+    op = Cross(ids, ids, buckets=5)
+    op.omits_unit_weights = True  # as a server runs it
+    assert execute(op, contexts[0]).weights is None
     return warm, numba_forms()
 
 

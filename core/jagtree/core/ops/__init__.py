@@ -3,7 +3,11 @@
 What the ops compute is documented on their functions in `jagtree.kernels.ops`.
 """
 
-from jagtree.core.ops import combine, cutoff, dense, ids, structure
-from jagtree.core.ops.base import OPS, Op
-
-__all__ = ["OPS", "Op", "combine", "cutoff", "dense", "ids", "structure"]
+from jagtree.core.ops.base import *
+from jagtree.core.ops.combine import *
+from jagtree.core.ops.cutoff import *
+from jagtree.core.ops.dense import *
+from jagtree.core.ops.graph import *
+from jagtree.core.ops.ids import *
+from jagtree.core.ops.specs import Operand as Operand, Spec as Spec, Value as Value
+from jagtree.core.ops.structure import *

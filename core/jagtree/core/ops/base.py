@@ -10,9 +10,7 @@ import numpy as np
 from jagtree.core.arrays import Device, device_of
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.specs import Operand, Spec, Value
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import RaggedBatch
-from jagtree.core.ragged.features import Features
+from jagtree.core.ragged import Features, Ragged, RaggedBatch
 
 R = TypeVar("R", covariant=True)
 

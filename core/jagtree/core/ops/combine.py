@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from jagtree.core.arrays import FLOATS, INTEGERS, Array
+from jagtree.core.arrays import Array
 from jagtree.core.coerce import as_choice, as_int
+from jagtree.core.dtypes import FLOATS, INTEGERS
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.hints import Duplicates, Offsets
 from jagtree.core.ops import specs
@@ -13,8 +14,7 @@ from jagtree.core.ops.base import Op, Work
 from jagtree.core.ops.ids import as_modulus
 from jagtree.core.ops.specs import Operand, Spec
 from jagtree.core.ops.window import is_per_row
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.ragged import Layout, Ragged
 
 
 @dataclass

@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from jagtree.core.arrays import INTEGERS, Array, Indices, NDArray, to_device
+from jagtree.core.arrays import Array, Indices, NDArray, to_device
 from jagtree.core.coerce import as_choice
+from jagtree.core.dtypes import INTEGERS
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.hints import Scalar, Side
 from jagtree.core.ops import specs
@@ -26,10 +27,7 @@ from jagtree.core.ops.window import (
     ragged_batches,
     sides,
 )
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import DenseBatch, RaggedBatch
-from jagtree.core.ragged.features import Features
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.ragged import DenseBatch, Features, Layout, Ragged, RaggedBatch
 from jagtree.core.tracing import compile_disabled
 
 T = TypeVar("T")

@@ -4,17 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jagtree.core.arrays import INTEGERS, MAX_AXES, NUMBERS, Array, NDArray, is_tensor, to_device
+from jagtree.core.arrays import MAX_AXES, Array, NDArray, is_tensor, to_device
 from jagtree.core.coerce import as_choice, as_int, as_scalar
+from jagtree.core.dtypes import INTEGERS, NUMBERS
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.hints import Scalar, Side
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
 from jagtree.core.ops.specs import Operand, Spec
 from jagtree.core.ops.window import by_name, entry, for_rows, one_or_many, per_feature, sides
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.features import Features
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.ragged import Features, Layout, Ragged
 
 
 @dataclass
@@ -31,6 +30,7 @@ class ToDense(Op[Array], name="to_dense"):
     def __post_init__(self) -> None:
         self.x = one_or_many(self.x)
         if isinstance(self.x, Features):  # the rest is checked for each batch, as it runs
+            as_fill(self.fill, "float64")
             self.widths = by_name("widths", self.widths, self.x.names)
             self.drop = per_feature("drop", self.drop, self.x.names)
             self.pad = per_feature("pad", self.pad, self.x.names)

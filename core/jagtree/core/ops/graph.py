@@ -11,8 +11,8 @@ from jagtree.core.errors import InvalidArgumentError, error_prefix, short_repr
 from jagtree.core.ops.base import Op, OpType
 from jagtree.core.ops.specs import Operand, Spec, Value
 from jagtree.core.ops.structure import Input
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.features import AnyBatch, Features, Named
+from jagtree.core.ragged import Features, Named, Ragged
+from jagtree.core.ragged.features import AnyBatch
 from jagtree.core.strings import Strings
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jagtree.core.arrays import FLOATS, INTEGERS, Array, cast, dtype_name, first_true, to_host
+from jagtree.core.arrays import Array, cast, first_true, to_host
 from jagtree.core.coerce import as_choice, as_int
+from jagtree.core.dtypes import FLOATS, INTEGERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.hints import HashKind
 from jagtree.core.ops import specs

@@ -4,11 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from jagtree.core.arrays import FLOATS, INTEGERS, NUMBERS, dtype_name
 from jagtree.core.coerce import as_values
+from jagtree.core.dtypes import FLOATS, INTEGERS, NUMBERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.ragged import Layout, Ragged
 
 T = TypeVar("T")
 Shape = tuple[int | None, ...]

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from jagtree.core.arrays import FLOATS, Array
+from jagtree.core.arrays import Array
 from jagtree.core.coerce import as_bounds, as_dtype, as_int
+from jagtree.core.dtypes import FLOATS
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
 from jagtree.core.ops.specs import Operand, Spec
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.features import Features
+from jagtree.core.ragged import Features, Ragged
 
 
 @dataclass

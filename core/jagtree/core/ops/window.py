@@ -6,22 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import (
-    INT64_MAX,
-    INTEGERS,
-    Indices,
-    NDArray,
-    dtype_name,
-    require_within,
-    to_host,
-)
+from jagtree.core.arrays import Indices, NDArray, require_within, to_host
 from jagtree.core.coerce import as_choice, as_indices, as_int, as_values
+from jagtree.core.dtypes import INT64_MAX, INTEGERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ops import specs
 from jagtree.core.ops.specs import Operand, Value
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import RaggedBatch, check_names
-from jagtree.core.ragged.features import Features
+from jagtree.core.ragged import Features, Ragged, RaggedBatch
+from jagtree.core.ragged.batch import check_names
 from jagtree.core.strings import Strings
 
 Parser = Callable[[str, Operand], NDArray]

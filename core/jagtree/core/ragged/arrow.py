@@ -6,15 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jagtree.core.arrays import (
-    INT32_MAX,
-    Array,
-    Chunks,
-    Indices,
-    NDArray,
-    dtype_name,
-    to_host,
-)
+from jagtree.core.arrays import Array, Chunks, Indices, NDArray, to_host
+from jagtree.core.dtypes import INT32_MAX, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.offsets import offsets_of
 from jagtree.core.ragged.layout import Layout

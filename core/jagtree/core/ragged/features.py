@@ -12,6 +12,8 @@ from typing import Any
 from jagtree.core.ragged.batch import DenseBatch, LazyStack, RaggedBatch
 from jagtree.core.ragged.ragged import Ragged
 
+Many = Mapping[str, Ragged]
+"""Many features as a caller gives them: a RaggedBatch, or any other mapping."""
 Named = Mapping[str, Any]
 """Ragged, arrays or an op's other results, by name."""
 _NONE: Named = MappingProxyType({})

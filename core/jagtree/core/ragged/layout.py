@@ -4,12 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jagtree.core.arrays import (
-    INT32_MAX,
-    Indices,
-    NDArray,
-    is_tensor,
-)
+from jagtree.core.arrays import Indices, NDArray, is_tensor
+from jagtree.core.dtypes import INT32_MAX
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.offsets import check_level, offsets_of
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from jagtree.core.arrays import (
-    FLOATS,
     Array,
     Device,
     Indices,
@@ -18,13 +17,13 @@ from jagtree.core.arrays import (
     cast,
     copied,
     device_of,
-    dtype_name,
     is_tensor,
     joined,
     to_device,
     to_host,
 )
 from jagtree.core.coerce import as_bounds, as_int, as_typed, as_values
+from jagtree.core.dtypes import FLOATS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.hints import ArrayLike, DeviceLike, DTypeLike, Offsets, SupportsArray
 from jagtree.core.offsets import offsets_of

@@ -127,10 +127,6 @@ class SampleColumns:
             row[0, self.bounds[:-1]] = 1
         return {"int32": row, "int64": row.astype(np.int64)}
 
-    @cached_property
-    def _full_row(self) -> NDArray:
-        return np.ones((1, self.width), bool)
-
     def column_layers(self) -> Indices:
         return np.repeat(np.array(self.layers, np.int64), np.diff(self.bounds))
 
@@ -163,18 +159,15 @@ class SampleColumns:
         send: Callable[[NDArray], Array] = partial(_upload, device) if on_gpu else np.asarray
         if fills is not None:
             mask = send(self.mask(rows, depths, fills))
-            labels = mask * send(label_row)
         elif depths is not None:
             mask = send(depths[:, None]) > send(self.column_layers().astype(depths.dtype))
-            labels = mask * send(label_row)
         elif on_gpu:
-            labels = send(label_row).repeat(rows, 1)
-            mask = send(self._full_row).repeat(rows, 1)
+            return send(label_row).repeat(rows, 1), send(self.mask(1, None)).repeat(rows, 1)
         else:
-            labels, mask = buffers.repeated(label_row, rows), buffers.repeated(self._full_row, rows)
-        if device is None:
-            return labels, mask
-        return to_device(labels, device), to_device(mask, device)
+            shape = (rows, self.width)
+            labels, mask = buffers.filled(shape, label_row), buffers.filled(shape, np.True_)
+            return to_device(labels, device), to_device(mask, device)
+        return to_device(mask * send(label_row), device), to_device(mask, device)
 
 
 def _upload(gpu: Device, array: NDArray) -> Array:

@@ -6,19 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from jagtree.core.arrays import (
-    FLOATS,
-    INT32_MAX,
-    Array,
-    Device,
-    NDArray,
-    cast,
-    dtype_name,
-    first_true,
-    to_device,
-    to_host,
-)
+from jagtree.core.arrays import Array, Device, NDArray, cast, first_true, to_device, to_host
 from jagtree.core.coerce import as_int, as_values
+from jagtree.core.dtypes import FLOATS, INT32_MAX, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.hints import ArrayLike
 from jagtree.core.ragged import Ragged

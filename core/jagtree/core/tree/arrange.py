@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import INT32_MAX, Indices, NDArray, first_true, require_within
+from jagtree.core.arrays import Indices, NDArray, first_true, require_within
 from jagtree.core.coerce import as_int
+from jagtree.core.dtypes import INT32_MAX
 from jagtree.core.errors import InvalidArgumentError, TooLargeError, short_repr
 from jagtree.core.offsets import expand_ranges, offsets_of
 from jagtree.core.tree.columns import as_attributes, as_flat, as_item_ids, as_weights, show, take

@@ -5,8 +5,9 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from jagtree.core.arrays import Indices, NDArray, cast, dtype_name, first_true, to_host
+from jagtree.core.arrays import Indices, NDArray, cast, first_true, to_host
 from jagtree.core.coerce import as_indices, as_values
+from jagtree.core.dtypes import dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.strings import Strings
 

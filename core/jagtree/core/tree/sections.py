@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, NDArray, require_within
+from jagtree.core.arrays import NDArray, require_within
+from jagtree.core.dtypes import INT64_MAX
 from jagtree.core.errors import CorruptTreeError, InvalidArgumentError
 from jagtree.core.offsets import check_level
 from jagtree.core.strings import Strings

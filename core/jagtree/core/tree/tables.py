@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, Indices, NDArray, dtype_name, first_true, to_host
+from jagtree.core.arrays import Indices, NDArray, first_true, to_host
 from jagtree.core.coerce import as_indices, as_int, as_values
+from jagtree.core.dtypes import INT64_MAX, dtype_name
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.offsets import check_level
 from jagtree.core.tree.arrange import arrange

@@ -8,11 +8,8 @@ from google.protobuf import json_format
 
 from jagtree.core.errors import InvalidArgumentError, TooLargeError, error_prefix, short_repr
 from jagtree.core.limits import Limits
-from jagtree.core.ops import OPS, Op
-from jagtree.core.ops.base import OpType
-from jagtree.core.ops.graph import Graph
-from jagtree.core.ops.specs import Spec, Value
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.ops import OPS, Graph, Op, OpType, Spec, Value
+from jagtree.core.ragged import Layout
 from jagtree.core.wire.incoming import Incoming, parse
 from jagtree.core.wire.reader import NO_LIMITS, Reader
 from jagtree.core.wire.writer import Writer

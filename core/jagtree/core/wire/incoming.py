@@ -8,7 +8,8 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from jagtree.core import buffers
-from jagtree.core.arrays import DType, NDArray
+from jagtree.core.arrays import NDArray
+from jagtree.core.dtypes import DType
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.wire.payload import HAND_FRAMED_BYTES, MIN_PIECE_BYTES, PAYLOAD_TAG
 

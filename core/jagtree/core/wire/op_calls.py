@@ -6,9 +6,7 @@ from jagtree.core import buffers
 from jagtree.core.arrays import to_device
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.hints import Duplicates
-from jagtree.core.ops.combine import Cross
-from jagtree.core.ops.cutoff import Cutoff
-from jagtree.core.ops.specs import Operand
+from jagtree.core.ops import Cross, Cutoff, Operand
 from jagtree.core.ragged import Ragged
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import HOST_DTYPES, Array, Device, DType, NDArray, to_device
+from jagtree.core.arrays import Array, Device, NDArray, to_device
+from jagtree.core.dtypes import HOST_DTYPES, DType
 from jagtree.core.errors import InvalidArgumentError, TooLargeError, error_prefix, short_repr
 from jagtree.core.limits import Limits, format_bytes
-from jagtree.core.ops import OPS
-from jagtree.core.ops.specs import Operand, Value
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import DenseBatch, RaggedBatch, check_names, check_rows
-from jagtree.core.ragged.features import AnyBatch, Features
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.ops import OPS, Operand, Value
+from jagtree.core.ragged import DenseBatch, Features, Layout, Ragged, RaggedBatch
+from jagtree.core.ragged.batch import check_names, check_rows
+from jagtree.core.ragged.features import AnyBatch
 from jagtree.core.strings import Strings
 from jagtree.core.wire.incoming import Incoming
 from jagtree.core.wire.writer import WIRE_DTYPES

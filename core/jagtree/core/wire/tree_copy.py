@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jagtree.core.arrays import HOST_DTYPES, NDArray, dtype_name
+from jagtree.core.arrays import NDArray
 from jagtree.core.coerce import as_int
+from jagtree.core.dtypes import HOST_DTYPES, dtype_name
 from jagtree.core.errors import CorruptTreeError, InvalidArgumentError, short_repr
 from jagtree.core.limits import MIB
 from jagtree.core.sansio import SansIO

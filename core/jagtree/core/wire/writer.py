@@ -10,26 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import (
-    HOST_DTYPES,
-    INT32_MAX,
-    INT64_MAX,
-    Array,
-    Chunks,
-    NDArray,
-    dtype_name,
-    is_tensor,
-    joined,
-    to_host,
-)
+from jagtree.core.arrays import Array, Chunks, NDArray, is_tensor, joined, to_host
 from jagtree.core.coerce import as_values
+from jagtree.core.dtypes import HOST_DTYPES, INT32_MAX, INT64_MAX, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.limits import PIECE_BYTES
-from jagtree.core.ops.specs import Operand, Value
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import DenseBatch, LazyStack, RaggedBatch, check_names
-from jagtree.core.ragged.features import Features
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.ops import Operand, Value
+from jagtree.core.ragged import DenseBatch, Features, Layout, LazyStack, Ragged, RaggedBatch
+from jagtree.core.ragged.batch import check_names
 from jagtree.core.strings import Strings
 from jagtree.core.wire.payload import Payload
 from jagtree.v1 import values_pb2 as pb

@@ -3,10 +3,8 @@
 from typing import NamedTuple
 
 from jagtree.core.arrays import copied
-from jagtree.core.ops.specs import Operand
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import RaggedBatch
-from jagtree.core.ragged.features import Features, Named
+from jagtree.core.ops import Operand
+from jagtree.core.ragged import Features, Named, Ragged, RaggedBatch
 from jagtree.kernels.compiler.passes import Schedule
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jagtree.core.errors import short_repr
-from jagtree.core.ops.structure import Input
+from jagtree.core.ops import Input
 from jagtree.core.pipeline import Pipeline
 from jagtree.kernels.compiler import passes
 from jagtree.kernels.compiler.passes import Node, Schedule

@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 
-from jagtree.core.arrays import INT64_MAX
+from jagtree.core.dtypes import INT64_MAX
 from jagtree.core.errors import error_prefix
-from jagtree.core.ops.graph import node_label
-from jagtree.core.ops.specs import Operand
-from jagtree.core.ops.structure import Input
-from jagtree.core.ragged.batch import RaggedBatch
-from jagtree.core.ragged.features import Features
+from jagtree.core.ops import Input, Operand, node_label
+from jagtree.core.ragged import Features, RaggedBatch
 
 
 class Inputs:

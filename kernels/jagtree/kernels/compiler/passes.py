@@ -6,12 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jagtree.core.ops.base import OpType
-from jagtree.core.ops.cutoff import Cutoff
-from jagtree.core.ops.dense import ToDense
-from jagtree.core.ops.graph import Graph, node_label
-from jagtree.core.ops.specs import Operand, Value
-from jagtree.core.ops.structure import Input, MakeRagged
+from jagtree.core.ops import (
+    Cutoff,
+    Graph,
+    Input,
+    MakeRagged,
+    Operand,
+    OpType,
+    ToDense,
+    Value,
+    node_label,
+)
 from jagtree.kernels.ops.structure import CheckOffsets, CutToDense
 
 

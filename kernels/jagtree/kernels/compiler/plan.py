@@ -1,11 +1,8 @@
 """Runs a compiled pipeline."""
 
-from jagtree.core.ops.base import device_among
-from jagtree.core.ops.graph import Graph, run_inputs
-from jagtree.core.ops.specs import Value
-from jagtree.core.ops.structure import Input
+from jagtree.core.ops import Graph, Input, Value, device_among, run_inputs
 from jagtree.core.pipeline import Pipeline
-from jagtree.core.ragged.features import Features, Named
+from jagtree.core.ragged import Features, Named
 from jagtree.core.tracing import compile_disabled
 from jagtree.kernels.compiler import passes
 from jagtree.kernels.compiler.aliases import Aliases

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from jagtree.core.arrays import first_true, nbytes_of
 from jagtree.core.errors import InvalidArgumentError, JagtreeError, error_prefix
 from jagtree.core.limits import MIB
-from jagtree.core.ops.specs import Operand, Value
+from jagtree.core.ops import Operand, Value
 from jagtree.core.ops.window import entry, is_per_row
-from jagtree.core.ragged.batch import LazyStack, RaggedBatch
-from jagtree.core.ragged.features import Features, zip_batches
+from jagtree.core.ragged import Features, LazyStack, RaggedBatch
+from jagtree.core.ragged.features import zip_batches
 from jagtree.kernels.compiler.passes import Node, interchangeable
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
@@ -144,13 +144,15 @@ class Step:
         return total
 
     def _bind(self, arguments: dict[str, Operand], results: Results) -> dict[str, Operand]:
-        def data_for(argument: Operand) -> Operand:
-            if isinstance(argument, Value):
-                slot, name = self._address_of(argument)
-                return results[slot][name]
-            return tuple(map(data_for, argument)) if type(argument) is tuple else argument
+        return {name: self._data_for(each, results) for name, each in arguments.items()}
 
-        return {name: data_for(argument) for name, argument in arguments.items()}
+    def _data_for(self, argument: Operand, results: Results) -> Operand:
+        if isinstance(argument, Value):
+            slot, name = self._address_of(argument)
+            return results[slot][name]
+        if type(argument) is tuple:
+            return tuple([self._data_for(each, results) for each in argument])
+        return argument
 
     def _part(self, result: object, slot: Slot) -> Operand:
         return self._kind.part_of(result, slot.part) if slot.part else result

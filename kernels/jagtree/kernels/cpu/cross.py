@@ -5,7 +5,8 @@ import secrets
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import HOST_DTYPES, Indices, NDArray
+from jagtree.core.arrays import Indices, NDArray
+from jagtree.core.dtypes import HOST_DTYPES
 from jagtree.kernels.cpu import murmur
 from jagtree.kernels.jit import inlined, kernel, parallel_for, read_only, simd
 from jagtree.kernels.primitives.cross import Distinct, Side

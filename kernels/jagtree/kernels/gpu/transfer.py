@@ -6,17 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jagtree.core.arrays import (
-    Array,
-    Chunks,
-    Device,
-    Indices,
-    NDArray,
-    dtype_name,
-    is_tensor,
-    joined,
-    to_host,
-)
+from jagtree.core.arrays import Array, Chunks, Device, Indices, NDArray, is_tensor, joined, to_host
+from jagtree.core.dtypes import dtype_name
 from jagtree.core.tracing import require_untraced
 
 

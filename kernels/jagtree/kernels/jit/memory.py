@@ -1,5 +1,7 @@
 """Raw memory for Numba kernels, so that one compiled kernel serves every dtype and alignment."""
 
+from typing import Any
+
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -7,16 +9,6 @@ from numba.extending import intrinsic
 from numba.mviewbuf import memoryview_get_buffer
 
 from jagtree.core.arrays import NDArray
-from jagtree.kernels.jit.codegen import (
-    Builder,
-    Intrinsic,
-    Signature,
-    Target,
-    Type,
-    Typing,
-    Value,
-    Values,
-)
 from jagtree.kernels.jit.decorators import inlined
 from jagtree.kernels.jit.simd import splat
 
@@ -31,13 +23,13 @@ def address_of(array: NDArray) -> int:
     return int(memoryview_get_buffer(array, True))
 
 
-def _pointer(builder: Builder, address: Value, to: ir.Type = _BYTE) -> Value:
+def _pointer(builder: Any, address: Any, to: Any = _BYTE) -> Any:
     return builder.inttoptr(address, to.as_pointer())
 
 
 @intrinsic
-def copy_bytes(typing: Typing, target: Type, source: Type, count: Type) -> Intrinsic:
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
+def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         target, source = (_pointer(builder, address) for address in args[:2])
         cgutils.raw_memcpy(builder, target, source, args[2], 1)
 
@@ -45,18 +37,18 @@ def copy_bytes(typing: Typing, target: Type, source: Type, count: Type) -> Intri
 
 
 @intrinsic
-def zero_bytes(typing: Typing, target: Type, count: Type) -> Intrinsic:
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
+def zero_bytes(typing: Any, target: Any, count: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         cgutils.memset(builder, _pointer(builder, args[0]), args[1], 0)
 
     return types.void(types.int64, types.int64), build
 
 
 @intrinsic
-def fill_line(typing: Typing, target: Type, pattern: Type) -> Intrinsic:
+def fill_line(typing: Any, target: Any, pattern: Any) -> Any:
     """Writes 8 bytes over and over, for `LINE_BYTES` from any address."""
 
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         words = splat(builder, args[1], _LINE.count)
         builder.store(words, _pointer(builder, args[0], _LINE), align=1)
 
@@ -64,8 +56,8 @@ def fill_line(typing: Typing, target: Type, pattern: Type) -> Intrinsic:
 
 
 @intrinsic
-def _stream_line(typing: Typing, target: Type, source: Type) -> Intrinsic:
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
+def _stream_line(typing: Any, target: Any, source: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         words = builder.load(_pointer(builder, args[1], _LINE), align=1)
         store = builder.store(words, _pointer(builder, args[0], _LINE), align=LINE_BYTES)
         store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
@@ -88,18 +80,18 @@ def stream_bytes(target: int, source: int, count: int) -> None:
 
 
 @intrinsic
-def end_streaming(typing: Typing) -> Intrinsic:
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
+def end_streaming(typing: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.fence("seq_cst")
 
     return types.void(), build
 
 
 @intrinsic
-def read(typing: Typing, address: Type, kind: Type) -> Intrinsic:
+def read(typing: Any, address: Any, kind: Any) -> Any:
     """The unsigned `kind`, such as `np.uint32`, at any address, widened to uint64."""
 
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> Value:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         word = ir.IntType(kind.dtype.bitwidth)
         value = builder.load(_pointer(builder, args[0], word), align=1)
         return value if word.width == 64 else builder.zext(value, ir.IntType(64))
@@ -108,10 +100,10 @@ def read(typing: Typing, address: Type, kind: Type) -> Intrinsic:
 
 
 @intrinsic
-def prefetch(typing: Typing, array: Type, index: Type) -> Intrinsic:
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Starts to load `array.flat[index]` into the cache. Any index is harmless."""
 
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
         for_reading, into_every_cache, as_data = map(cgutils.int32_t, (0, 3, 1))
@@ -123,10 +115,10 @@ def prefetch(typing: Typing, array: Type, index: Type) -> Intrinsic:
 
 
 @intrinsic
-def write(typing: Typing, address: Type, value: Type) -> Intrinsic:
+def write(typing: Any, address: Any, value: Any) -> Any:
     """Stores an integer, in its own width, at any address."""
 
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[1], _pointer(builder, args[0], args[1].type), align=1)
 
     return types.void(types.int64, value), build

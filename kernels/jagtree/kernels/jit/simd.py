@@ -5,23 +5,12 @@ lane by lane, wrap like C's unsigned types, and take a number on the right.
 """
 
 import operator
+from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.core.datamodel import DataModelManager
 from numba.extending import intrinsic, models, overload, register_model
-
-from jagtree.kernels.jit.codegen import (
-    Builder,
-    Intrinsic,
-    Signature,
-    Target,
-    Type,
-    Typing,
-    Value,
-    Values,
-)
 
 REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 SQUARE = 8
@@ -30,33 +19,31 @@ _I32 = ir.IntType(32)
 
 
 class Vector(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Type, lanes: int) -> None:
+    def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: DataModelManager, vector: Vector) -> None:
+    def __init__(self, manager: Any, vector: Vector) -> None:
         lane = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
 
 
-def splat(builder: Builder, value: Value, lanes: int) -> Value:
+def splat(builder: Any, value: Any, lanes: int) -> Any:
     blank = ir.VectorType(value.type, lanes)(ir.Undefined)
     first = builder.insert_element(blank, value, _I32(0))
     return builder.shuffle_vector(first, blank, ir.VectorType(_I32, lanes)(None))
 
 
-def _as_vector(
-    context: Target, builder: Builder, value: Value, given: Type, vector: Vector
-) -> Value:
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     if isinstance(given, Vector):
         return value
     return splat(builder, context.cast(builder, value, given, vector.dtype), vector.lanes)
 
 
-def _call(builder: Builder, name: str, result: ir.Type, *args: Value) -> Value:
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
@@ -67,9 +54,7 @@ def _suffix(vector: Vector) -> str:
     )
 
 
-def _access(
-    context: Target, builder: Builder, array: Type, vector: Vector, args: Values
-) -> tuple[Value, Value, Value]:
+def _access(context: Any, builder: Any, array: Any, vector: Vector, args: Any) -> tuple[Any, ...]:
     """For `count` lanes from `array.flat[index]`: the pointer, whether that is all, and the mask.
 
     Whole vectors take a branch of their own, as a masked store is slow before AVX-512.
@@ -84,13 +69,13 @@ def _access(
 
 
 @intrinsic(prefer_literal=True)
-def load(typing: Typing, array: Type, index: Type, count: Type, lanes: Type) -> Intrinsic:
+def load(typing: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
     """`lanes` elements of a contiguous array. Those from `count` on are not read, and are 0."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = Vector(array.dtype, lanes.literal_value)
 
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> Value:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer, is_whole, mask = _access(context, builder, array, vector, args)
         kind, name = context.get_value_type(vector), f"llvm.masked.load.{_suffix(vector)}.p0"
         loaded = cgutils.alloca_once(builder, kind)
@@ -106,10 +91,10 @@ def load(typing: Typing, array: Type, index: Type, count: Type, lanes: Type) -> 
 
 
 @intrinsic
-def store(typing: Typing, array: Type, index: Type, count: Type, vector: Type) -> Intrinsic:
+def store(typing: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
     """Writes the first `count` lanes."""
 
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer, is_whole, mask = _access(context, builder, array, vector, args)
         name = f"llvm.masked.store.{_suffix(vector)}.p0"
         with builder.if_else(is_whole, likely=True) as (whole, part):
@@ -122,19 +107,17 @@ def store(typing: Typing, array: Type, index: Type, count: Type, vector: Type) -
 
 
 @intrinsic
-def store_transposed(
-    typing: Typing, target: Type, row: Type, column: Type, source: Type, add: Type
-) -> Intrinsic:
+def store_transposed(typing: Any, target: Any, row: Any, column: Any, source: Any, add: Any) -> Any:
     """`target[row + i, column + j] = source[j, row + i] + add`, for `i` and `j` below `SQUARE`."""
 
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> None:
-        def square_at(array: Type, value: Value, top: Value, left: Value) -> list[Value]:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def square_at(array: Any, value: Any, top: Any, left: Any) -> list[Any]:
             made, kind = context.make_array(array)(context, builder, value), vector_of(array)
             corners = [(builder.add(top, top.type(i)), left) for i in range(SQUARE)]
             starts = [cgutils.get_item_pointer(context, builder, array, made, at) for at in corners]
             return [builder.bitcast(start, kind.as_pointer()) for start in starts]
 
-        def vector_of(array: Type) -> ir.Type:
+        def vector_of(array: Any) -> Any:
             return context.get_value_type(Vector(array.dtype, SQUARE))
 
         pointers = square_at(source, args[3], args[1].type(0), args[1])
@@ -155,10 +138,10 @@ def store_transposed(
 
 
 @intrinsic
-def multiply_add(typing: Typing, a: Type, b: Type, total: Type) -> Intrinsic:
+def multiply_add(typing: Any, a: Any, b: Any, total: Any) -> Any:
     """`a * b + total` on floats, fused where the CPU can."""
 
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> Value:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         factor = _as_vector(context, builder, args[1], b, a)
         return _call(builder, f"llvm.fmuladd.{_suffix(a)}", factor.type, args[0], factor, args[2])
 
@@ -166,16 +149,16 @@ def multiply_add(typing: Typing, a: Type, b: Type, total: Type) -> Intrinsic:
 
 
 @intrinsic
-def minimum(typing: Typing, a: Type, b: Type) -> Intrinsic:
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> Value:
+def minimum(typing: Any, a: Any, b: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.icmp_unsigned("<", *args), *args)
 
     return a(a, a), build
 
 
 @intrinsic
-def any_at_least(typing: Typing, vector: Type, bound: Type) -> Intrinsic:
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> Value:
+def any_at_least(typing: Any, vector: Any, bound: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bounds = _as_vector(context, builder, args[1], bound, vector)
         bits = ir.IntType(vector.lanes)
         flags = builder.bitcast(builder.icmp_unsigned(">=", args[0], bounds), bits)
@@ -185,10 +168,10 @@ def any_at_least(typing: Typing, vector: Type, bound: Type) -> Intrinsic:
 
 
 @intrinsic
-def where_at_least(typing: Typing, vector: Type, bound: Type, chosen: Type) -> Intrinsic:
+def where_at_least(typing: Any, vector: Any, bound: Any, chosen: Any) -> Any:
     """`chosen` in the lanes where `vector >= bound`, else `vector`."""
 
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> Value:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bounds = _as_vector(context, builder, args[1], bound, vector)
         return builder.select(builder.icmp_unsigned(">=", args[0], bounds), args[2], args[0])
 
@@ -196,10 +179,10 @@ def where_at_least(typing: Typing, vector: Type, bound: Type, chosen: Type) -> I
 
 
 @intrinsic
-def multiply_high(typing: Typing, a: Type, b: Type) -> Intrinsic:
+def multiply_high(typing: Any, a: Any, b: Any) -> Any:
     """The top half of the double-width product of unsigned numbers."""
 
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> Value:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         wide = ir.IntType(2 * a.bitwidth)
         product = builder.mul(*[builder.zext(arg, wide) for arg in args])
         return builder.trunc(builder.lshr(product, wide(a.bitwidth)), args[0].type)
@@ -208,10 +191,10 @@ def multiply_high(typing: Typing, a: Type, b: Type) -> Intrinsic:
 
 
 @intrinsic
-def scale(typing: Typing, vector: Type, bound: Type) -> Intrinsic:
+def scale(typing: Any, vector: Any, bound: Any) -> Any:
     """`vector * bound >> 32` on uint32: Lemire's range reduction, on even and odd lanes apart."""
 
-    def build(context: Target, builder: Builder, signature: Signature, args: Values) -> Value:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         wide = ir.VectorType(ir.IntType(64), vector.lanes // 2)
         low, high, half = (wide([n] * wide.count) for n in (2**32 - 1, -(2**32), 32))
         factor = builder.and_(splat(builder, args[1], wide.count), low)
@@ -225,8 +208,8 @@ def scale(typing: Typing, vector: Type, bound: Type) -> Intrinsic:
 
 def _define(symbol: object, on_integers: str, on_floats: str = "") -> None:
     @intrinsic
-    def apply(typing: Typing, a: Type, b: Type) -> Intrinsic:
-        def build(context: Target, builder: Builder, signature: Signature, args: Values) -> Value:
+    def apply(typing: Any, a: Any, b: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             instruction = getattr(
                 builder, on_floats if a.dtype in types.real_domain else on_integers
             )
@@ -235,7 +218,7 @@ def _define(symbol: object, on_integers: str, on_floats: str = "") -> None:
         return a(a, b), build
 
     @overload(symbol, jit_options={"forceinline": True}, strict=False)
-    def choose(a: Type, b: Type) -> object:
+    def choose(a: Any, b: Any) -> object:
         return (lambda a, b: apply(a, b)) if isinstance(a, Vector) else None
 
 

@@ -1,45 +1,21 @@
 """Ops between ragged rows and padded arrays."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from typing import overload
 
 import numpy as np
 
-from jagtree.core.arrays import (
-    FLOATS,
-    NUMBERS,
-    Array,
-    NDArray,
-    dtype_name,
-    itemsize,
-    reinterpret,
-)
+from jagtree.core.arrays import Array, NDArray, reinterpret
 from jagtree.core.coerce import as_scalar
-from jagtree.core.hints import (
-    ArrayLike,
-    ByName,
-    Offsets,
-    PerFeature,
-    Scalar,
-    Side,
-    Sides,
-    Widths,
-)
+from jagtree.core.dtypes import FLOATS, NUMBERS, dtype_name
+from jagtree.core.hints import ArrayLike, Offsets, Scalar, Side, Sides, Widths
 from jagtree.core.offsets import expand_ranges, offsets_of
-from jagtree.core.ops.dense import (
-    FromDense,
-    ToDense,
-    Unpad,
-    as_fill,
-    as_widths,
-)
-from jagtree.core.ops.specs import Operand
+from jagtree.core.ops import FromDense, Operand, ToDense, Unpad, as_fill, as_widths
 from jagtree.core.ops.window import Window, entry, for_all_rows, for_batch, ragged_batches, sides
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import DenseBatch, RaggedBatch
-from jagtree.core.ragged.features import Features
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.ragged import DenseBatch, Features, Layout, Many, Ragged, RaggedBatch
 from jagtree.core.tracing import compile_disabled
 from jagtree.kernels.budget import require_shape
 from jagtree.kernels.context import Context
@@ -57,19 +33,15 @@ def to_dense(
 ) -> Array: ...
 @overload
 def to_dense(
-    x: Mapping[str, Ragged],
-    widths: ByName[Widths] = ...,
-    fill: Scalar = ...,
-    drop: PerFeature[Sides] = ...,
-    pad: PerFeature[Sides] = ...,
+    x: Many, widths: Widths = ..., fill: Scalar = ..., drop: Sides = ..., pad: Sides = ...
 ) -> Mapping[str, Array]: ...
 @compile_disabled
 def to_dense(
-    x: object,
-    widths: object = None,
+    x: Ragged | Many,
+    widths: Widths = None,
     fill: Scalar = 0,
-    drop: object = "right",
-    pad: object = "right",
+    drop: Sides = "right",
+    pad: Sides = "right",
 ) -> object:
     """Pads rows with `fill` to `[rows, a width per level..., item shape...]`.
 
@@ -217,7 +189,7 @@ def _from_dense(context: Context, op: FromDense) -> Ragged:
 
 
 def _as_bits(array: Array) -> Array:
-    return reinterpret(array, f"int{8 * itemsize(array)}")
+    return reinterpret(array, f"int{8 * array.itemsize}")
 
 
 def _bits_equal_to(fill: Scalar, dtype: str) -> tuple[int, int, int]:

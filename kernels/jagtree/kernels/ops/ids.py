@@ -1,25 +1,17 @@
 """Ops that map each value to an id."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import overload
 
 import numpy as np
 
-from jagtree.core.arrays import (
-    FLOATS,
-    INT64_MAX,
-    Array,
-    NDArray,
-    cast,
-    dtype_name,
-    wider_float,
-)
-from jagtree.core.hints import (
-    ArrayLike,
-    HashKind,
-)
-from jagtree.core.ops.ids import Bucketize, HashStrings, Modulo
+from jagtree.core.arrays import Array, NDArray, cast
+from jagtree.core.dtypes import FLOATS, INT64_MAX, dtype_name, wider_float
+from jagtree.core.hints import ArrayLike, HashKind
+from jagtree.core.ops import Bucketize, HashStrings, Modulo
 from jagtree.core.ragged import Ragged
 from jagtree.core.tracing import compile_disabled
 from jagtree.kernels.context import Context
@@ -36,7 +28,7 @@ def hash_strings(x: Ragged, kind: HashKind = ...) -> Ragged: ...
 @overload
 def hash_strings(x: ArrayLike, kind: HashKind = ...) -> Array: ...
 @compile_disabled
-def hash_strings(x: object, kind: HashKind = "murmur") -> object:
+def hash_strings(x: Ragged | ArrayLike, kind: HashKind = "murmur") -> object:
     """Each string's 64-bit hash, as int64.
 
     "murmur" is MurmurHash64A with seed 0, and "farm" is FarmHash Fingerprint64, of the UTF-8.
@@ -57,7 +49,7 @@ def modulo(x: Ragged, n: int) -> Ragged: ...
 @overload
 def modulo(x: ArrayLike, n: int) -> Array: ...
 @compile_disabled
-def modulo(x: object, n: int) -> object:
+def modulo(x: Ragged | ArrayLike, n: int) -> object:
     """Each id, read as unsigned 64 bits, modulo `n`: -1 modulo 1000 is 615."""
     return call(Modulo(x, n))
 
@@ -75,7 +67,7 @@ def bucketize(x: Ragged, bounds: ArrayLike) -> Ragged: ...
 @overload
 def bucketize(x: ArrayLike, bounds: ArrayLike) -> Array: ...
 @compile_disabled
-def bucketize(x: object, bounds: ArrayLike) -> object:
+def bucketize(x: Ragged | ArrayLike, bounds: ArrayLike) -> object:
     """How many of the ascending `bounds` are at most each value. NaN goes last.
 
     For floats narrower than float64, the bounds are first rounded to the values' type.

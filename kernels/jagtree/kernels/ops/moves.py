@@ -1,21 +1,20 @@
 """Ops that move runs of items from one Ragged into another."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
 from typing import overload
 
 import numpy as np
 
-from jagtree.core.arrays import Array, Indices, dtype_name, first_true, wider_float
+from jagtree.core import ops
+from jagtree.core.arrays import Array, Indices, first_true
+from jagtree.core.dtypes import dtype_name, wider_float
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.hints import ArrayLike, Counts, PerFeature, Sides
+from jagtree.core.hints import ArrayLike, Keep, Sides
 from jagtree.core.offsets import offsets_of
-from jagtree.core.ops.combine import Concat, Half, Halves, Split
-from jagtree.core.ops.cutoff import Cut, CutBatch, Cutoff
-from jagtree.core.ops.specs import Operand
+from jagtree.core.ops import Cut, CutBatch, Half, Halves, Operand
 from jagtree.core.ops.window import Window
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import LazyStack
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.ragged import Layout, LazyStack, Many, Ragged
 from jagtree.core.strings import Strings
 from jagtree.core.tracing import compile_disabled
 from jagtree.kernels.budget import require_shape
@@ -27,16 +26,11 @@ __all__ = ["concat", "cutoff", "split"]
 
 
 @overload
-def cutoff(x: Ragged, keep: Counts, drop: Sides = ..., pad: Sides = ...) -> Cut: ...
+def cutoff(x: Ragged, keep: Keep, drop: Sides = ..., pad: Sides = ...) -> Cut: ...
 @overload
-def cutoff(
-    x: Mapping[str, Ragged],
-    keep: PerFeature[Counts],
-    drop: PerFeature[Sides] = ...,
-    pad: PerFeature[Sides] = ...,
-) -> CutBatch: ...
+def cutoff(x: Many, keep: Keep, drop: Sides = ..., pad: Sides = ...) -> CutBatch: ...
 @compile_disabled
-def cutoff(x: object, keep: object, drop: object = "right", pad: object = "right") -> object:
+def cutoff(x: Ragged | Many, keep: Keep, drop: Sides = "right", pad: Sides = "right") -> object:
     """Keeps at most `keep` items of each row, and drops the rest from the `drop` side.
 
     `pad` is the side that padding would go on. With two levels the items are the inner lists, and
@@ -45,11 +39,11 @@ def cutoff(x: object, keep: object, drop: object = "right", pad: object = "right
     Many features, as a mapping or a RaggedBatch, give a CutBatch. Their options are one value, a
     mapping by name, or a `[features, rows]` array.
     """
-    return call(Cutoff(x, keep, drop, pad))
+    return call(ops.Cutoff(x, keep, drop, pad))
 
 
-@runs(Cutoff)
-def _cutoff(context: Context, op: Cutoff) -> Cut | CutBatch:
+@runs(ops.Cutoff)
+def _cutoff(context: Context, op: ops.Cutoff) -> Cut | CutBatch:
     kept = [cut(context, x, window) for x, window, _ in op.stacks]
     return op.result(kept, call)
 
@@ -79,11 +73,11 @@ def concat(left: Ragged | ArrayLike, right: Ragged | ArrayLike, prefix: int = 0)
 
     Either side may be dense, `[rows, n, ...]`. A side without weights has weights of 1.
     """
-    return call(Concat(left, right, prefix))
+    return call(ops.Concat(left, right, prefix))
 
 
-@runs(Concat)
-def _concat(context: Context, op: Concat) -> Ragged:
+@runs(ops.Concat)
+def _concat(context: Context, op: ops.Concat) -> Ragged:
     left, right = _as_ragged(context, op.left, op.right), _as_ragged(context, op.right, op.left)
     _require_prefix(op.prefix, right.layout.lengths())
     both = LazyStack(("left", "right"), _weighted_alike(context, left, right)).packed
@@ -104,11 +98,11 @@ def split(x: Ragged, left: Half = None, right: Half = None, prefix: int = 0) -> 
 
     The right side includes the prefix.
     """
-    return call(Split(x, left, right, prefix))
+    return call(ops.Split(x, left, right, prefix))
 
 
-@runs(Split)
-def _split(context: Context, op: Split) -> Halves:
+@runs(ops.Split)
+def _split(context: Context, op: ops.Split) -> Halves:
     offsets, total = op.x.layout.levels[0], op.x.layout.lengths()
     left, right = (_side_lengths(name, getattr(op, name), total) for name in ("left", "right"))
     if left is None:

@@ -1,23 +1,16 @@
 """cross: find each row's distinct ids, count the pairs, then hash them."""
 
+from __future__ import annotations
+
 import numpy as np
 
-from jagtree.core.arrays import (
-    MAX_ITEMS,
-    Array,
-    Chunks,
-    Indices,
-    cast,
-    dtype_name,
-    require_within,
-    wider_float,
-)
+from jagtree.core.arrays import MAX_ITEMS, Array, Chunks, Indices, cast, require_within
 from jagtree.core.coerce import as_indices
+from jagtree.core.dtypes import dtype_name, wider_float
 from jagtree.core.hints import Duplicates, Pairing
 from jagtree.core.offsets import expand_ranges
-from jagtree.core.ops.combine import Cross
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.ops import Cross
+from jagtree.core.ragged import Layout, Ragged
 from jagtree.core.tracing import compile_disabled
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import call, runs

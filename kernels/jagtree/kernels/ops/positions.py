@@ -1,26 +1,18 @@
 """Ops whose results are positions, and so are row arithmetic alone."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np
 
-from jagtree.core.arrays import (
-    INT64_MAX,
-    Indices,
-    first_true,
-    require_within,
-)
+from jagtree.core.arrays import Indices, first_true, require_within
 from jagtree.core.coerce import as_indices
+from jagtree.core.dtypes import INT64_MAX
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.hints import (
-    ArrayLike,
-    Offsets,
-    Side,
-)
-from jagtree.core.ops.cutoff import TopkIndex
-from jagtree.core.ops.dense import Sparse, ToSparse
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.hints import ArrayLike, Offsets, Side
+from jagtree.core.ops import Sparse, TopkIndex, ToSparse
+from jagtree.core.ragged import Layout, Ragged
 from jagtree.core.tracing import compile_disabled
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import call, runs

@@ -1,10 +1,13 @@
 """bmm_add: choose the type to multiply in, then the grouped product."""
 
+from __future__ import annotations
+
 from functools import reduce
 
-from jagtree.core.arrays import cast, dtype_name, wider_float
+from jagtree.core.arrays import cast
+from jagtree.core.dtypes import dtype_name, wider_float
 from jagtree.core.hints import ArrayLike
-from jagtree.core.ops.combine import BmmAdd
+from jagtree.core.ops import BmmAdd
 from jagtree.core.ragged import Ragged
 from jagtree.core.tracing import compile_disabled
 from jagtree.kernels.context import Context

@@ -5,15 +5,9 @@ from dataclasses import dataclass
 from jagtree.core.arrays import Array
 from jagtree.core.errors import error_prefix
 from jagtree.core.hints import Scalar
-from jagtree.core.ops import Op, specs
-from jagtree.core.ops.cutoff import Cutoff
-from jagtree.core.ops.dense import ToDense
-from jagtree.core.ops.specs import Operand
-from jagtree.core.ops.structure import MakeRagged, WeightsOf
+from jagtree.core.ops import Cutoff, MakeRagged, Op, Operand, ToDense, WeightsOf, specs
 from jagtree.core.ops.window import entry
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.features import Features
-from jagtree.core.ragged.layout import Layout
+from jagtree.core.ragged import Features, Layout, Ragged
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import call, execute, runs
 from jagtree.kernels.ops.moves import cut_in_place

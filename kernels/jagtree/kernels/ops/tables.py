@@ -1,29 +1,18 @@
 """tile: pad the indices with -1, then gather table rows."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import overload
 
 import numpy as np
 
-from jagtree.core.arrays import (
-    INTEGERS,
-    Array,
-    Chunks,
-    is_tensor,
-    require_within,
-    to_host,
-)
-from jagtree.core.hints import (
-    ArrayLike,
-    ByName,
-    PerFeature,
-    Sides,
-)
-from jagtree.core.ops.dense import Tile
+from jagtree.core.arrays import Array, Chunks, is_tensor, require_within, to_host
+from jagtree.core.dtypes import INTEGERS
+from jagtree.core.hints import ArrayLike, Sides, TileWidth
+from jagtree.core.ops import Tile
 from jagtree.core.ops.window import entry, for_batch, ragged_batches, sides
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import DenseBatch
-from jagtree.core.ragged.features import Features
+from jagtree.core.ragged import DenseBatch, Features, Many, Ragged
 from jagtree.core.tracing import compile_disabled
 from jagtree.kernels.budget import require_shape
 from jagtree.kernels.context import Context
@@ -38,11 +27,9 @@ _NO_ROW = np.array([-1])
 @overload
 def tile(x: Ragged, table: ArrayLike, width: int, pad: Sides = ...) -> Array: ...
 @overload
-def tile(
-    x: Mapping[str, Ragged], table: ArrayLike, width: ByName[int], pad: PerFeature[Sides] = ...
-) -> Mapping[str, Array]: ...
+def tile(x: Many, table: ArrayLike, width: TileWidth, pad: Sides = ...) -> Mapping[str, Array]: ...
 @compile_disabled
-def tile(x: object, table: ArrayLike, width: object, pad: object = "right") -> object:
+def tile(x: Ragged | Many, table: ArrayLike, width: TileWidth, pad: Sides = "right") -> object:
     """The rows of `table` at the first `width` indices of each row: `[rows, width, ...]`.
 
     Short rows get zeros on the `pad` side. Many features give a mapping by name, filled by one

@@ -1,5 +1,7 @@
 """The library's calls on a tree."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
 

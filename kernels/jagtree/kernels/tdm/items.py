@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from jagtree.core.arrays import HOST_DTYPES, Indices, NDArray
+from jagtree.core.arrays import Indices, NDArray
+from jagtree.core.dtypes import HOST_DTYPES
 from jagtree.core.errors import UnknownIdError, short_repr
 from jagtree.core.strings import Strings
 from jagtree.core.tdm.sampling import Sample, require_kind

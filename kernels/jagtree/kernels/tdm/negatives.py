@@ -9,7 +9,8 @@ from time import monotonic
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import HOST_DTYPES, NDArray
+from jagtree.core.arrays import NDArray
+from jagtree.core.dtypes import HOST_DTYPES
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import GIB
 from jagtree.core.tdm.sampling import Sample

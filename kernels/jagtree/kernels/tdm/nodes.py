@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import DType, NDArray
+from jagtree.core.arrays import NDArray
+from jagtree.core.dtypes import DType
 from jagtree.core.errors import UnknownIdError
 from jagtree.core.offsets import offsets_of
 from jagtree.core.strings import Strings

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from jagtree.core.arrays import INT32_MAX, Array, NDArray
+from jagtree.core.arrays import Array, NDArray
+from jagtree.core.dtypes import INT32_MAX
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.tdm.sampling import (
-    Sample,
-)
+from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
 from jagtree.kernels.context import Context
 from jagtree.kernels.primitives.permutation import block_table

@@ -8,13 +8,8 @@ import numpy as np
 from jagtree.core.arrays import nbytes_of
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import Limits
-from jagtree.core.ops import Op
-from jagtree.core.ops.cutoff import Cutoff
-from jagtree.core.ops.graph import select_inputs
-from jagtree.core.ops.specs import Operand
-from jagtree.core.ragged import Ragged
-from jagtree.core.ragged.batch import DenseBatch, LazyStack, RaggedBatch
-from jagtree.core.ragged.features import Features
+from jagtree.core.ops import Cutoff, Op, Operand, select_inputs
+from jagtree.core.ragged import DenseBatch, Features, LazyStack, Ragged, RaggedBatch
 from jagtree.core.wire import graphs, op_calls
 from jagtree.kernels.executor import execute
 from jagtree.server.handlers.plans import Compiled, PlanCache

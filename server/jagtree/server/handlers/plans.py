@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from jagtree.core.errors import UnknownPlanError
 from jagtree.core.limits import MIB, Limits
-from jagtree.core.ops.base import Work
-from jagtree.core.ops.graph import Graph
+from jagtree.core.ops import Graph, Work
 from jagtree.core.wire import graphs
 from jagtree.kernels.compiler.plan import Plan
 

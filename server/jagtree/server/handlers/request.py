@@ -6,7 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from jagtree.core.errors import TooLargeError
 from jagtree.core.limits import Limits, format_bytes
-from jagtree.core.ops.base import Work
+from jagtree.core.ops import Work
 from jagtree.core.wire.incoming import Incoming
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer

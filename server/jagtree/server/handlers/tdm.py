@@ -5,7 +5,7 @@ from time import monotonic
 
 from jagtree.core import RELEASE
 from jagtree.core.limits import Limits
-from jagtree.core.ops.base import Work
+from jagtree.core.ops import Work
 from jagtree.core.tdm.lookups import attribute_names
 from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree

@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.progress import Progress
 
 from jagtree.core.arrays import NDArray
-from jagtree.core.coerce import ArrayLike, as_int
+from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.hints import ArrayLike
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import (

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, Indices, NDArray, dtype_name, first_true
-from jagtree.core.coerce import ArrayLike, as_converted, as_int
+from jagtree.core.arrays import Indices, NDArray, first_true
+from jagtree.core.coerce import as_converted, as_int
+from jagtree.core.dtypes import INT64_MAX, dtype_name
 from jagtree.core.errors import InvalidArgumentError, TooLargeError, short_repr
+from jagtree.core.hints import ArrayLike
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, as_attributes, as_weights, show, take

@@ -3,8 +3,8 @@
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray, first_true
-from jagtree.core.coerce import ArrayLike
 from jagtree.core.errors import InvalidArgumentError, UnknownIdError
+from jagtree.core.hints import ArrayLike
 from jagtree.core.strings import Strings
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, as_item_ids, show, take

@@ -3,8 +3,9 @@
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
-from jagtree.core.coerce import ArrayLike, as_values
+from jagtree.core.coerce import as_values
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.hints import ArrayLike
 from jagtree.core.offsets import offsets_of
 from jagtree.core.tree import Tree
 from jagtree.core.tree.columns import Column, as_column, take

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jagtree.core.arrays import INT64_MAX, Indices, NDArray
+from jagtree.core.arrays import Indices, NDArray
+from jagtree.core.dtypes import INT64_MAX
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.kernels.jit import kernel
 

@@ -19,7 +19,7 @@ from jagtree.client import (
     TooLargeError,
 )
 from jagtree.core.dtypes import FLOATS, NUMBERS
-from jagtree.core.limits import MESSAGE_BYTES
+from jagtree.core.limits import MESSAGE_BYTES, PIECE_BYTES
 from jagtree.core.ops import OPS
 from jagtree.server.local import LocalServer
 from tests.plain import plain
@@ -193,7 +193,25 @@ def test_a_request_at_the_limit_of_one_message_goes_through(ops):
         assert ops.cutoff(x, 3).kept.to_lists() == [[1, 1, 1]]
 
 
-@pytest.mark.parametrize("buckets", [None, 2**31, 2**31 + 1])
+@pytest.mark.parametrize("buckets", [None, 7, 2**31 + 2**30])
+@pytest.mark.parametrize(
+    ("x_lengths", "y_lengths", "rows"),
+    [
+        ([0, 0, 600, 1, 0, 300, 0], [5, 0, 700, 1, 9, 900, 0], "equal"),
+        ([4] * 20_000, [16] * 20_000, "equal"),  # each piece ends with a row
+        ([300], [0, 400, 0, 3, 500, 0], "broadcast"),
+        ([500, 0, 2], [400, 400, 7, 400], [0, 1, 2, 0]),
+    ],
+)
+def test_a_cross_that_is_hashed_as_it_is_sent(ops, buckets, x_lengths, y_lengths, rows):
+    x, y = (Ragged(np.arange(sum(n)), np.cumsum([0, *n])) for n in (x_lengths, y_lengths))
+    expected = kernels.cross(x, y, rows=rows, buckets=buckets)
+    got = ops.cross(x, y, rows=rows, buckets=buckets)
+    assert expected.values.nbytes > 2 * PIECE_BYTES
+    assert plain(got) == plain(expected)
+
+
+@pytest.mark.parametrize("buckets", [None, 2**31])
 @pytest.mark.parametrize("weights", [None, "ones", "float16", "float64", "repeats"])
 def test_a_large_cross_sends_no_needless_bytes(server, ops, buckets, weights):
     x = large_rows(1, 4, high=2**62)
@@ -207,7 +225,7 @@ def test_a_large_cross_sends_no_needless_bytes(server, ops, buckets, weights):
     before = bytes_out(server, "Cross")
     blocking = ops.cross(x, y, buckets=buckets)
     sent = bytes_out(server, "Cross") - before - 4 * (x.rows + 1)
-    id_bytes = 4 if expected.values.max() < 2**31 else 8
+    id_bytes = 8 if buckets is None else 4
     weight_bytes = 0 if weights in (None, "ones") else expected.weights.itemsize
     assert sent // len(expected.values) == id_bytes + weight_bytes
 

@@ -108,12 +108,13 @@ def test_no_server_is_unavailable_and_the_error_names_the_address(ask):
             ask(address, retries=3)
 
 
-def test_retries_share_one_deadline(ask):
-    """With a new deadline for each try, the last would have as long as the first."""
+def test_retries_share_one_deadline(ask, monkeypatch):
+    """With a new deadline for each try, the last would have lost one backoff at the most."""
+    monkeypatch.setattr("jagtree.client.call._jitter.uniform", max)
     with failing(*[OVERLOADED] * 8) as (address, seen):
-        ask(address, timeout=5)
-    backed_off = 0.005 * (2**8 - 1) / 2  # at the least, whatever the jitter
-    assert seen[-1] < 5 - backed_off + 0.1  # gRPC rounds a timeout up
+        ask(address, timeout=10)
+    backed_off = 0.005 * (2**8 - 1)
+    assert seen[-1] < 10 - backed_off + 0.2  # gRPC rounds a timeout up
 
 
 def test_an_overload_that_outlasts_the_timeout_is_raised(ask):

@@ -10,7 +10,7 @@ from unittest import mock
 
 import typer
 
-from jagtree.cli.app import app
+from jagtree.cli.app import make_app
 from tests.deploy.programs import DEPLOY, run
 
 
@@ -45,7 +45,7 @@ def compose_services(*files):
 def serve_options(arguments, variables):
     """What `jagtree ARGUMENTS` would be given. Fails on a flag, value or variable it won't take."""
     name, *flags = arguments
-    command = typer.main.get_command(app).commands[name]
+    command = typer.main.get_command(make_app()).commands[name]
     with mock.patch.dict(os.environ, variables):
         context = command.make_context(name, flags)
     read = {f"{context.auto_envvar_prefix}_{option.name.upper()}" for option in command.params}

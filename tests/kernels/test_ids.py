@@ -71,7 +71,7 @@ def test_weights_stay_off_the_wire_only_if_no_id_repeats(length, repeat):
         side, row = repeat
         sides[side][row].append(1)
     op = Cross(*map(Ragged.from_lists, sides))
-    op.omits_unit_weights = True
+    op.is_for_reply = True
     assert (execute(op, Context.for_caller(None)).weights is None) == (repeat is None)
 
 

@@ -14,7 +14,7 @@ from scipy import optimize, stats
 from jagtree import kernels
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.kernels.budget import UNLIMITED
-from jagtree.kernels.tdm.negatives import TableCache
+from jagtree.kernels.tdm.table_cache import TableCache
 from jagtree.trees import Tree, build_by_category
 from tests.kernels.test_tree_calls import Plain
 

@@ -1,5 +1,6 @@
 """What each compiler pass does, seen in the checks and launches of a run and in `explain`."""
 
+import gc
 from textwrap import dedent
 
 import numpy as np
@@ -366,3 +367,18 @@ def test_explain():
           output 'a' = %4
           output 'b' = %8"""
     )
+
+
+def test_a_run_leaves_nothing_for_the_garbage_collector():
+    """A reference cycle would keep every result alive, and each run would fault in new memory."""
+    p, inputs = Pipeline(), {"a": X, "b": X}
+    kept = [p.cutoff(p.input(name), 2).kept for name in inputs]
+    p.output("crossed", p.to_dense(p.cross(*kept)))
+    kernels.run(p, inputs)
+    gc.collect()
+    gc.disable()
+    try:
+        kernels.run(p, inputs)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()

@@ -6,11 +6,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from prometheus_client import CollectorRegistry
 
 from jagtree.client import CorruptTreeError, JagtreeError, NotFoundError, TooLargeError
 from jagtree.server.catalog import retention
 from jagtree.server.catalog.catalog import Catalog
+from jagtree.server.metrics.calls import Metrics
 from jagtree.server.placement import Placement
 from jagtree.server.settings import Settings
 from jagtree.trees import Store
@@ -24,11 +24,12 @@ class Driven:
     """A catalog that polls only when told to, and the versions that it has read from disk."""
 
     def __init__(self, folder, monkeypatch, trees, **settings):
-        self.store, self.registry, self.loads = Store(folder), CollectorRegistry(), []
+        metrics = Metrics()
+        self.store, self.registry, self.loads = Store(folder), metrics.registry, []
         for tree in trees:
             self.store.publish("t", tree, renumber=True)
         settings = Settings(folder, poll_seconds=3600, **settings)
-        self.catalog, load = Catalog(settings, Placement("cpu"), self.registry), Store.load_with
+        self.catalog, load = Catalog(settings, Placement("cpu"), metrics), Store.load_with
 
         def counted(store, read, name, version):
             self.loads.append(version)
@@ -183,12 +184,12 @@ def test_callers_create_no_series(driven):
 WARMED = """
 import sys
 from jagtree import kernels
-from jagtree.kernels.tdm import inclusion, node_kernels, siblings, weight_tables, weighted
+from jagtree.kernels.tdm import inclusion, nodes, siblings, weight_tables, weighted
 from jagtree.kernels.tdm.calls import warm_tree_calls
 from jagtree.trees import Store
 
 def compiled():
-    modules = inclusion, node_kernels, siblings, weight_tables, weighted
+    modules = inclusion, nodes, siblings, weight_tables, weighted
     found = [each for module in modules for each in vars(module).values()]
     return sum(len(getattr(each, "signatures", ())) for each in found)
 

@@ -1,11 +1,12 @@
 """Clients of several servers."""
 
 import asyncio
+import os
 import socket
 import socketserver
 import struct
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
@@ -25,8 +26,16 @@ def samples(server):
     return scrape(server)("jagtree_calls_total", method="Sample", status="OK")
 
 
+def fixed_address():
+    """Free, and below the ephemeral ports, so that no connection takes it during a restart."""
+    for port in range(20_000 + os.getpid() % 10_000, 32_000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
+    raise OSError("no port is free")
+
+
 def test_a_kill_a_restart_a_swap_and_a_drain_lose_no_call(tmp_path):
-    def replica(address="127.0.0.1:0"):
+    def replica(address):
         flags = "--trees", tmp_path, "--poll-seconds", "0.1", "--reconnect-seconds", "1"
         return servers.enter_context(on_cpu(*flags, "--listen", address))
 
@@ -50,7 +59,7 @@ def test_a_kill_a_restart_a_swap_and_a_drain_lose_no_call(tmp_path):
 
     Store(tmp_path).publish("only", OLD)
     with ExitStack() as servers:
-        first, second = replica(), replica()
+        first, second = replica(fixed_address()), replica("127.0.0.1:0")
         addresses = [first.address, second.address.replace("127.0.0.1", "localhost")]
         tdm, twin = TDMClient(addresses, seed=3), AsyncTDMClient(addresses, seed=3)
         with Load(bound(FEW), bound(MANY), following, awaited) as load:

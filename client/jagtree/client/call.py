@@ -12,7 +12,7 @@ from jagtree.client.connection import Connection
 from jagtree.core.arrays import Device
 from jagtree.core.errors import JagtreeError, NotFoundError, UnavailableError, UnknownPlanError
 from jagtree.core.limits import MESSAGE_BYTES, PIECE_BYTES
-from jagtree.core.wire.incoming import Incoming, gather, parse, receive
+from jagtree.core.wire.incoming import gather, receive
 from jagtree.core.wire.payload import Payload
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.rpcs import ERROR_TRAILER, Rpc, error_from
@@ -46,9 +46,8 @@ class PreparedCall(Generic[R]):
         # Pieces spare a large reply its page faults, but one no larger than the request has none:
         # it reuses the heap memory that the request's message has just freed.
         size = self.payload.size
-        self.sends_pieces = (
-            size > PIECE_BYTES and size + self.request.ByteSize() + _FRAMING_BYTES > MESSAGE_BYTES
-        )
+        header = self.request.ByteSize() + _FRAMING_BYTES if size > PIECE_BYTES else 0
+        self.sends_pieces = size + header > MESSAGE_BYTES
         self.in_pieces = self.sends_pieces or self.reply_bytes > PIECE_BYTES + size
 
     def frames(self) -> Any:
@@ -58,10 +57,7 @@ class PreparedCall(Generic[R]):
 
     def result(self, first: Any, more: Iterable[bytes] = ()) -> R:
         """From the reply's messages."""
-        if self.rpc.has_payload:
-            response, payload = receive(self.rpc.response, first, more)
-        else:
-            response, payload = parse(self.rpc.response, first), Incoming()
+        response, payload = receive(self.rpc.response, first, more)
         return self.read(Reader(payload, device=self.device), response)
 
     async def awaited_result(self, frames: AsyncIterable[bytes]) -> R:
@@ -91,30 +87,22 @@ class RetryState(Generic[R]):
         backoff *= _jitter.uniform(0.5, 1)
         self._failures += 1
         retries = self._connection.retries
-        if (
-            not (error.retryable or self._may_be_elsewhere(error))
-            or 2 * backoff > self.timeout
-            or (retries is not None and self._failures > retries)
-        ):
+        is_spent = 2 * backoff > self.timeout or (retries is not None and self._failures > retries)
+        if is_spent or not (error.retryable or self._may_be_elsewhere(error)):
             raise self._explained(error) from None
         return backoff
 
     def _may_be_elsewhere(self, error: JagtreeError) -> bool:
         """A replica that started after a prune lacks a version that the others still hold."""
-        is_bound = self.call.rpc.name != "Info"
-        return (
-            isinstance(error, NotFoundError)
-            and is_bound
-            and self._failures <= _MAX_NOT_FOUND_RETRIES
-        )
+        is_missing = isinstance(error, NotFoundError) and self.call.rpc.name != "Info"
+        return is_missing and self._failures <= _MAX_NOT_FOUND_RETRIES
 
     def _explained(self, error: JagtreeError) -> JagtreeError:
+        address = self._connection.address
         if error.retryable:
-            error.args = (f"{self._connection.address}, try {self._failures}: {error}",)
+            error.args = (f"{address}, try {self._failures}: {error}",)
         elif error.status == "DEADLINE_EXCEEDED":
-            error.args = (
-                f"no answer from {self._connection.address} in {self._connection.timeout} s",
-            )
+            error.args = (f"no answer from {address} in {self._connection.timeout} s",)
         return error
 
 

@@ -7,7 +7,6 @@ from jagtree.core.coerce import as_scalar
 from jagtree.core.errors import TooLargeError
 from jagtree.core.offsets import expand_ranges
 from jagtree.core.ops import ToDense
-from jagtree.core.ops.window import sides
 
 
 def pad_kept(op: ToDense) -> Array:
@@ -19,7 +18,7 @@ def pad_kept(op: ToDense) -> Array:
         out = np.empty(shape, values.dtype)
     except (MemoryError, ValueError):
         raise TooLargeError(f"the result would have the shape {shape}, beyond memory") from None
-    slots, pad_left = np.arange(x.rows), np.broadcast_to(sides("pad", op.pad), x.rows)
+    slots, pad_left = np.arange(x.rows), np.broadcast_to(op.pad_left, x.rows)
     for level, width in enumerate(widths):
         lengths = x.layout.lengths(level)
         slots = expand_ranges(slots * width + pad_left * (width - lengths), lengths)

@@ -116,10 +116,8 @@ class _Bound(BaseClient):
             as_int(f"state[{key!r}]", state.get(key), 0, UINT64_MAX)
             for key in ("seed", "stream", "draws")
         )
-        info = self.info()
-        self._binding.move(
-            info if info.version == state["version"] else self._fetch_info(state["version"])
-        )
+        info, version = self.info(), state["version"]
+        self._binding.move(info if info.version == version else self._fetch_info(version))
         self._steps.resume(seed, Counter(stream, draws))
 
     def choose_layers(
@@ -204,10 +202,8 @@ class _Bound(BaseClient):
             )
 
         def prepare(batch: S) -> PreparedCall[SampleBatch]:
-            given: dict[str, Any] = {
-                **options,
-                **(arguments(batch) if arguments else {"items": batch}),
-            }
+            own = arguments(batch) if arguments else {"items": batch}
+            given: dict[str, Any] = {**options, **own}
             items = given.pop("items", None)
             # The request is sent later, by when a loader may have reused the items' memory.
             call = self._sample(copy.deepcopy(as_items(items)), **given)
@@ -307,9 +303,8 @@ class TDMClient(_Bound, BaseSyncClient):
         If a batch is more than its items, `arguments(batch)` gives `items` and any other arguments
         of its own, such as `step`. Draws and errors come as they would from one call at a time.
         """
-        return prefetch_sync(
-            batches, self._sample_ahead(depth, arguments, options), self._call, depth
-        )
+        prepare = self._sample_ahead(depth, arguments, options)
+        return prefetch_sync(batches, prepare, self._call, depth)
 
     def tree(self) -> Tree:
         """A local copy, checked against its checksum, for the functions of `jagtree.kernels`."""

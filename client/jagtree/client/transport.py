@@ -38,9 +38,7 @@ class _PooledChannel:
         key = _, in_pieces, sends_pieces = (call.rpc.name, call.in_pieces, call.sends_pieces)
         if (method := self._methods.get(key)) is None:
             # On the wire one message is a stream of one, and this way needs no thread to send it.
-            shape = (
-                "stream_stream" if sends_pieces else "unary_stream" if in_pieces else "unary_unary"
-            )
+            shape = "_".join("stream" if many else "unary" for many in (sends_pieces, in_pieces))
             method = self._methods[key] = getattr(self.channel, shape)(call.rpc.path(in_pieces))
         return method(call.frames(), timeout=retry.timeout, metadata=connection.metadata())
 

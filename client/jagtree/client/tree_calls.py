@@ -10,7 +10,7 @@ from jagtree.core.tdm import lookups
 from jagtree.core.tdm.lookups import Ancestors, Attributes, Children, NodeQuery
 from jagtree.core.tdm.sampling import Sample, SampleBatch
 from jagtree.core.tree import Tree, TreeInfo
-from jagtree.core.wire import lookup_calls, tree_calls, tree_copy
+from jagtree.core.wire import tree_calls, tree_copy
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.rpcs import RPCS
 from jagtree.core.wire.writer import WIRE_DTYPES, Writer
@@ -38,7 +38,7 @@ class TreeCalls(NamedTuple):
     ) -> PreparedCall[Ancestors]:
         call = lookups.ancestors_call(self.tree.layer_sizes, history, layers, dtype, unknown)
         request, writer = pb.AncestorsRequest(), Writer()
-        lookup_calls.write_ancestors(writer, request, call)
+        tree_calls.write_ancestors(writer, request, call)
 
         def read(reader: Reader, response: pb.AncestorsResponse) -> Ancestors:
             depths = tree_calls.read_optional(reader, response, "depths")
@@ -53,10 +53,10 @@ class TreeCalls(NamedTuple):
     ) -> PreparedCall[Children]:
         query = NodeQuery.of(nodes, unknown, dtype)
         request, writer = pb.ChildrenRequest(dtype=WIRE_DTYPES[query.dtype]), Writer()
-        lookup_calls.write_nodes(writer, request, query)
+        tree_calls.write_nodes(writer, request, query)
 
         def read(reader: Reader, response: pb.ChildrenResponse) -> Children:
-            found = lookup_calls.read_children(reader, response)
+            found = tree_calls.read_children(reader, response)
             return Children.of(self.tree, found, query, device_of(nodes))
 
         size = 10 * len(query.ids) * self.tree.layer_sizes[0]
@@ -66,10 +66,10 @@ class TreeCalls(NamedTuple):
         wanted = lookups.attribute_names(self.tree.attributes, names)
         query = NodeQuery.of(nodes, unknown)
         request, writer = pb.AttributesRequest(names=wanted), Writer()
-        lookup_calls.write_nodes(writer, request, query)
+        tree_calls.write_nodes(writer, request, query)
 
         def read(reader: Reader, response: pb.AttributesResponse) -> Attributes:
-            columns = lookup_calls.read_columns(reader, response)
+            columns = tree_calls.read_columns(reader, response)
             return Attributes.of(self.tree.version, columns, query, device_of(nodes))
 
         size = 16 * len(query.ids) * len(wanted)

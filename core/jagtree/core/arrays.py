@@ -1,9 +1,9 @@
 """NumPy arrays and torch tensors behind one set of helpers. Nothing here imports torch first."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -50,6 +50,16 @@ class Chunks:
         return self.parts[0]
 
 
+class Stream(NamedTuple):
+    """An array for a reply, made a piece at a time as it is sent. Only a Writer can read it."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    pieces: Callable[[], Iterable[NDArray]]
+    is_narrowed: bool = False
+    """Whether the int32 pieces stand for int64."""
+
+
 def _concatenate(parts: list[Array], shape: tuple[int, ...]) -> Array:
     if not is_tensor(parts[0]):
         return np.concatenate(parts, out=buffers.empty(shape, parts[0].dtype))
@@ -71,9 +81,8 @@ def is_tensor(value: object) -> bool:
 
 
 def device_of(array: Array) -> Device:
-    if type(array) is Chunks:
-        array = array.parts[0]
-    return None if type(array) is np.ndarray or not is_tensor(array) else array.device
+    array = array.parts[0] if type(array) is Chunks else array
+    return array.device if type(array) is not np.ndarray and is_tensor(array) else None
 
 
 def nbytes_of(array: Array) -> int:
@@ -94,7 +103,7 @@ def to_host(array: Array) -> NDArray:
 def to_device(array: Array, device: Device) -> Array:
     """The array as a tensor on `device`, or as NumPy for None. It is copied only if it moves."""
     if device is None:
-        return to_host(array)
+        return array if type(array) is np.ndarray else to_host(array)
     import torch
 
     array = joined(array)
@@ -148,9 +157,8 @@ def cast(array: Array, dtype: str) -> Array:
 
 def reinterpret(array: Array, dtype: str) -> Array:
     """The same bytes as another type."""
-    return array.view(
-        getattr(sys.modules["torch"], dtype) if is_tensor(array) else HOST_DTYPES[dtype]
-    )
+    kind = getattr(sys.modules["torch"], dtype) if is_tensor(array) else HOST_DTYPES[dtype]
+    return array.view(kind)
 
 
 def split(array: Array, bounds: Sequence[int]) -> Sequence[Array]:
@@ -167,7 +175,7 @@ def split(array: Array, bounds: Sequence[int]) -> Sequence[Array]:
 
 def first_true(flags: NDArray) -> int | None:
     """The flat position of the first true flag, if there is one."""
-    return int(flags.argmax()) if np.count_nonzero(flags) else None
+    return int(at) if flags.size and flags.item(at := flags.argmax()) else None
 
 
 def require_within(name: str, values: NDArray, low: int, high: int, expected: str = "") -> None:

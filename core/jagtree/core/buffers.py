@@ -28,8 +28,7 @@ _lent: dict[int, tuple[object, Block]] = {}
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> _Array:
     """As `np.empty`."""
-    count = math.prod(shape)
-    size = count * dtype.itemsize
+    size = (count := math.prod(shape)) * dtype.itemsize
     if not smallest_bytes <= size <= KEPT_BYTES:
         return np.empty(shape, dtype)
     block = _acquire(size)

@@ -7,16 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import (
-    Array,
-    Indices,
-    NDArray,
-    cast,
-    first_true,
-    is_tensor,
-    require_within,
-    to_host,
-)
+from jagtree.core import arrays
+from jagtree.core.arrays import Array, Indices, NDArray, cast, first_true, is_tensor, to_host
 from jagtree.core.dtypes import FLOATS, HOST_DTYPES, INT64_MAX, INTEGERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.foreign import EXACT_INTEGERS, to_numpy
@@ -26,10 +18,10 @@ from jagtree.core.tracing import require_untraced
 
 def as_values(name: str, value: Any) -> Array:
     """An array, a tensor or Strings as it is; anything else through NumPy. `[]` is int64."""
-    if isinstance(value, Strings):
-        return value
     if type(value) is np.ndarray:
         pass
+    elif isinstance(value, Strings):
+        return value
     elif is_tensor(value):
         require_untraced(value)  # before its shape is read, which a trace would freeze too
         if value.is_nested or value.layout is not sys.modules["torch"].strided:
@@ -60,7 +52,7 @@ def as_indices(name: str, value: object) -> Indices:
         raise InvalidArgumentError(f"{name} has dtype {dtype}; expected integers")
     host = to_host(values)
     if dtype == "uint64":
-        require_within(name, host, 0, INT64_MAX, "an integer that fits int64")
+        arrays.require_within(name, host, 0, INT64_MAX, "an integer that fits int64")
     return np.asarray(host, np.int64, order="C")
 
 
@@ -73,8 +65,8 @@ def unwrapped(value: Any) -> object:
 
 
 def as_int(name: str, value: object, low: int = 0, high: int = INT64_MAX) -> int:
-    number = unwrapped(value)
-    if not isinstance(number, int) or isinstance(number, bool):
+    number = value if type(value) is int else unwrapped(value)
+    if type(number) is bool or not isinstance(number, int):
         raise InvalidArgumentError(f"{name} is {short_repr(value)}; expected an integer")
     if not low <= number <= high:
         expected = f"{low} or more" if number < low and high == INT64_MAX else f"{low} to {high}"

@@ -100,6 +100,11 @@ def short_repr(value: object, limit: int = 80) -> str:
     return text if len(text) <= limit else text[:limit] + "..."
 
 
+def printable(text: str) -> str:
+    """With control characters escaped, for a log or a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 class error_prefix:
     """A context manager that puts `where` before the message of any JagtreeError."""
 

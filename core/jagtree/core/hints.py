@@ -1,14 +1,11 @@
 """The argument types of the public API. The checks that enforce them are in `coerce` and `ops`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 from jagtree.core.arrays import NDArray
 from jagtree.core.dtypes import DType
 from jagtree.core.strings import Strings
-
-if TYPE_CHECKING:
-    import torch
 
 
 class SupportsArray(Protocol):
@@ -17,10 +14,20 @@ class SupportsArray(Protocol):
     def __array__(self) -> NDArray: ...
 
 
+class TorchDType(Protocol):
+    """A `torch.dtype`, described so that neither running nor type checking needs torch."""
+
+    is_floating_point: bool
+
+
+class TorchDevice(Protocol):
+    type: str
+
+
 ArrayLike: TypeAlias = SupportsArray | Sequence[object] | Strings
 Scalar: TypeAlias = float | SupportsArray
-DTypeLike: TypeAlias = "str | type | DType | torch.dtype"
-DeviceLike: TypeAlias = "str | int | torch.device | None"
+DTypeLike: TypeAlias = str | type | DType | TorchDType
+DeviceLike: TypeAlias = str | int | TorchDevice | None
 Counts: TypeAlias = int | Sequence[int] | SupportsArray
 Offsets: TypeAlias = SupportsArray | Sequence[int] | Sequence[SupportsArray | Sequence[int]]
 
@@ -37,7 +44,7 @@ Duplicates: TypeAlias = Literal["sum", "first"]
 Pairing: TypeAlias = Literal["equal", "shortest", "broadcast"] | Sequence[int] | SupportsArray
 HashKind: TypeAlias = Literal["murmur", "farm"]
 
-NodeDType: TypeAlias = "Literal['int32', 'int64'] | type | DType | torch.dtype"
+NodeDType: TypeAlias = Literal["int32", "int64"] | type | DType | TorchDType
 Step: TypeAlias = int | tuple[int, ...] | list[int]
 Unknown: TypeAlias = Literal["error", "mask"]
 Distribution: TypeAlias = Literal["uniform", "weight", "siblings"]

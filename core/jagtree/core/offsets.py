@@ -3,15 +3,8 @@
 import numpy as np
 import numpy.typing as npt
 
-from jagtree.core.arrays import (
-    MAX_ITEMS,
-    NOT_AN_ARRAY,
-    Array,
-    Indices,
-    NDArray,
-    first_true,
-    to_host,
-)
+from jagtree.core import arrays
+from jagtree.core.arrays import Array, Indices, NDArray, first_true, to_host
 from jagtree.core.dtypes import HOST_DTYPES
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.tracing import require_untraced
@@ -39,7 +32,7 @@ def check_level(name: str, offsets: Array, size: int | None, unit: str) -> Indic
         require_untraced(offsets)
     try:
         given = offsets if type(offsets) is np.ndarray else np.asarray(to_host(offsets))
-    except NOT_AN_ARRAY:
+    except arrays.NOT_AN_ARRAY:
         raise InvalidArgumentError(f"{name} is {short_repr(offsets)}; expected integers") from None
     if given.ndim != 1 or not given.size:
         raise InvalidArgumentError(f"{name} has shape {given.shape}; expected [rows + 1]")
@@ -57,6 +50,6 @@ def check_level(name: str, offsets: Array, size: int | None, unit: str) -> Indic
         raise InvalidArgumentError(
             f"{name}[{len(level) - 1}] is {end}; expected {size}, the number of {unit}"
         )
-    if end >= MAX_ITEMS:
+    if end >= arrays.MAX_ITEMS:
         raise InvalidArgumentError(f"{name}[{len(level) - 1}] is {end}; expected below 2**48")
     return level

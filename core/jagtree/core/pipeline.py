@@ -26,53 +26,39 @@ Sides: TypeAlias = Value | hints.Sides | Mapping[str, Value | hints.Sides]
 Bounds: TypeAlias = Rows | hints.Offsets | Sequence[Value]
 
 
+class _Part:
+    """A named part of a node's result."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, value: Value | None, owner: type) -> Value:
+        return self if value is None else value.with_part(self._name)  # type: ignore[return-value]
+
+
 class CutValue(Value):
     """A cutoff in a pipeline. Its parts are those of a `Cut`."""
 
     graph: Pipeline
-
-    @property
-    def kept(self) -> Value:
-        return self.with_part("kept")
-
-    @property
-    def dropped(self) -> Value:
-        return self.with_part("dropped")
-
-    @property
-    def padded(self) -> Value:
-        return self.with_part("padded")
+    kept, dropped, padded = _Part(), _Part(), _Part()
 
     def to_dense(self, fill: Scalar = 0) -> Value:
         """The kept rows with their padding written."""
         pad = self.graph.nodes[self.node].arguments()["pad"]
-        return self.graph._add(
-            ops.ToDense, self.kept, spec_of("x", self.kept).max_len, fill, "right", pad
-        )
+        width = spec_of("x", self.kept).max_len
+        return self.graph._add(ops.ToDense, self.kept, width, fill, "right", pad)
 
 
 class HalvesValue(Value):
     """A split in a pipeline. Its parts are those of `Halves`."""
 
-    @property
-    def left(self) -> Value:
-        return self.with_part("left")
-
-    @property
-    def right(self) -> Value:
-        return self.with_part("right")
+    left, right = _Part(), _Part()
 
 
 class SparseValue(Value):
     """A `to_sparse` in a pipeline. Its parts are arrays of a `Sparse`."""
 
-    @property
-    def indices(self) -> Value:
-        return self.with_part("indices")
-
-    @property
-    def values(self) -> Value:
-        return self.with_part("values")
+    indices, values = _Part(), _Part()
 
 
 class Pipeline(Graph):
@@ -128,7 +114,7 @@ class Pipeline(Graph):
     ) -> object:
         """Keeps at most `keep` items of each row, and drops the rest from the `drop` side."""
         if isinstance(x, Mapping):
-            options = _per_feature(x, keep=keep, drop=drop, pad=pad)
+            options = map(per_feature, ("keep", "drop", "pad"), (keep, drop, pad), [x] * 3)
             return {name: self.cutoff(*each) for name, each in _by_feature(x, *options)}
         return CutValue(**vars(self._add(ops.Cutoff, x, keep, drop, pad)))
 
@@ -161,7 +147,8 @@ class Pipeline(Graph):
     ) -> object:
         """Pads rows with `fill` to `[rows, a width per level..., item shape...]`."""
         if isinstance(x, Mapping):
-            options = by_name("widths", widths, x), fill, *_per_feature(x, drop=drop, pad=pad)
+            sides = per_feature("drop", drop, x), per_feature("pad", pad, x)
+            options = by_name("widths", widths, x), fill, *sides
             return {name: self.to_dense(*each) for name, each in _by_feature(x, *options)}
         with error_prefix(node_label(len(self.nodes), ops.ToDense)):
             return self.add(_with_fixed_width(ops.ToDense(x, widths, fill, drop, pad)))
@@ -307,10 +294,6 @@ def _with_fixed_width(op: ops.ToDense) -> ops.ToDense:
     if isinstance(op.widths, tuple) and op.widths[0] is None:
         return replace(op, widths=(default, *op.widths[1:]))
     return replace(op, widths=default) if op.widths is None else op
-
-
-def _per_feature(x: Many, **options: object) -> list[object]:
-    return [per_feature(name, option, x) for name, option in options.items()]
 
 
 def _by_feature(x: Many, *options: object) -> Iterator[tuple[str, list[Operand]]]:

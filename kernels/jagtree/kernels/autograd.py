@@ -73,20 +73,13 @@ class RowProducts(Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Gradients:
-        (x, dense), on, offsets, wanted = (
-            ctx.saved_tensors,
-            ctx.on,
-            ctx.offsets,
-            ctx.needs_input_grad,
-        )
+        (x, dense), on, offsets = ctx.saved_tensors, ctx.on, ctx.offsets
+        *_, of_x, of_dense, of_bias = ctx.needs_input_grad
         gradient = gradient.contiguous()  # once, for up to three products
-        return (
-            None,
-            None,
-            on.row_products(offsets, gradient, dense.mT) if wanted[2] else None,
-            on.outer_sums(offsets, x, gradient) if wanted[3] else None,
-            on.outer_sums(offsets, x.new_ones(len(x), 1), gradient)[:, 0] if wanted[4] else None,
-        )
+        dx = on.row_products(offsets, gradient, dense.mT) if of_x else None
+        d_dense = on.outer_sums(offsets, x, gradient) if of_dense else None
+        d_bias = on.outer_sums(offsets, x.new_ones(len(x), 1), gradient)[:, 0] if of_bias else None
+        return None, None, dx, d_dense, d_bias
 
 
 class OuterSums(Function):
@@ -99,9 +92,5 @@ class OuterSums(Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Gradients:
         (x, y), on, offsets = ctx.saved_tensors, ctx.on, ctx.offsets
-        return (
-            None,
-            None,
-            on.row_products(offsets, y, gradient.mT),
-            on.row_products(offsets, x, gradient),
-        )
+        dx, dy = on.row_products(offsets, y, gradient.mT), on.row_products(offsets, x, gradient)
+        return None, None, dx, dy

@@ -50,8 +50,9 @@ class Context:
 
     def to_caller(self, array: Array) -> Array:
         """The array as the caller's kind."""
-        if type(array) is np.ndarray and self.device is not None and self.device == self.triton:
-            return self.to_backend(array)  # which, unlike torch's own upload, does not wait
+        if type(array) is np.ndarray and self.device in (None, self.triton):
+            # This upload, unlike torch's own, does not wait for the device.
+            return array if self.device is None else self.to_backend(array)
         return to_device(array, self.device)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
@@ -122,9 +123,7 @@ class Context:
         sums = self.empty((entries, *rows.shape[1:]), dtype)
         if entries and width:
             flat = self.to_backend(rows, dtype).reshape(len(rows), width)
-            self.backend.scatter_add_rows(
-                sums.reshape(entries, width), flat, self.to_backend(indices)
-            )
+            self.backend.scatter_add_rows(sums.reshape(-1, width), flat, self.to_backend(indices))
         return cast(self.to_caller(sums), given)
 
     def row_products(self, offsets: Indices, x: Array, dense: Array, bias: Array = None) -> Array:

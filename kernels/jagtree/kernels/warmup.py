@@ -26,9 +26,8 @@ def warm_up(context: Context) -> None:
 
 def warm_tree(context: Context, tree: Tree) -> None:
     """Also puts the tree on the context's device."""
-    call = Sample(
-        as_items(tree.item_ids[np.array([0])]), columns_for(tree.layer_sizes, 1), Draw(0, 0, (0,))
-    )
+    item = as_items(tree.item_ids[np.array([0])])
+    call = Sample(item, columns_for(tree.layer_sizes, 1), Draw(0, 0, (0,)))
     draw(context, tree, call, "int64")
     draw(context, tree, call, "int32")
 

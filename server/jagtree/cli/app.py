@@ -24,13 +24,6 @@ def make_app(commands: Collection[str] = _COMMANDS) -> typer.Typer:
     return app
 
 
-def __getattr__(name: str) -> typer.Typer:
-    """Builds the module attribute `app`, with every command, lazily."""
-    if name != "app":
-        raise AttributeError(name)
-    return make_app()
-
-
 def run() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     asked = [name for name in _COMMANDS if name in sys.argv[1:2]]

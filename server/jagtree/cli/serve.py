@@ -1,26 +1,18 @@
 """`jagtree serve`."""
 
 import re
+from dataclasses import fields
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jagtree.core.limits import Limits
+from jagtree.core.limits import GIB, MIB, Limits
 from jagtree.server.process.launch import launch
 from jagtree.server.settings import Settings
 
-_UNITS = {
-    "": 1,
-    "b": 1,
-    "kib": 2**10,
-    "mib": 2**20,
-    "gib": 2**30,
-    "kb": 10**3,
-    "mb": 10**6,
-    "gb": 10**9,
-}
+_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 1024, "mib": MIB, "gib": GIB}
 _DEFAULT, _LIMITS = Settings(), Limits()
 
 
@@ -115,33 +107,7 @@ def serve(
     ] = _DEFAULT.small_call_bytes,
 ) -> None:
     """Serve trees and ragged ops over gRPC."""
-    limits = Limits(
-        max_request_bytes,
-        max_result_bytes,
-        max_ragged_levels,
-        max_pipeline_nodes,
-        max_calls_in_flight,
-        max_bytes_in_flight,
-    )
-    settings = Settings(
-        trees=trees,
-        listen=listen,
-        metrics=metrics,
-        device=device,
-        gpu_threshold=gpu_threshold,
-        poll_seconds=poll_seconds,
-        pinned_tree_bytes=pinned_tree_bytes,
-        limits=limits,
-        small_call_bytes=small_call_bytes,
-        stall_seconds=stall_seconds,
-        drain_seconds=drain_seconds,
-        reconnect_seconds=reconnect_seconds,
-        workers=workers,
-        log_format=log_format.value,
-        insecure=insecure,
-        token_file=token_file,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        tls_client_ca=tls_client_ca,
-    )
-    launch(settings)
+    flags = locals().copy()  # each is named after its setting
+    flags["log_format"] = log_format.value
+    limits = Limits(**{each.name: flags.pop(f"max_{each.name}") for each in fields(Limits)})
+    launch(Settings(limits=limits, **flags))

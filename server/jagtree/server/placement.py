@@ -53,7 +53,7 @@ class Placement:
             warm_up(context)
         if self.gpu is not None and self._measure:
             for work in Work:
-                threshold = self.thresholds[work] = self._crossover(_PROBES[work])
+                threshold = self.thresholds[work] = self._crossover(work)
                 where = "never" if threshold == math.inf else f"from {format_bytes(threshold)}"
                 log.info("%s calls run on the GPU %s", work.value, where)
 
@@ -64,12 +64,12 @@ class Placement:
     def _contexts(self) -> list[Context]:
         return [Context()] + ([] if self.gpu is None else [Context(self.gpu, triton=self.gpu)])
 
-    def _crossover(self, probe: "Probe") -> float:
+    def _crossover(self, work: Work) -> float:
         """The size from which the GPU is faster, its transfers included."""
         cpu, gpu = self._contexts()
         crossover = math.inf
         for size in reversed(_PROBE_BYTES):
-            run = probe(size)
+            run = _probe(work, size)
             if _best_time(partial(run, gpu)) >= _best_time(partial(run, cpu)):
                 break
             crossover = size
@@ -104,43 +104,25 @@ def _best_time(run: Callable[[], Array]) -> float:
     return min(times)
 
 
-Probe = Callable[[int], Callable[[Context], Array]]
+def _probe(work: Work, size: int) -> Callable[[Context], Array]:
+    """A typical call of this kind and size, which gives its largest array."""
+    if work is Work.COPY:
+        cutoff = Cutoff(_rows(size // 512, 64), 50)
+        return lambda context: Cutoff.part_of(execute(cutoff, context), "kept").values
+    if work is Work.CROSS:
+        cross = Cross(_rows(size // 2048, 8), _rows(size // 2048, 32))
+        return lambda context: execute(cross, context).values
+    if work is Work.PRODUCT:
+        rows = max(size // 32768, 1)
+        product = BmmAdd(_rows(rows, 64, 64), np.ones((rows, 64, 64), np.float32))
+        return lambda context: execute(product, context).values
+    nodes = np.arange(2 * (leaves := 4096) - 1)
+    tree = Tree.from_parents(nodes, (nodes - 1) // 2, nodes[:leaves], nodes[-leaves:])
+    columns = columns_for(tree.layer_sizes, 30)
+    call = Sample(np.arange(size // (4 * columns.width)) % leaves, columns, Draw(0, 0, (0,)))
+    return lambda context: draw(context, tree, call, "int32").nodes
 
 
 def _rows(rows: int, length: int, *item: int) -> Ragged:
     values = np.ones((rows * length, *item), np.float32) if item else np.arange(rows * length)
     return Ragged(values, np.arange(rows + 1) * length)
-
-
-def _probe_sample(size: int) -> Callable[[Context], Array]:
-    leaves = 4096
-    nodes = np.arange(2 * leaves - 1)
-    tree = Tree.from_parents(nodes, (nodes - 1) // 2, nodes[:leaves], nodes[-leaves:])
-    columns = columns_for(tree.layer_sizes, 30)
-    items = np.arange(size // (4 * columns.width)) % leaves
-    call = Sample(items, columns, Draw(0, 0, (0,)))
-    return lambda context: draw(context, tree, call, "int32").nodes
-
-
-def _probe_cross(size: int) -> Callable[[Context], Array]:
-    op = Cross(_rows(size // 2048, 8), _rows(size // 2048, 32))
-    return lambda context: execute(op, context).values
-
-
-def _probe_copy(size: int) -> Callable[[Context], Array]:
-    op = Cutoff(_rows(size // 512, 64), 50)
-    return lambda context: Cutoff.part_of(execute(op, context), "kept").values
-
-
-def _probe_product(size: int) -> Callable[[Context], Array]:
-    rows = max(size // 32768, 1)
-    op = BmmAdd(_rows(rows, 64, 64), np.ones((rows, 64, 64), np.float32))
-    return lambda context: execute(op, context).values
-
-
-_PROBES: dict[Work, Probe] = {
-    Work.SAMPLE: _probe_sample,
-    Work.CROSS: _probe_cross,
-    Work.COPY: _probe_copy,
-    Work.PRODUCT: _probe_product,
-}

@@ -7,27 +7,11 @@ from jagtree.core.tree import Tree
 from jagtree.trees.store.history import Release
 from jagtree.trees.store.store import Store
 
-__all__ = [
-    "Extremes",
-    "Items",
-    "LayerSummary",
-    "Reclustered",
-    "Release",
-    "Store",
-    "Tree",
-    "TreeDiff",
-    "build_by_category",
-    "build_by_kmeans",
-    "describe_layers",
-    "diff_trees",
-    "export_tree",
-    "import_tree",
-    "insert_items",
-    "nearest_items",
-    "read_items",
-    "recluster",
-    "remove_items",
-]
+__all__ = ["Release", "Store", "Tree"]
+__all__ += ["Items", "build_by_category", "build_by_kmeans", "read_items"]
+__all__ += ["export_tree", "import_tree"]
+__all__ += ["Reclustered", "insert_items", "nearest_items", "recluster", "remove_items"]
+__all__ += ["Extremes", "LayerSummary", "TreeDiff", "describe_layers", "diff_trees"]
 
 # Imported on first use (PEP 562): they need Numba and PyArrow, and opening a store does not.
 _LAZY = {

@@ -39,7 +39,7 @@ def forms_before_and_after_varied_calls():
         calls.varied(context)
     ids = Ragged.from_lists([[1, 2], [3]])
     op = Cross(ids, ids, buckets=5)
-    op.omits_unit_weights = True  # as a server runs it
+    op.is_for_reply = True  # as a server runs it
     assert execute(op, contexts[0]).weights is None
     return warm, numba_forms()
 

@@ -10,7 +10,7 @@ import numpy as np
 from jagtree.core.arrays import Device, device_of
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.specs import Operand, Spec, Value
-from jagtree.core.ragged import Features, Ragged, RaggedBatch
+from jagtree.core.ragged import Features, Ragged
 
 R = TypeVar("R", covariant=True)
 
@@ -77,10 +77,8 @@ class Op(Generic[R]):
     @classmethod
     def can_stack(cls, arguments: Mapping[str, Operand]) -> bool:
         """Whether a pipeline's node with these arguments is `row_wise`."""
-        operands = [arguments[name] for name in cls.row_wise]
-        return all(
-            isinstance(x, Value) and isinstance(x.spec, Spec) and x.spec.ragged for x in operands
-        )
+        specs = [getattr(arguments[name], "spec", None) for name in cls.row_wise]
+        return all(isinstance(spec, Spec) and spec.ragged for spec in specs)
 
     @classmethod
     def part_of(cls, result: object, part: str) -> Operand:
@@ -106,11 +104,10 @@ def device_among(arguments: Iterable[Operand]) -> Device:
         if (kind := type(argument)) in _NEVER_ON_A_DEVICE:
             continue
         if kind is Ragged:
-            device = device_among(argument.columns)
+            values, weights = argument.columns
+            device = device_of(values) or (None if weights is None else device_of(weights))
         elif kind is Features:
-            examples = [
-                b.example if isinstance(b, RaggedBatch) else b.packed for b in argument.batches
-            ]
+            examples = [batch.example for batch in argument.batches]
             device = device_among([*examples, *argument.others.values()])
         elif isinstance(argument, Value):
             raise InvalidArgumentError(f"{argument} is a pipeline's Value; expected data")

@@ -22,8 +22,8 @@ class Cross(Op[Ragged], name="cross"):
     rpc = "Cross"
     work = Work.CROSS
     row_wise = ("x", "y")
-    omits_unit_weights = False
-    """Set for the Cross RPC, whose reply leaves out weights that are all 1."""
+    is_for_reply = False
+    """Set for the Cross RPC. Weights that are all 1 are left out, and the ids may be a Stream."""
 
     x: Ragged
     y: Ragged
@@ -135,10 +135,8 @@ class Split(Op[Halves], name="split"):
 
     def result_spec(self) -> Mapping[str, Spec]:
         x = specs.spec_of("x", self.x)
-        sides = {"left": self.left, "right": self.right}
-        return {
-            name: x._replace(max_len=n if type(n) is int else None) for name, n in sides.items()
-        }
+        left, right = (n if type(n) is int else None for n in (self.left, self.right))
+        return {"left": x._replace(max_len=left), "right": x._replace(max_len=right)}
 
 
 @dataclass

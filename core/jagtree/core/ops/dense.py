@@ -37,9 +37,9 @@ class ToDense(Op[Array], name="to_dense"):
             return
         x = specs.ragged("x", self.x, NUMBERS)
         self.widths = as_widths("widths", self.widths, x.levels)
-        as_fill(self.fill, x.dtype or "float64")
-        for_rows("drop", self.drop, sides, x.rows)
-        for_rows("pad", self.pad, sides, x.rows)
+        self.typed_fill = as_fill(self.fill, x.dtype or "float64")
+        self.drop_left = for_rows("drop", self.drop, sides, x.rows)
+        self.pad_left = for_rows("pad", self.pad, sides, x.rows)
 
     def result_spec(self) -> Spec:
         x = specs.spec_of("x", self.x)
@@ -69,15 +69,13 @@ def as_widths(name: str, widths: Operand, levels: int | None) -> Operand:
             f"{name} is {short_repr(widths)}; expected one width for each of {levels or 'the'} "
             "levels"
         )
-    checked = list(widths)
-    for level, width in enumerate(widths):
-        if width is not None:
-            checked[level] = _width(f"{name}[{level}]", width)
-    return tuple(checked)
+    return tuple([_width(entry(name, level), width) for level, width in enumerate(widths)])
 
 
-def _width(name: str, width: object) -> int | str:
-    return as_choice(name, width, ("longest",)) if isinstance(width, str) else as_int(name, width)
+def _width(name: str, width: object) -> int | str | None:
+    if isinstance(width, str):
+        return as_choice(name, width, ("longest",))
+    return None if width is None else as_int(name, width)
 
 
 @dataclass
@@ -177,7 +175,7 @@ class Tile(Op[Array], name="tile"):
             self.pad = per_feature("pad", self.pad, self.x.names)
         else:
             rows = specs.ragged("x", self.x, INTEGERS, levels=1, item_ndim=0).rows
-            for_rows("pad", self.pad, sides, rows)
+            self.pad_left = for_rows("pad", self.pad, sides, rows)
         if isinstance(self.x, Features) and isinstance(self.width, Mapping):
             self.width = {name: as_int(entry("width", name), n) for name, n in self.width.items()}
         else:

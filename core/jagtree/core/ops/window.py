@@ -1,6 +1,6 @@
 """Which items of each row are kept: `keep`, `drop` and `pad`, for one feature or many."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -65,6 +65,8 @@ def is_per_row(value: object) -> bool:
 
 def for_rows(name: str, value: Operand, parse: Parser, rows: int | None) -> NDArray:
     """An option of one feature. In a pipeline, only what is known is checked."""
+    if type(value) in (int, str):
+        return _parsed_once(parse, name, value)
     if isinstance(value, Value):
         specs.dense(name, value, INTEGERS if parse is counts else ("string", "bool"))
         return np.empty(0)
@@ -77,11 +79,16 @@ def for_rows(name: str, value: Operand, parse: Parser, rows: int | None) -> NDAr
     return parsed
 
 
+@lru_cache(maxsize=256)
+def _parsed_once(parse: Parser, name: str, value: int | str) -> NDArray:
+    return parse(name, value)
+
+
 def one_or_many(x: Operand) -> Operand:
     """A mapping as Features, and anything else as it is."""
     if type(x) is Ragged or not isinstance(x, Mapping):
         return x
-    if x and not isinstance(x, RaggedBatch):
+    if not isinstance(x, RaggedBatch) and not set(map(type, x)) <= {str}:
         check_names(list(x))
     return Features.of(x)
 
@@ -98,7 +105,8 @@ def ragged_batches(
     return ragged
 
 
-def entry(argument: str, feature: object) -> str:
+@lru_cache(maxsize=1024, typed=True)
+def entry(argument: str, feature: Hashable) -> str:
     """How an error names one feature's entry of an argument: `keep['clicks']`."""
     return f"{argument}[{short_repr(feature)}]"
 
@@ -133,7 +141,7 @@ def for_batch(name: str, option: Operand, parse: Parser, batch: RaggedBatch) -> 
     if set(map(type, given)) <= {int, str}:  # few of them differ, so each is parsed once
         owners = dict(zip(reversed(given), reversed(batch.names)))
         parsed = {each: parse(entry(name, owner), each).item() for each, owner in owners.items()}
-        return np.repeat(list(map(parsed.__getitem__, given)), batch.rows)
+        return np.array(list(map(parsed.__getitem__, given))).repeat(batch.rows)
     parts = [
         np.broadcast_to(for_rows(entry(name, feature), each, parse, rows), rows)
         for feature, each, rows in zip(batch.names, given, batch.rows.tolist())

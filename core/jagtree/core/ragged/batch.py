@@ -184,9 +184,8 @@ class RaggedBatch(Batch[Ragged]):
 
     def select(self, sources: tuple[str, ...], names: tuple[str, ...]) -> "RaggedBatch | None":
         """Some features under new names. Their offsets are copied, and no values."""
-        if sources == self.names or not _MIN_VECTORIZED_SELECTION <= len(set(sources)) == len(
-            names
-        ):
+        is_worthwhile = _MIN_VECTORIZED_SELECTION <= len(set(sources)) == len(names)
+        if sources == self.names or not is_worthwhile:
             return super().select(sources, names)
         positions = list(map(self._positions.__getitem__, sources))
         starts, ends = self.row_starts[:-1][positions], self.row_starts[1:][positions]
@@ -231,10 +230,8 @@ class LazyStack(RaggedBatch):
     @cached_property
     def packed(self) -> Ragged:  # type: ignore[override]
         values, weights = zip(*[x.columns for x in self.features])
-        layout = Layout.stack(self._layouts)
-        return Ragged.unchecked(
-            _chunks(values), layout, None if weights[0] is None else _chunks(weights)
-        )
+        all_weights = None if weights[0] is None else _chunks(weights)
+        return Ragged.unchecked(_chunks(values), Layout.stack(self._layouts), all_weights)
 
     @cached_property
     def row_starts(self) -> Indices:  # type: ignore[override]
@@ -257,9 +254,9 @@ class LazyStack(RaggedBatch):
 
     def by_layout(self) -> list["LazyStack"]:
         """Splits off a batch for each layout that several of the features share."""
-        if len(uses := Counter(self._layouts)) == len(self.names):
+        if len(set(self._layouts)) == len(self.names):
             return [self]
-        parts: dict[Layout | None, dict[str, Ragged]] = {}
+        uses, parts = Counter(self._layouts), dict[Layout | None, dict[str, Ragged]]()
         for name, x in zip(self.names, self.features):
             parts.setdefault(x.layout if uses[x.layout] > 1 else None, {})[name] = x
         return [LazyStack(tuple(part), list(part.values())) for part in parts.values()]
@@ -279,7 +276,7 @@ class DenseBatch(Batch[Array]):
         self, names: tuple[str, ...], packed: Array, shapes: Sequence[tuple[int, ...]]
     ) -> None:
         """Entry `i` has the shape `shapes[i] + packed.shape[1:]`."""
-        self.names, self.packed, self.shapes = names, packed, shapes
+        self.names, self.packed, self.example, self.shapes = names, packed, packed, shapes
         self._uniform = None
         if type(packed) is np.ndarray and len(set(shapes)) == 1:  # indexing is quicker than slicing
             self._uniform = packed.reshape(len(names), *shapes[0], *packed.shape[1:])

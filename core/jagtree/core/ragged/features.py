@@ -6,6 +6,7 @@ read. From there on, code loops over a few batches and never over the features, 
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, islice
 from types import MappingProxyType
 from typing import Any
 
@@ -38,8 +39,10 @@ class Features:
         if isinstance(named, AnyBatch):
             return cls(named.names, [named])
         groups: defaultdict[Hashable, dict[str, Any]] = defaultdict(dict)
-        for name, value in named.items():
-            groups[value.stacking_key() if type(value) is Ragged else None][name] = value
+        items = iter(named.items())
+        keys = [x.stacking_key() if type(x) is Ragged else None for x in named.values()]
+        for key, run in groupby(keys):  # neighbours are usually alike
+            groups[key].update(islice(items, len(list(run))))
         others = groups.pop(None, {})
         stacks = [LazyStack(tuple(group), list(group.values())) for group in groups.values()]
         return cls(tuple(named), stacks, others)

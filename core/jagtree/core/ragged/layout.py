@@ -7,7 +7,7 @@ import numpy as np
 from jagtree.core.arrays import Indices, NDArray, is_tensor
 from jagtree.core.dtypes import INT32_MAX
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.offsets import check_level, offsets_of
+from jagtree.core.offsets import check_level
 
 
 class Layout:
@@ -99,7 +99,10 @@ def _is_sequence(value: object) -> bool:
 
 
 def _stack_level(parts: Sequence[Indices]) -> Indices:
-    flat = np.concatenate(parts)
-    is_row = np.ones(len(flat) - 1, bool)
-    is_row[np.fromiter(map(len, parts[:-1]), np.int64).cumsum() - 1] = False
-    return offsets_of((flat[1:] - flat[:-1])[is_row])
+    """Each part is shifted to start where the one before ends. The bound they share stays once."""
+    flat, sizes = np.concatenate(parts), np.fromiter(map(len, parts), np.int64, len(parts))
+    totals = flat[lasts := sizes.cumsum() - 1]
+    flat += (totals.cumsum() - totals).repeat(sizes)
+    is_kept = np.ones(len(flat), bool)
+    is_kept[lasts[:-1]] = False
+    return flat[is_kept]

@@ -9,19 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jagtree.core.arrays import (
-    Array,
-    Device,
-    Indices,
-    as_device,
-    cast,
-    copied,
-    device_of,
-    is_tensor,
-    joined,
-    to_device,
-    to_host,
-)
+from jagtree.core import arrays
+from jagtree.core.arrays import Array, Device, Indices, cast, is_tensor, joined, to_device, to_host
 from jagtree.core.coerce import as_bounds, as_int, as_typed, as_values
 from jagtree.core.dtypes import FLOATS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
@@ -97,7 +86,7 @@ class Ragged:
         rows: ArrayLike,
         weights: ArrayLike | None = None,
         *,
-        dtype: "DTypeLike | None" = None,
+        dtype: DTypeLike | None = None,
         levels: int | None = None,
         min_len: int | None = None,
         max_len: int | None = None,
@@ -106,9 +95,8 @@ class Ragged:
 
         `dtype` defaults to NumPy's choice, and to int64 when there are no values.
         """
-        items, offsets = _flatten(
-            "rows", rows, None if levels is None else as_int("levels", levels, 1)
-        )
+        depth = None if levels is None else as_int("levels", levels, 1)
+        items, offsets = _flatten("rows", rows, depth)
         flat_weights = None
         if weights is not None:
             flat_weights, weight_offsets = _flatten("weights", weights, len(offsets))
@@ -178,7 +166,7 @@ class Ragged:
     @property
     def device(self) -> Device:
         """The torch device of the values, or None for NumPy."""
-        return device_of(self.columns[0])
+        return arrays.device_of(self.columns[0])
 
     @property
     def min_len(self) -> int | None:
@@ -208,9 +196,9 @@ class Ragged:
     def stacking_key(self) -> Hashable:
         """Equal for features that can share one buffer."""
         (values, weights), layout = self.columns, self.layout
-        device = None if type(values) is np.ndarray else device_of(values)
+        device = None if type(values) is np.ndarray else arrays.device_of(values)
         key = (values.dtype, values.shape[1:], len(layout.levels), layout.narrow, device)
-        return key if weights is None else (*key, weights.dtype, device_of(weights))
+        return key if weights is None else (*key, weights.dtype, arrays.device_of(weights))
 
     @compile_disabled
     def with_values(
@@ -230,12 +218,12 @@ class Ragged:
 
     def to(self, device: DeviceLike) -> "Ragged":
         """As torch tensors on `device`."""
-        return self.map_arrays(partial(to_device, device=as_device(device)))
+        return self.map_arrays(partial(to_device, device=arrays.as_device(device)))
 
     def copy(self, *, values: bool = True) -> "Ragged":
         """With weights of its own and, unless `values` is false, values too."""
-        own = copied(self.values) if values else self.columns[0]
-        weights = None if self.weights is None else copied(self.weights)
+        own = arrays.copied(self.values) if values else self.columns[0]
+        weights = None if self.weights is None else arrays.copied(self.weights)
         return Ragged.unchecked(own, self.layout, weights, self._max_len, self._min_len)
 
     def numpy(self) -> "Ragged":

@@ -11,15 +11,9 @@ from jagtree.core.coerce import as_choice, as_indices
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
+from jagtree.core.tdm import sampling
 from jagtree.core.tdm.records import Record, shaped
-from jagtree.core.tdm.sampling import (
-    Draw,
-    Sample,
-    SampleColumns,
-    as_items,
-    as_node_dtype,
-    columns_for,
-)
+from jagtree.core.tdm.sampling import Draw, Sample, SampleColumns, as_items, columns_for
 from jagtree.core.tree import TreeInfo
 from jagtree.core.tree.columns import Column
 
@@ -76,7 +70,7 @@ class NodeQuery(NamedTuple):
     def of(cls, nodes: object, unknown: str, dtype: object = "int64") -> "NodeQuery":
         ids = as_indices("nodes", nodes)
         unknown = as_choice("unknown", unknown, ("error", "mask"))
-        return cls(ids.reshape(-1), ids.shape, unknown, as_node_dtype(dtype))
+        return cls(ids.reshape(-1), ids.shape, unknown, sampling.as_node_dtype(dtype))
 
 
 class ChildTable(NamedTuple):

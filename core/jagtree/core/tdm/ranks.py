@@ -19,8 +19,8 @@ def own_rank() -> int:
     """torch.distributed's rank, else the variable `RANK`, else 0."""
     if (distributed := process_group()) is not None:
         return int(distributed.get_rank())
-    rank = os.environ.get("RANK") or "0"
-    return as_int("the variable RANK", int(rank) if rank.isdecimal() else rank)
+    rank = os.environ.get("RANK")
+    return as_int("the variable RANK", int(rank) if rank.isdecimal() else rank) if rank else 0
 
 
 def loader_worker() -> Any:

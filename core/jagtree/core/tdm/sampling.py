@@ -38,14 +38,11 @@ if hasattr(os, "register_at_fork"):
 
 def as_items(items: object, name: str = "items") -> Indices | Strings:
     """Item ids of shape `[n]` or `[n, 1]`, flat and on the host."""
-    values = as_values(name, items)
-    if isinstance(values, Strings):
+    if isinstance(values := as_values(name, items), Strings):
         return values
-    if not values.shape or tuple(values.shape[1:]) not in ((), (1,)):
-        raise InvalidArgumentError(
-            f"{name} has shape {tuple(values.shape)}; expected [n] or [n, 1]"
-        )
-    return as_indices(name, values).reshape(-1)
+    if (ids := as_indices(name, values)).ndim != 1 and ids.shape[1:] != (1,):
+        raise InvalidArgumentError(f"{name} has shape {ids.shape}; expected [n] or [n, 1]")
+    return ids if ids.ndim == 1 else ids[:, 0]
 
 
 def require_kind(name: str, items: Indices | Strings, string_items: bool) -> None:
@@ -121,7 +118,13 @@ class SampleColumns:
         return int(self.bounds[-1])
 
     @cached_property
-    def _label_rows(self) -> dict[str, NDArray]:
+    def blocks(self) -> Indices:
+        """[layers, 3] Each layer's number, the column of its first negative, and their count."""
+        firsts = self.bounds[:-1] + self.output_positive
+        return np.column_stack([self.layers, firsts, self.negatives])
+
+    @cached_property
+    def label_rows(self) -> dict[str, NDArray]:
         row = np.zeros((1, self.width), np.int32)
         if self.output_positive:
             row[0, self.bounds[:-1]] = 1
@@ -144,30 +147,6 @@ class SampleColumns:
             slots = np.arange(self.width) - np.repeat(self.bounds[:-1], widths)
             mask &= fills.repeat(widths, axis=1) > (slots - self.output_positive).astype(np.int32)
         return mask
-
-    def labels_and_mask(
-        self,
-        rows: int,
-        dtype: str,
-        device: Device,
-        depths: NDArray | None,
-        fills: NDArray | None = None,
-    ) -> tuple[Array, Array]:
-        """A sample's labels and mask, on `device`."""
-        label_row = self._label_rows[dtype]
-        on_gpu = device is not None and device.type != "cpu"
-        send: Callable[[NDArray], Array] = partial(_upload, device) if on_gpu else np.asarray
-        if fills is not None:
-            mask = send(self.mask(rows, depths, fills))
-        elif depths is not None:
-            mask = send(depths[:, None]) > send(self.column_layers().astype(depths.dtype))
-        elif on_gpu:
-            return send(label_row).repeat(rows, 1), send(self.mask(1, None)).repeat(rows, 1)
-        else:
-            shape = (rows, self.width)
-            labels, mask = buffers.filled(shape, label_row), buffers.filled(shape, np.True_)
-            return to_device(labels, device), to_device(mask, device)
-        return to_device(mask * send(label_row), device), to_device(mask, device)
 
 
 def _upload(gpu: Device, array: NDArray) -> Array:
@@ -232,9 +211,7 @@ def columns_of(
         raise InvalidArgumentError(
             f"layers is {short_repr(list(layers))}; expected distinct layers"
         )
-    return SampleColumns(
-        tuple(chosen), tuple(negatives[layer] for layer in chosen), output_positive
-    )
+    return SampleColumns(tuple(chosen), tuple(negatives[at] for at in chosen), output_positive)
 
 
 @dataclass(slots=True)
@@ -260,6 +237,28 @@ class Sample:
             raise InvalidArgumentError(
                 f'alpha is {short_repr(self.alpha)}, but only distribution="weight" takes one'
             )
+
+    def kernel_arguments(self) -> tuple[bool, int, int]:
+        """The `positive`, `key` and `first_row` that every sampling kernel ends with."""
+        return self.columns.output_positive, self.draw.key, self.first_row
+
+    def labels_and_mask(
+        self, device: Device, depths: NDArray | None, fills: NDArray | None
+    ) -> tuple[Array, Array]:
+        """Both [rows, width], on `device`. See `SampleColumns.mask`."""
+        rows, label_row = len(self.items), (columns := self.columns).label_rows[self.dtype]
+        on_gpu = device is not None and device.type != "cpu"
+        send: Callable[[NDArray], Array] = partial(_upload, device) if on_gpu else np.asarray
+        if fills is not None:
+            mask = send(columns.mask(rows, depths, fills))
+        elif depths is not None:
+            mask = send(depths[:, None]) > send(columns.column_layers().astype(depths.dtype))
+        elif on_gpu:
+            return send(label_row).repeat(rows, 1), send(columns.mask(1, None)).repeat(rows, 1)
+        else:
+            mask = buffers.filled((rows, columns.width), np.True_)
+            return to_device(buffers.filled(mask.shape, label_row), device), to_device(mask, device)
+        return to_device(mask * send(label_row), device), to_device(mask, device)
 
 
 @dataclass(frozen=True)
@@ -288,12 +287,10 @@ class SampleBatch(Record):
 
     def layer(self, layer: int) -> "SampleBatch":
         """One layer's columns, as views. -1 is the last layer that was sampled."""
-        layers = self.columns.layers
+        layers, negatives = self.columns.layers, self.columns.negatives
         if layer not in layers and not -len(layers) <= layer < 0:
             raise InvalidArgumentError(f"layer is {layer}; this batch has layers {list(layers)}")
         at = layer % len(layers) if layer < 0 else layers.index(layer)
         block = slice(*self.columns.bounds[at : at + 2].tolist())
-        columns = SampleColumns(
-            (layers[at],), (self.columns.negatives[at],), self.columns.output_positive
-        )
+        columns = replace(self.columns, layers=(layers[at],), negatives=(negatives[at],))
         return replace(self._map(lambda array: array[:, block]), columns=columns)

@@ -79,11 +79,8 @@ def _check_shapes(fields: dict[str, Any]) -> None:
         raise InvalidArgumentError(f"unknown sections {sorted(unknown)}")
     for name, (shape, dtypes) in expected.items():
         column = fields[name]
-        if (
-            column.shape != shape
-            or not all(shape or (0,))
-            or str(column.dtype) not in map(str, dtypes)
-        ):
+        has_dtype = str(column.dtype) in map(str, dtypes)
+        if column.shape != shape or not all(shape or (0,)) or not has_dtype:
             raise InvalidArgumentError(f"{name} is {column.dtype} of shape {column.shape}")
     for name, column in fields["attributes"].items():
         if column.shape[:1] != nodes:

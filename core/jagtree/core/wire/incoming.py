@@ -11,10 +11,11 @@ from jagtree.core import buffers
 from jagtree.core.arrays import NDArray
 from jagtree.core.dtypes import DType
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.wire.payload import HAND_FRAMED_BYTES, MIN_PIECE_BYTES, PAYLOAD_TAG
+from jagtree.core.wire.payload import MIN_PIECE_BYTES, PAYLOAD_TAG
 
 M = TypeVar("M", bound=Message)
 Buffer = bytes | memoryview
+_SMALL_FRAME_BYTES = 1 << 15  # up to here, protobuf's copy is quicker than finding the payload
 
 
 def parse(kind: type[M], data: bytes) -> M:
@@ -27,7 +28,7 @@ def parse(kind: type[M], data: bytes) -> M:
 def unframe(kind: type[M], frame: bytes) -> tuple[M, Buffer]:
     """A message, and its payload: a view, if it is large and comes first."""
     payload: Buffer = b""
-    if len(frame) > HAND_FRAMED_BYTES and frame[0] == PAYLOAD_TAG:
+    if len(frame) > _SMALL_FRAME_BYTES and frame[0] == PAYLOAD_TAG:
         size = 0
         for at in (1, 2, 3, 4, 5):
             size |= (frame[at] & 0x7F) << 7 * (at - 1)
@@ -43,6 +44,8 @@ def receive(kind: type[M], frame: bytes | None, more: Iterable[bytes] = ()) -> "
     """A call's first message, and the payload of them all."""
     if frame is None:
         raise InvalidArgumentError("the call has no messages")
+    if "payload" not in kind.DESCRIPTOR.fields_by_name:
+        return parse(kind, frame), Incoming()
     header, first = unframe(kind, frame)
     size = header.payload_size  # type: ignore[attr-defined]
     if not size or size == len(first):

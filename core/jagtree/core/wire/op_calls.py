@@ -89,13 +89,14 @@ def read_cross(reader: Reader, request: pb.CrossRequest) -> Cross:
         rows = _PAIRING_NAMES.get(request.pairing) or f"number {request.pairing}"
     duplicates: Duplicates = "first" if request.first_duplicate else "sum"
     op = Cross(x, y, duplicates, rows, request.buckets or None)
-    op.omits_unit_weights = True  # they would be a third of the usual reply
+    op.is_for_reply = True
     return op
 
 
 def read_crossed(reader: Reader, response: pb.CrossResponse) -> Ragged:
+    if response.crossed.HasField("weights"):
+        return reader.ragged(response.crossed, "crossed")
+    size = reader.offsets(response.crossed.offsets, "crossed.offsets").size
+    ones = buffers.filled((size,), np.float32(1))  # first, while the server hashes the ids
     crossed = reader.ragged(response.crossed, "crossed")
-    if crossed.weights is not None:
-        return crossed
-    ones = buffers.filled((crossed.layout.size,), np.float32(1))
     return Ragged.unchecked(crossed.values, crossed.layout, to_device(ones, reader.device))

@@ -1,6 +1,6 @@
 """An outgoing payload, and the messages that carry it.
 
-The payload is field 1 of every such message, and a large one is serialized here by hand. The bytes
+The payload is field 1 of every such message, and is serialized here by hand. The bytes
 are those that protobuf would write, but each array is copied once on either side, not three times.
 """
 
@@ -14,9 +14,6 @@ from jagtree.core.limits import PIECE_BYTES
 
 PAYLOAD_TAG = 0x0A
 MIN_PIECE_BYTES = 4096
-HAND_FRAMED_BYTES = 1 << 15
-"""Up to this size, protobuf's extra copies are quicker than serializing by hand."""
-
 _PADDING = np.zeros(8, np.uint8)
 
 Part = NDArray | Callable[[], Iterable[NDArray]]
@@ -43,11 +40,7 @@ class Payload:
         arrays: list[Any] = []
         for part in self._parts:
             arrays += part() if callable(part) else (part,)
-        if self.size > HAND_FRAMED_BYTES:
-            return _frame(arrays, self.size, header.SerializeToString())
-        if self.size:
-            header.payload = b"".join(arrays)
-        return header.SerializeToString()  # type: ignore[no-any-return]
+        return _frame(arrays, self.size, header.SerializeToString())
 
     def pieces(self, header: Any) -> Iterator[bytes]:
         header.payload_size = self.size

@@ -61,9 +61,8 @@ class Reader:
 
     def tensor(self, message: pb.Tensor, name: str, own: bool = True) -> Array:
         host = self.host(message, name, own)
-        return (
-            host if self.device is None or type(host) is Strings else to_device(host, self.device)
-        )
+        stays = self.device is None or type(host) is Strings
+        return host if stays else to_device(host, self.device)
 
     def offsets(self, messages: Sequence[pb.Tensor], name: str) -> Layout:
         """Offsets that name the same bytes are read and checked once, and counted each time."""
@@ -92,10 +91,9 @@ class Reader:
                 )
             layout = Layout.stack([layout] * copies)
         values = self.tensor(message.values, f"{name}.values", not self._borrows)
-        weights = (
-            self.tensor(message.weights, f"{name}.weights") if message.HasField("weights") else None
-        )
-        max_len = message.max_len if message.HasField("max_len") else None
+        has = message.HasField
+        weights = self.tensor(message.weights, f"{name}.weights") if has("weights") else None
+        max_len = message.max_len if has("max_len") else None
         with error_prefix(name):
             return Ragged(values, layout, weights, max_len=max_len)
 
@@ -183,10 +181,8 @@ class Reader:
         copies = len(names) if message.shared_offsets else 1
         packed = self.ragged(message.packed, name, copies)
         shared = self.offsets(message.packed.offsets, name) if message.shared_offsets else None
-        rows = None if shared else message.rows[:] or None
-        batch = RaggedBatch.unchecked(
-            names, packed, check_rows(rows, len(names), packed.rows), None, shared
-        )
+        starts = check_rows(None if shared else message.rows[:] or None, len(names), packed.rows)
+        batch = RaggedBatch.unchecked(names, packed, starts, None, shared)
         if max_lens := message.max_lens[:]:
             if len(max_lens) != len(names):
                 raise InvalidArgumentError(f"{name} has {len(max_lens)} max_lens, not {len(names)}")
@@ -202,19 +198,15 @@ class Reader:
         names, sizes = check_names(message.names[:]), message.shapes[:]
         packed, axes = self.tensor(message.packed, short_repr(names[0])), len(sizes) // len(names)
         shapes = list(zip(*[iter(sizes)] * axes)) if 0 < axes <= _MAX_AXES else []
-        fits = shapes and axes * len(names) == len(sizes) and min(sizes) >= 0
-        if (
-            not fits
-            or type(packed) is Strings
-            or packed.shape[:1] != (sum(map(math.prod, shapes)),)
-        ):
+        is_valid = shapes and axes * len(names) == len(sizes) and min(sizes) >= 0
+        total = sum(map(math.prod, shapes))
+        if not is_valid or type(packed) is Strings or packed.shape[:1] != (total,):
             raise InvalidArgumentError(
                 f"the batch of {short_repr(names[0])} has shapes {short_repr(sizes)}, which do not "
                 f"divide numbers of shape {tuple(packed.shape)}"
             )
         if 0 in sizes or 0 in packed.shape:
             item = math.prod(filter(None, packed.shape[1:]))
-            self._count(
-                8 * item * sum(math.prod(filter(None, shape)) for shape in shapes if 0 in shape)
-            )
+            empty = sum(math.prod(filter(None, shape)) for shape in shapes if 0 in shape)
+            self._count(8 * item * empty)
         return DenseBatch(names, packed, shapes)

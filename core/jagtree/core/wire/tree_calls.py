@@ -1,5 +1,6 @@
-"""Both ends of Info and Sample, side by side."""
+"""Both ends of Info and of the calls on a tree, side by side."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -7,22 +8,17 @@ from google.protobuf.message import Message
 
 from jagtree.core.arrays import Array
 from jagtree.core.limits import Limits
-from jagtree.core.tdm.sampling import (
-    DISTRIBUTIONS,
-    Draw,
-    Sample,
-    SampleBatch,
-    as_items,
-    as_step,
-    columns_of,
-)
+from jagtree.core.tdm import sampling
+from jagtree.core.tdm.lookups import ChildTable, NodeQuery, ancestors_call
+from jagtree.core.tdm.sampling import Draw, Sample, SampleBatch, as_items, as_step, columns_of
 from jagtree.core.tree import TreeInfo
+from jagtree.core.tree.columns import Column
 from jagtree.core.wire.reader import DTYPE_NAMES, Reader
 from jagtree.core.wire.writer import WIRE_DTYPES, Writer
 from jagtree.v1 import service_pb2 as pb
 
 _WIRE_DISTRIBUTIONS: dict[str, Any] = {
-    name: pb.Distribution.Value(f"DISTRIBUTION_{name.upper()}") for name in DISTRIBUTIONS
+    name: pb.Distribution.Value(f"DISTRIBUTION_{name.upper()}") for name in sampling.DISTRIBUTIONS
 }
 _DISTRIBUTION_NAMES = {0: "uniform"} | {n: name for name, n in _WIRE_DISTRIBUTIONS.items()}
 
@@ -64,31 +60,20 @@ def write_info(response: pb.InfoResponse, info: ServerInfo) -> None:
 
 def read_info(response: pb.InfoResponse) -> ServerInfo:
     limits = Limits(**{each.name: getattr(response.limits, each.name) for each in fields(Limits)})
-    trees = {
-        tree.id.name: TreeInfo(
-            tree.id.version,
-            tuple(tree.layer_sizes),
-            tree.items,
-            tree.table_size,
-            tree.root,
-            tree.string_items,
-            tree.weighted,
-            tuple(tree.attributes),
-            tuple(tree.leaf_layers),
-        )
-        for tree in response.trees
-    }
-    loaded = tuple(
-        LoadedVersion(
-            each.id.name,
-            each.id.version,
-            each.bytes,
-            each.idle_seconds if each.HasField("idle_seconds") else None,
-            each.pruned,
-        )
-        for each in response.loaded
-    )
+    trees = {tree.id.name: _tree_info(tree) for tree in response.trees}
+    loaded = tuple(map(_loaded_version, response.loaded))
     return ServerInfo(response.release, response.device, limits, trees, loaded)
+
+
+def _tree_info(tree: pb.TreeInfo) -> TreeInfo:
+    facts = {each.name: getattr(tree, each.name) for each in fields(TreeInfo)[1:]}
+    facts |= {name: tuple(facts[name]) for name in ("layer_sizes", "attributes", "leaf_layers")}
+    return TreeInfo(tree.id.version, **facts)
+
+
+def _loaded_version(each: pb.LoadedVersion) -> LoadedVersion:
+    idle = each.idle_seconds if each.HasField("idle_seconds") else None
+    return LoadedVersion(each.id.name, each.id.version, each.bytes, idle, each.pruned)
 
 
 def write_sample(writer: Writer, request: pb.SampleRequest, call: Sample, layers: int) -> None:
@@ -129,9 +114,7 @@ def read_sample(reader: Reader, request: pb.SampleRequest, layer_sizes: tuple[in
 def read_sampled(reader: Reader, response: pb.SampleResponse, call: Sample) -> SampleBatch:
     depths = read_optional(reader, response, "depths")
     fills = read_optional(reader, response, "fills")
-    labels, mask = call.columns.labels_and_mask(
-        len(call.items), call.dtype, reader.device, depths, fills
-    )
+    labels, mask = call.labels_and_mask(reader.device, depths, fills)
     nodes = reader.tensor(response.nodes, "nodes")
     log_q = reader.tensor(response.log_q, "log_q") if call.distribution == "weight" else None
     return SampleBatch(response.version, nodes, labels, mask, call.columns, log_q)
@@ -148,3 +131,50 @@ def read_unknown(request: Any) -> str:
 def read_optional(reader: Reader, response: Message, name: str) -> Array:
     """A tensor on the host, or None if it is absent."""
     return reader.host(getattr(response, name), name) if response.HasField(name) else None
+
+
+def write_ancestors(writer: Writer, request: pb.AncestorsRequest, call: Sample) -> None:
+    writer.tensor(request.items, call.items)
+    request.layers.extend(call.columns.layers)
+    request.dtype, request.mask_unknown = WIRE_DTYPES[call.dtype], call.unknown == "mask"
+
+
+def read_ancestors(
+    reader: Reader, request: pb.AncestorsRequest, layer_sizes: tuple[int, ...]
+) -> Sample:
+    items, layers = reader.host(request.items, "items"), request.layers[:] or None
+    return ancestors_call(layer_sizes, items, layers, read_dtype(request), read_unknown(request))
+
+
+def write_nodes(
+    writer: Writer, request: pb.ChildrenRequest | pb.AttributesRequest, query: NodeQuery
+) -> None:
+    writer.tensor(request.nodes, query.ids.reshape(query.shape))
+    request.mask_unknown = query.unknown == "mask"
+
+
+def read_nodes(
+    reader: Reader, request: pb.ChildrenRequest | pb.AttributesRequest, dtype: str = "int64"
+) -> NodeQuery:
+    return NodeQuery.of(reader.host(request.nodes, "nodes"), read_unknown(request), dtype)
+
+
+def write_children(writer: Writer, response: pb.ChildrenResponse, found: ChildTable) -> None:
+    for name, column in found._asdict().items():
+        if column is not None:
+            writer.tensor(getattr(response, name), column)
+
+
+def read_children(reader: Reader, response: pb.ChildrenResponse) -> ChildTable:
+    return ChildTable(*[read_optional(reader, response, name) for name in ChildTable._fields])
+
+
+def write_columns(
+    writer: Writer, response: pb.AttributesResponse, columns: Mapping[str, Column]
+) -> None:
+    for name, column in columns.items():
+        writer.tensor(response.attributes.add(name=name).values, column)
+
+
+def read_columns(reader: Reader, response: pb.AttributesResponse) -> dict[str, Column]:
+    return {each.name: reader.host(each.values, each.name) for each in response.attributes}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import Array, Chunks, NDArray, is_tensor, joined, to_host
+from jagtree.core.arrays import Array, Chunks, NDArray, Stream, is_tensor, joined, to_host
 from jagtree.core.coerce import as_values
 from jagtree.core.dtypes import HOST_DTYPES, INT32_MAX, INT64_MAX, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
@@ -86,10 +86,8 @@ class Writer:
         for batch in features.batches:
             check_names(batch.names)
             if isinstance(batch, DenseBatch):
-                shapes = list(chain.from_iterable(batch.shapes))
-                self.tensor(
-                    message.dense.add(names=batch.names, shapes=shapes).packed, batch.packed
-                )
+                dense = message.dense.add(names=batch.names, shapes=list(chain(*batch.shapes)))
+                self.tensor(dense.packed, batch.packed)
             else:  # offsets that several features share travel once
                 for part in batch.by_layout() if isinstance(batch, LazyStack) else [batch]:
                     self._ragged_batch(message.ragged.add(names=part.names), part)
@@ -140,11 +138,15 @@ class Writer:
             self.tensor(message, array.data)
             self.tensor(message.string_offsets, array.offsets)
             message.dtype = WIRE_DTYPES["string"]
-        elif type(array) is Chunks and not self._inline and _travels_as_it_is(array):
-            message.dtype = WIRE_DTYPES[dtype_name(array.dtype)]
+        elif type(array) is Stream:
+            message.narrowed = widened or array.is_narrowed
+            message.dtype = WIRE_DTYPES["int64" if message.narrowed else array.dtype]
             message.shape.extend(array.shape)
-            size = array.dtype.itemsize * math.prod(array.shape)
-            message.offset = self.payload.add(size, partial(map, np.ndarray.ravel, array.parts))
+            size = HOST_DTYPES[array.dtype].itemsize * math.prod(array.shape)
+            message.offset = self.payload.add(size, array.pieces)
+        elif type(array) is Chunks and not self._inline and _travels_as_it_is(array):
+            parts = partial(map, np.ndarray.ravel, array.parts)
+            self.tensor(message, Stream(array.shape, dtype_name(array.dtype), parts))
         else:
             self.tensor(message, np.asarray(self.download(_detached(array))), widened)
 
@@ -163,9 +165,7 @@ class Writer:
         if rows.count(rows[0]) < len(rows):
             message.rows.extend(rows)
         if batch.max_lens and batch.max_lens.count(None) < len(rows):
-            message.max_lens.extend(
-                [-1 if n is None else min(n, INT64_MAX) for n in batch.max_lens]
-            )
+            message.max_lens[:] = [-1 if n is None else min(n, INT64_MAX) for n in batch.max_lens]
 
 
 def _detached(array: Array) -> Array:

@@ -1,22 +1,13 @@
 """Turns a pipeline into steps, and improves them with a few small passes."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jagtree.core.ops import (
-    Cutoff,
-    Graph,
-    Input,
-    MakeRagged,
-    Operand,
-    OpType,
-    ToDense,
-    Value,
-    node_label,
-)
+from jagtree.core import ops
+from jagtree.core.ops import Graph, Operand, OpType, Value, node_label
 from jagtree.kernels.ops.structure import CheckOffsets, CutToDense
 
 
@@ -65,11 +56,11 @@ def lower(pipeline: Graph) -> Schedule:
 
 def share_checks(graph: Schedule) -> Schedule:
     """One check per offsets, with the strictest bounds, before anything else if they are inputs."""
-    inputs = [node for node in graph.nodes if node.kind is Input]
+    inputs = [node for node in graph.nodes if node.kind is ops.Input]
     given = {node.index for node in inputs}
     sharers: dict[Hashable, list[Node]] = {}
     for node in graph.nodes:
-        if node.kind is MakeRagged:
+        if node.kind is ops.MakeRagged:
             sharers.setdefault(_key(node.arguments["offsets"]), []).append(node)
     checks = {
         key: _check_for(nodes, len(graph.steps) + number)
@@ -78,13 +69,13 @@ def share_checks(graph: Schedule) -> Schedule:
     hoisted = [check for check in checks.values() if {v.node for v in check.reads()} <= given]
     placed, rest = {check.index for check in hoisted}, []
     for node in graph.nodes:
-        if node.kind is MakeRagged:
+        if node.kind is ops.MakeRagged:
             check = checks[_key(node.arguments["offsets"])]
             if check.index not in placed:
                 placed.add(check.index)
                 rest.append(check)
             node = replace(node, arguments=node.arguments | {"offsets": Value(None, check.index)})
-        if node.kind is not Input:
+        if node.kind is not ops.Input:
             rest.append(node)
     return graph.with_nodes(inputs + hoisted + rest)
 
@@ -136,8 +127,8 @@ def fuse_cutoffs(graph: Schedule) -> Schedule:
     uses = Counter(value.node for value in graph.reads())
     nodes = {node.index: node for node in graph.nodes}
     for node in graph.nodes:
-        x = node.arguments["x"] if node.kind is ToDense else None
-        if isinstance(x, Value) and nodes[x.node].kind is Cutoff and uses[x.node] == 1:
+        x = node.arguments["x"] if node.kind is ops.ToDense else None
+        if isinstance(x, Value) and nodes[x.node].kind is ops.Cutoff and uses[x.node] == 1:
             cutoff = nodes.pop(x.node)
             x, keep, drop, pad = cutoff.arguments.values()
             arguments = node.arguments | {"x": x, "keep": keep, "cut_drop": drop, "cut_pad": pad}
@@ -152,15 +143,15 @@ def group_features(graph: Schedule) -> Schedule:
     groups: dict[tuple[int, Hashable], list[Node]] = {}
     # Work starts below the checks of the inputs' offsets, so that those come before any use.
     for node in graph.nodes:
-        floor = 0 if node.kind is Input else 1 if node.kind is CheckOffsets else 2
+        floor = 0 if node.kind is ops.Input else 1 if node.kind is CheckOffsets else 2
         depth = depths[node.index] = max([floor, *(depths[v.node] + 1 for v in node.reads())])
         groups.setdefault((depth, _fusion_key(node)), []).append(node)
     return replace(graph, steps=[groups[key] for key in sorted(groups, key=lambda key: key[0])])
 
 
 def _fusion_key(node: Node) -> Hashable:
-    if node.kind is Input:
-        return Input.op_name
+    if node.kind is ops.Input:
+        return ops.Input.op_name
     kind = node.kind
     if not kind.per_feature and not (kind.row_wise and kind.can_stack(node.arguments)):
         return node.index
@@ -187,16 +178,7 @@ def interchangeable(arguments: list[object]) -> bool:
     return len(set(map(_key, arguments))) == 1
 
 
-PASSES: tuple[Callable[[Schedule], Schedule], ...] = (
-    share_checks,
-    merge_repeats,
-    drop_unused,
-    fuse_cutoffs,
-    group_features,
-)
-
-
 def optimize(graph: Schedule) -> Schedule:
-    for improve in PASSES:
+    for improve in (share_checks, merge_repeats, drop_unused, fuse_cutoffs, group_features):
         graph = improve(graph)
     return graph

@@ -53,16 +53,16 @@ class Selector:
     def read(self, results: Results) -> Features:
         if len(self.slots) == 1:
             return results[self._slots[0]].select(self._sources, self._names)
-        return Features.gather(
-            zip(self._names, map(results.__getitem__, self._slots), self._sources)
-        )
+        homes = map(results.__getitem__, self._slots)
+        return Features.gather(zip(self._names, homes, self._sources))
 
 
 class Step:
     def __init__(self, nodes: list[Node], slots: set[Slot], address_of: Callable[[Value], Address]):
         """`slots` are the parts of its result that something reads."""
         self._nodes = {feature_name(node): node for node in nodes}
-        self._kind, self._slots, self._address_of = nodes[0].kind, slots, address_of
+        self._kind, self._slots = nodes[0].kind, slots
+        self._addresses = {id(value): address_of(value) for node in nodes for value in node.reads()}
         self._operands = self._kind.row_wise or self._kind.per_feature[:1]
         self._shared = dict(nodes[0].arguments)
         self._varying: dict[str, tuple[dict[str, Operand], Selector]] = {}
@@ -128,10 +128,11 @@ class Step:
     def _read(self, argument: str, results: Results) -> Operand:
         """An operand as Features, or an option as a mapping by name."""
         constants, selector = self._varying[argument]
-        values = selector.read(results) if selector.slots else Features((), [])
-        if argument not in self._operands:
-            return constants | dict(values.to_mapping().items())
-        return Features.of(constants | dict(values.to_mapping().items())) if constants else values
+        if argument in self._operands and not constants:
+            return selector.read(results)
+        if selector.slots:
+            constants = constants | dict(selector.read(results).to_mapping().items())
+        return Features.of(constants) if argument in self._operands else constants
 
     def _stacking_bytes(self, operand: Features) -> int:
         """What packing an operand would copy. A batch that came packed costs nothing."""
@@ -148,7 +149,7 @@ class Step:
 
     def _data_for(self, argument: Operand, results: Results) -> Operand:
         if isinstance(argument, Value):
-            slot, name = self._address_of(argument)
+            slot, name = self._addresses[id(argument)]
             return results[slot][name]
         if type(argument) is tuple:
             return tuple([self._data_for(each, results) for each in argument])

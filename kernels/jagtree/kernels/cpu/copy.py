@@ -5,17 +5,7 @@ import math
 import numpy as np
 
 from jagtree.core.arrays import Chunks, Indices, NDArray
-from jagtree.kernels.jit import inlined, kernel, parallel_for, read_only
-from jagtree.kernels.jit.memory import (
-    LINE_BYTES,
-    address_of,
-    copy_bytes,
-    end_streaming,
-    fill_line,
-    stream_bytes,
-    write,
-    zero_bytes,
-)
+from jagtree.kernels.jit import inlined, kernel, memory, parallel_for, read_only
 from jagtree.kernels.primitives.segments import Segments
 
 _NANOSECONDS_PER_BYTE = 0.02
@@ -26,12 +16,10 @@ _STREAMED_BYTES, _STREAMED_RUN_BYTES = 16 << 20, 256
 
 def copy_segments(out: NDArray, source: Chunks, segments: Segments, pattern: int) -> None:
     item = out.itemsize * math.prod(out.shape[1:])
-    parts = np.array([*source.starts, *map(address_of, source.parts)])
+    target, *addresses = memory.addresses_of(out, *source.parts)
+    parts, streams = np.array([*source.starts, *addresses]), out.nbytes >= _STREAMED_BYTES
     cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(segments.counts) * _NANOSECONDS_PER_SEGMENT
-    streams = out.nbytes >= _STREAMED_BYTES
-    parallel_for(
-        _copy_segments, len(out), cost, address_of(out), item, parts, *segments, pattern, streams
-    )
+    parallel_for(_copy_segments, len(out), cost, target, item, parts, *segments, pattern, streams)
 
 
 @kernel
@@ -51,9 +39,8 @@ def _copy_segments(
     # whole cache line, with no branch on its size; what follows it overwrites the excess.
     written, part = start, 0
     limit, addresses = out + stop * item, parts[len(parts) // 2 + 1 :]
-    for segment in range(
-        max(int(np.searchsorted(targets, start, side="right")) - 1, 0), len(counts)
-    ):
+    first_segment = max(int(np.searchsorted(targets, start, side="right")) - 1, 0)
+    for segment in range(first_segment, len(counts)):
         target = targets[segment]
         if target >= stop:
             break
@@ -69,35 +56,36 @@ def _copy_segments(
             part -= 1
         source = addresses[part] + (first - parts[part]) * item
         to, size = out + begin * item, (end - begin) * item
-        if size <= LINE_BYTES <= min(limit - to, (parts[part + 1] - first) * item):
-            copy_bytes(to, source, LINE_BYTES)
+        if size <= memory.LINE_BYTES <= min(limit - to, (parts[part + 1] - first) * item):
+            memory.copy_bytes(to, source, memory.LINE_BYTES)
         elif streams and size >= _STREAMED_RUN_BYTES:
-            stream_bytes(to, source, size)
+            memory.stream_bytes(to, source, size)
         else:
-            copy_bytes(to, source, size)
+            memory.copy_bytes(to, source, size)
         written = end
     _fill(out + written * item, (stop - written) * item, pattern, limit)
-    end_streaming()
+    memory.end_streaming()
 
 
 @inlined
 def _fill(address: int, count: int, pattern: int, limit: int) -> None:
     """Writes `count` bytes of the pattern, and perhaps more, but none from `limit` on."""
-    if pattern == 0 and count > LINE_BYTES:
-        zero_bytes(address, count)
+    if pattern == 0 and count > memory.LINE_BYTES:
+        memory.zero_bytes(address, count)
         return
     done = 0
-    while done < count and address + done + LINE_BYTES <= limit:
-        fill_line(address + done, pattern)
-        done += LINE_BYTES
+    while done < count and address + done + memory.LINE_BYTES <= limit:
+        memory.fill_line(address + done, pattern)
+        done += memory.LINE_BYTES
     for byte in range(done, count):
-        write(address + byte, np.uint8(pattern >> 8 * (byte & 7)))
+        memory.write(address + byte, np.uint8(pattern >> 8 * (byte & 7)))
 
 
 def gather_rows(out: NDArray, table: NDArray, indices: Indices) -> None:
     row = out.nbytes // len(out)
     cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(out) * _NANOSECONDS_PER_SEGMENT
-    parallel_for(_gather_rows, len(out), cost, address_of(out), address_of(table), row, indices)
+    addresses = memory.addresses_of(out, table)
+    parallel_for(_gather_rows, len(out), cost, *addresses, row, read_only(indices))
 
 
 @kernel
@@ -108,13 +96,13 @@ def _gather_rows(start: int, stop: int, out: int, table: int, row: int, indices:
         if indices[i] < 0:
             while end < stop and indices[end] < 0:
                 end += 1
-            zero_bytes(out + i * row, (end - i) * row)
+            memory.zero_bytes(out + i * row, (end - i) * row)
         elif row == 4:  # memcpy of a constant size compiles to one move
-            copy_bytes(out + i * 4, table + indices[i] * 4, 4)
+            memory.copy_bytes(out + i * 4, table + indices[i] * 4, 4)
         elif row == 8:
-            copy_bytes(out + i * 8, table + indices[i] * 8, 8)
+            memory.copy_bytes(out + i * 8, table + indices[i] * 8, 8)
         else:
-            copy_bytes(out + i * row, table + indices[i] * row, row)
+            memory.copy_bytes(out + i * row, table + indices[i] * row, row)
         i = end
 
 
@@ -126,7 +114,7 @@ def scatter_add_rows(out: NDArray, rows: NDArray, indices: Indices) -> None:
 @kernel
 def _scatter_add_rows(start: int, stop: int, out: NDArray, rows: NDArray, indices: Indices) -> None:
     # Each thread owns a range of the output, so sums need no atomics and never change order.
-    zero_bytes(out[start:stop].ctypes.data, (stop - start) * out.strides[0])
+    memory.zero_bytes(out[start:stop].ctypes.data, (stop - start) * out.strides[0])
     for i in range(len(indices)):
         if start <= indices[i] < stop:
             entry = np.uint64(indices[i])
@@ -135,10 +123,8 @@ def _scatter_add_rows(start: int, stop: int, out: NDArray, rows: NDArray, indice
 
 
 def trimmed_lengths(bits: NDArray, mask: int, low: int, high: int) -> Indices:
-    lengths = np.empty(len(bits), np.int64)
-    parallel_for(
-        _trimmed_lengths, len(bits), bits.size * 0.2, lengths, read_only(bits), mask, low, high
-    )
+    lengths, cost = np.empty(len(bits), np.int64), bits.size * 0.2
+    parallel_for(_trimmed_lengths, len(bits), cost, lengths, read_only(bits), mask, low, high)
     return lengths
 
 

@@ -132,9 +132,7 @@ def cross(
     ids: Indices, weights: NDArray | None, found: Distinct, x: Indices, y: Indices, offsets: Indices
 ) -> None:
     weights = _UNWANTED[found.weights.dtype] if weights is None else weights
-    parallel_for(
-        _cross, len(ids), len(ids) * 0.4, ids, weights, offsets, x, y, found.ids, found.weights
-    )
+    parallel_for(_cross, len(ids), len(ids) * 0.4, ids, weights, offsets, x, y, *found[:2])
 
 
 @kernel

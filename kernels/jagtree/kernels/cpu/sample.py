@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
+from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
 from jagtree.kernels.jit import inlined, kernel, parallel_for, simd
 from jagtree.kernels.primitives import hashes
+from jagtree.kernels.primitives.permutation import block_table
 
 _LANES = simd.REGISTER_BYTES
 """Rows drawn at once: four registers' worth, to hide the latency of the multiplies."""
@@ -61,21 +63,12 @@ def _climb(
                     here[i] = parents[np.uint32(here[i])]
 
 
-def sample(
-    out: NDArray,
-    tree: Tree,
-    leaves: NDArray,
-    blocks: Indices,
-    positive: bool,
-    key: int,
-    first_row: int,
-) -> None:
+def sample(out: NDArray, tree: Tree, leaves: NDArray, call: Sample) -> None:
     rows = len(leaves)
     cost = out.size + 8 * rows * len(tree.layer_sizes)
     nodes = tree.parents, tree.layer_offsets, tree.fan_out_bits, tree.node_ids, tree.ids_in_order
-    parallel_for(
-        _sample, -(-rows // _LANES), cost, out, *nodes, leaves, blocks, positive, key, first_row
-    )
+    draws = leaves, block_table(tree, call.columns), *call.kernel_arguments()
+    parallel_for(_sample, -(-rows // _LANES), cost, out, *nodes, *draws)
 
 
 @inlined

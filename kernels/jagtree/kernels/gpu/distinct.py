@@ -89,9 +89,7 @@ def _by_sorting(x: Side, y: Side, dtype: str, add: bool) -> Distinct:
     bounds = upload(_bounds(x, y), x.ids.device)
     ids = torch.cat([x.ids, y.ids])
     ones = torch.ones(1, dtype=getattr(torch, dtype), device=ids.device)
-    weights = torch.cat(
-        [ones.expand(len(s.ids)) if s.weights is None else s.weights for s in (x, y)]
-    )
+    weights = torch.cat([ones.expand(len(own)) if w is None else w for own, w, _ in (x, y)])
 
     ascending, order = torch.sort(ids, stable=True)
     row = torch.searchsorted(bounds, order, right=True)

@@ -18,11 +18,8 @@ def gpu_kernel(function: Callable[..., None]) -> Any:
     A kernel must therefore state its own alignment. Triton evaluates the annotations, which must
     come from `tl`: `tl.int64` fixes an integer's width, and `tl.tensor` is for the rest.
     """
-    varying = [
-        name
-        for name, parameter in inspect.signature(function).parameters.items()
-        if parameter.annotation is not tl.constexpr
-    ]
+    parameters = inspect.signature(function).parameters.values()
+    varying = [each.name for each in parameters if each.annotation is not tl.constexpr]
     return triton.jit(function, do_not_specialize=varying)
 
 

@@ -7,13 +7,14 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from jagtree.core.arrays import Device, Indices, NDArray, to_device
+from jagtree.core.arrays import Device, NDArray, to_device
+from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
 from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import tile_positions
 from jagtree.kernels.gpu.transfer import upload_tables
 from jagtree.kernels.primitives import hashes
-from jagtree.kernels.primitives.permutation import Block
+from jagtree.kernels.primitives.permutation import Block, block_table
 
 PATH_TILE = 128
 ROWS, COLUMNS = 32, 8
@@ -70,24 +71,15 @@ def _paths(
         here = tl.where(on_layer, tl.load(parents_ptr + here, on_layer, 0), here)
 
 
-def sample(
-    out: Tensor,
-    tree: Tree,
-    leaves: NDArray,
-    blocks: Indices,
-    positive: bool,
-    key: int,
-    first_row: int,
-) -> None:
+def sample(out: Tensor, tree: Tree, leaves: NDArray, call: Sample) -> None:
     node_ids, *links = resident(tree, out.device)
-    own_leaves, own_blocks = upload_tables(
-        [leaves.astype(blocks.dtype), blocks.ravel()], out.device
-    )
+    blocks = block_table(tree, call.columns)
+    own_leaves, own_blocks = upload_tables([leaves.astype("int64"), blocks.ravel()], out.device)
     path = torch.empty((len(tree.layer_sizes), len(out)), dtype=torch.int32, device=out.device)
     launch(_paths, -(-len(out) // PATH_TILE), path, *links, own_leaves, *path.shape, TILE=PATH_TILE)
-    spans = max(1, -(-int(blocks[:, Block._fields.index("negatives")].max()) // SPAN))
+    spans = max(1, -(-max(call.columns.negatives) // SPAN))
     programs = -(-len(out) // ROWS) * len(blocks) * spans
-    numbers = *out.shape, len(blocks), spans, int(positive), key, first_row
+    numbers = *out.shape, len(blocks), spans, *map(int, call.kernel_arguments())
     # With one warp, asking whether any lane is still cycle-walking takes no barrier.
     shape = {"ROWS": ROWS, "COLUMNS": COLUMNS, "SPAN": SPAN, "num_warps": 1}
     launch(_sample, programs, out, node_ids, path, own_blocks, *numbers, **shape)

@@ -1,5 +1,7 @@
 """Raw memory for Numba kernels, so that one compiled kernel serves every dtype and alignment."""
 
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 from llvmlite import ir
@@ -18,9 +20,9 @@ _BYTE = ir.IntType(8)
 _LINE = ir.VectorType(ir.IntType(64), LINE_BYTES // 8)
 
 
-def address_of(array: NDArray) -> int:
-    """Of a contiguous array, by the buffer protocol: several times quicker than `ctypes.data`."""
-    return int(memoryview_get_buffer(array, True))
+def addresses_of(*arrays: NDArray) -> Iterator[int]:
+    """Of contiguous arrays, by the buffer protocol: several times quicker than `ctypes.data`."""
+    return map(memoryview_get_buffer, arrays, repeat(True))  # True asks only to read
 
 
 def _pointer(builder: Any, address: Any, to: Any = _BYTE) -> Any:

@@ -49,9 +49,8 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 
 def _suffix(vector: Vector) -> str:
-    return (
-        f"v{vector.lanes}{'f' if vector.dtype in types.real_domain else 'i'}{vector.dtype.bitwidth}"
-    )
+    kind = "f" if vector.dtype in types.real_domain else "i"
+    return f"v{vector.lanes}{kind}{vector.dtype.bitwidth}"
 
 
 def _access(context: Any, builder: Any, array: Any, vector: Vector, args: Any) -> tuple[Any, ...]:
@@ -210,10 +209,8 @@ def _define(symbol: object, on_integers: str, on_floats: str = "") -> None:
     @intrinsic
     def apply(typing: Any, a: Any, b: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            instruction = getattr(
-                builder, on_floats if a.dtype in types.real_domain else on_integers
-            )
-            return instruction(args[0], _as_vector(context, builder, args[1], b, a))
+            name = on_floats if a.dtype in types.real_domain else on_integers
+            return getattr(builder, name)(args[0], _as_vector(context, builder, args[1], b, a))
 
         return a(a, b), build
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import overload
 
 import numpy as np
@@ -61,8 +62,8 @@ def _to_dense(context: Context, op: ToDense) -> Array | Features:
     widths = _widths(op.widths, x)
     shape = (x.rows, *widths, *values.shape[1:])
     require_shape(shape)
-    segments = padded(x.layout, widths, sides("drop", op.drop), sides("pad", op.pad))
-    return context.copy(values, segments, as_fill(op.fill, x.dtype)).reshape(shape)
+    segments = padded(x.layout, widths, op.drop_left, op.pad_left)
+    return context.copy(values, segments, op.typed_fill).reshape(shape)
 
 
 def _batch_to_dense(context: Context, op: ToDense, batch: RaggedBatch) -> DenseBatch:
@@ -72,7 +73,7 @@ def _batch_to_dense(context: Context, op: ToDense, batch: RaggedBatch) -> DenseB
     if isinstance(op.widths, Mapping):
         given = [as_widths(entry("widths", n), op.widths[n], x.levels) for n in batch.names]
     else:
-        given = [as_widths(entry("widths", batch.names[0]), op.widths, x.levels)] * len(batch)
+        given = [as_widths(entry("widths", batch.names[0]), op.widths, x.levels)]
     fill = as_fill(op.fill, x.dtype, entry("fill", batch.names[0]))
     if x.levels == 1:
         widths = _row_widths(given, batch)
@@ -92,11 +93,12 @@ def _widths(given: Sequence[Operand] | None, x: Ragged) -> list[int]:
 
 
 def _row_widths(given: Sequence[Operand], batch: RaggedBatch) -> list[int]:
-    """`_widths` for each one-level feature, without unpacking any."""
-    declared = batch.max_lens or [None] * len(batch)
-    widths = [own if not each or each[0] is None else each[0] for each, own in zip(given, declared)]
+    """`_widths` for one-level features, without unpacking any. `given` may have one for all."""
+    widths = [each and each[0] for each in given] * (len(batch) // len(given))
+    if None in widths and batch.max_lens:
+        widths = [own if w is None else w for w, own in zip(widths, batch.max_lens)]
     if set(map(type, widths)) == {int}:
-        return widths  # type: ignore[return-value]
+        return widths
     return [w if type(w) is int else most for w, most in zip(widths, batch.longest_rows().tolist())]
 
 
@@ -110,9 +112,7 @@ def padded(
     for offsets, width in zip(layout.levels[1:], widths[1:]):
         lists = expand_ranges(segments.starts, segments.counts)
         slots = expand_ranges(segments.targets[:-1], segments.counts)
-        inherited = [
-            side if len(side) == 1 else side.repeat(segments.counts) for side in window[1:]
-        ]
+        inherited = [s if len(s) == 1 else s.repeat(segments.counts) for s in window[1:]]
         window, size = Window(for_all_rows(width), *inherited), segments.size * width
         segments = cut_rows(offsets[lists], offsets[lists + 1], window, padded=True)
         segments.targets[:-1] += (slots - np.arange(len(slots))) * width
@@ -134,7 +134,7 @@ def _padded_lists(
 ) -> tuple[Segments, list[tuple[int, ...]]]:
     """`padded` for each feature in turn, as one copy."""
     pieces, shapes, items, size = [], [], 0, 0
-    for index, (x, widths) in enumerate(zip(batch.values(), given)):
+    for index, (x, widths) in enumerate(zip(batch.values(), cycle(given))):
         shapes.append((x.rows, *_widths(widths, x)))
         require_shape((*shapes[-1], *x.values.shape[1:]))
         rows = slice(*batch.row_starts[index : index + 2])

@@ -100,11 +100,8 @@ def _map(
     out = worker.empty(tuple(values.shape), "int64")
     if 0 not in out.shape:
         fill(out.reshape(-1), values)
-    return (
-        context.rows_like(x, context.to_caller(out))
-        if type(x) is Ragged
-        else context.to_caller(out)
-    )
+    out = context.to_caller(out)
+    return context.rows_like(x, out) if type(x) is Ragged else out
 
 
 def _float_bounds(bounds: NDArray, dtype: str) -> NDArray:

@@ -151,10 +151,8 @@ def move_column(context: Context, column: Array, segments: Segments) -> Array:
 def _move_lists(context: Context, offsets: Indices, lists: Segments) -> tuple[Indices, Segments]:
     """The offsets of the moved lists, and the segments that move their items."""
     moved = offsets_of(context.host.copy(offsets[1:] - offsets[:-1], lists))
-    starts = offsets[lists.starts]
-    return moved, Segments(
-        starts, offsets[lists.starts + lists.counts] - starts, moved[lists.targets]
-    )
+    starts, ends = offsets[lists.starts], offsets[lists.starts + lists.counts]
+    return moved, Segments(starts, ends - starts, moved[lists.targets])
 
 
 def _end_to_end(starts: Indices, counts: Indices) -> Segments:

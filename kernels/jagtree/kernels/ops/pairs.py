@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 
-from jagtree.core.arrays import MAX_ITEMS, Array, Chunks, Indices, cast, require_within
+from jagtree.core.arrays import MAX_ITEMS, Array, Chunks, Indices, Stream, cast, require_within
 from jagtree.core.coerce import as_indices
 from jagtree.core.dtypes import dtype_name, wider_float
 from jagtree.core.hints import Duplicates, Pairing
+from jagtree.core.limits import PIECE_BYTES
 from jagtree.core.offsets import expand_ranges
 from jagtree.core.ops import Cross
 from jagtree.core.ragged import Layout, Ragged
 from jagtree.core.tracing import compile_disabled
-from jagtree.kernels.context import Context
+from jagtree.kernels.context import Context, allocate
+from jagtree.kernels.cpu import backend as cpu
 from jagtree.kernels.executor import call, runs
 from jagtree.kernels.jit import kernel
 from jagtree.kernels.primitives.cross import Distinct, Side
@@ -55,8 +60,13 @@ def _cross(context: Context, op: Cross) -> Ragged:
     size = offsets.item(-1) if estimate < MAX_ITEMS else int(estimate)  # which `empty` refuses
     layout = Layout((offsets,), op.x.layout.narrow and op.y.layout.narrow)
 
-    may_omit = op.omits_unit_weights and dtype == "float32" and not (add and found.repeats)
+    may_omit = op.is_for_reply and dtype == "float32" and not (add and found.repeats)
     omits_weights = may_omit and all(map(_are_ones, given))
+    if omits_weights and not context.triton and 8 * size > PIECE_BYTES:
+        context.budget.reserve_bytes(8 * size)
+        stored = "int32" if op.buckets is not None and op.buckets <= 2**31 else "int64"
+        pieces = partial(_pieces, op.buckets, stored, found, x_spans, y_spans, offsets)
+        return Ragged.unchecked(Stream((size,), stored, pieces, stored == "int32"), layout)
     ids = context.empty((size,), "int64")
     weights = None if omits_weights or needs_gradient else context.empty((size,), working)
     if size:
@@ -67,6 +77,21 @@ def _cross(context: Context, op: Cross) -> Ragged:
         weights = _weights_with_gradient(context, op, found, x_spans, y_spans, working)
     weights = None if weights is None else cast(context.to_caller(weights), dtype)
     return Ragged.unchecked(context.to_caller(ids), layout, weights)
+
+
+def _pieces(
+    buckets: int | None, dtype: str, found: Distinct, x: Indices, y: Indices, offsets: Indices
+) -> Iterator[Indices]:
+    """The ids, in the shortest runs of whole rows that have `PIECE_BYTES`."""
+    stop = 0
+    while offsets[start := stop] < offsets[-1]:
+        stop = min(int(offsets.searchsorted(offsets[start] + PIECE_BYTES // 8)), len(x))
+        own = offsets[start : stop + 1] - offsets[start]
+        ids = allocate((own[-1],), "int64", None)
+        cpu.cross(ids, None, found, x[start:], y[start:], own)
+        if buckets is not None:
+            cpu.modulo(ids, ids, buckets)
+        yield cast(ids, dtype)
 
 
 @kernel

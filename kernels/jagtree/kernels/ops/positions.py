@@ -99,9 +99,8 @@ def _topk_index(context: Context, op: TopkIndex) -> Ragged:
     leads = padded * (op.pad == "left")
     offsets = np.empty(len(topk) + 1, np.int64)
     _kept_positions(topk, rows, firsts, lengths - dropped, leads, positions, offsets)
-    return Ragged.unchecked(
-        context.to_caller(positions[: offsets[-1]]), Layout((offsets,), layout.narrow)
-    )
+    found = context.to_caller(positions[: offsets[-1]])
+    return Ragged.unchecked(found, Layout((offsets,), layout.narrow))
 
 
 @kernel

@@ -44,7 +44,7 @@ def _tile(context: Context, op: Tile) -> Array | Features:
         return _tile_many(context, op)
     shape = (op.x.rows, op.width, *op.table.shape[1:])
     require_shape(shape)
-    segments = padded(op.x.layout, [op.width], RIGHT, sides("pad", op.pad))
+    segments = padded(op.x.layout, [op.width], RIGHT, op.pad_left)
     indices = context.copy(_indices(context, op.x, op.table, {"": op.x}), segments, _NO_ROW)
     return context.gather(op.table, indices).reshape(shape)
 

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from jagtree.core.arrays import Array, Chunks, Device, Indices, NDArray
+from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
 from jagtree.kernels.primitives.cross import Distinct, Side
 from jagtree.kernels.primitives.products import Products
@@ -65,14 +66,5 @@ class Backend(Protocol):
     ) -> None:
         """A grouped GEMM. All four arrays are flat, and of one type."""
 
-    def sample(
-        self,
-        out: Array,
-        tree: Tree,
-        leaves: NDArray,
-        blocks: Indices,
-        positive: bool,
-        key: int,
-        first_row: int,
-    ) -> None:
+    def sample(self, out: Array, tree: Tree, leaves: NDArray, call: Sample) -> None:
         """Fills [rows, width] from the rows' leaves, as `permutation` describes."""

@@ -49,8 +49,8 @@ class Selection:
 
 def cut_rows(starts: Indices, ends: Indices, window: Window, padded: bool) -> Segments:
     """Each row's kept items, laid end to end or, if `padded`, in `keep` slots a row."""
-    rows = len(starts)
-    cut = Segments(empty((rows,), _INT64), empty((rows,), _INT64), empty((rows + 1,), _INT64))
+    scratch = empty((2, len(starts)), _INT64)  # the targets may outlive these, as offsets
+    cut = Segments(scratch[0], scratch[1], empty((len(starts) + 1,), _INT64))
     _cut_rows(starts, ends, *window, padded, *cut)
     return cut
 

@@ -12,31 +12,13 @@ from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.hints import ArrayLike, Counts, Distribution, NodeDType, Step, Unknown, Weighting
 from jagtree.core.ragged import Ragged
 from jagtree.core.sansio import run_sync
+from jagtree.core.tdm import lookups, sampling
 from jagtree.core.tdm.layers import draw_layers
-from jagtree.core.tdm.lookups import (
-    Ancestors,
-    Attributes,
-    Children,
-    NodeQuery,
-    ancestors_call,
-    attribute_names,
-    device_of_history,
-)
-from jagtree.core.tdm.sampling import (
-    Draw,
-    Sample,
-    SampleBatch,
-    as_items,
-    as_rank,
-    as_seed,
-    as_step,
-    columns_for,
-    fingerprint,
-)
+from jagtree.core.tdm.lookups import Ancestors, Attributes, Children, NodeQuery
+from jagtree.core.tdm.sampling import Draw, Sample, SampleBatch, as_items, columns_for
 from jagtree.core.tdm.search import Q, Retrieved, Score, beam_search
 from jagtree.core.tracing import compile_disabled
 from jagtree.core.tree import Tree
-from jagtree.kernels.budget import UNLIMITED
 from jagtree.kernels.context import Context
 from jagtree.kernels.tdm.nodes import attribute_columns, child_table
 from jagtree.kernels.tdm.sampler import draw, fits_int32
@@ -71,11 +53,11 @@ def sample(
     """
     columns = columns_for(_require_tree(tree).layer_sizes, negatives, output_positive, layers)
     ids = as_items(items)
-    key = _as_draw(seed, rank, (0, fingerprint(ids)) if step is None else step)
+    key = _as_draw(seed, rank, (0, sampling.fingerprint(ids)) if step is None else step)
     call = Sample(ids, columns, key, dtype, unknown, first_row, distribution, alpha)
     context = Context.for_caller(device_of(items))
     nodes, depths, fills, log_q = draw(context, tree, call, call.dtype)
-    labels, mask = columns.labels_and_mask(len(ids), call.dtype, context.device, depths, fills)
+    labels, mask = call.labels_and_mask(context.device, depths, fills)
     log_q = None if log_q is None else to_device(log_q, context.device)
     return SampleBatch(tree.version, context.to_caller(nodes), labels, mask, columns, log_q)
 
@@ -90,8 +72,8 @@ def ancestors(
     dtype: NodeDType = "int64",
 ) -> Ancestors:
     """Each item of `history`, a Ragged or a flat list, lifted to every layer or to `layers`."""
-    call = ancestors_call(_require_tree(tree).layer_sizes, history, layers, dtype, unknown)
-    context = Context.for_caller(device_of_history(history))
+    call = lookups.ancestors_call(_require_tree(tree).layer_sizes, history, layers, dtype, unknown)
+    context = Context.for_caller(lookups.device_of_history(history))
     nodes, depths, *_ = draw(context, tree, call, call.dtype)
     return Ancestors.of(tree.version, history, context.to_caller(nodes), call.columns, depths)
 
@@ -102,7 +84,7 @@ def children(
 ) -> Children:
     """The children of `nodes`, ids of any shape. The root is a node too."""
     query = NodeQuery.of(nodes, unknown, dtype)
-    found = child_table(UNLIMITED, _require_tree(tree), query)
+    found = child_table(Context(), _require_tree(tree), query)
     return Children.of(tree.info(), found, query, device_of(nodes))
 
 
@@ -118,9 +100,9 @@ def attributes(
 
     Strings are `str` objects in a NumPy array. `unknown="mask"` gives 0 or "" for an unknown node.
     """
-    names = attribute_names(tuple(_require_tree(tree).attributes), names)
+    names = lookups.attribute_names(tuple(_require_tree(tree).attributes), names)
     query = NodeQuery.of(nodes, unknown)
-    columns = attribute_columns(UNLIMITED, tree, query, names)
+    columns = attribute_columns(Context(), tree, query, names)
     return Attributes.of(tree.version, columns, query, device_of(nodes))
 
 
@@ -169,7 +151,7 @@ def _require_tree(tree: object) -> Tree:
 
 
 def _as_draw(seed: object, rank: object, step: object) -> Draw:
-    return Draw(as_seed(seed), as_rank(rank), as_step(step))
+    return Draw(sampling.as_seed(seed), sampling.as_rank(rank), sampling.as_step(step))
 
 
 def warm_tree_calls(tree: Tree) -> None:

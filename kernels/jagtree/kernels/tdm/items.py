@@ -18,20 +18,16 @@ def find_leaves(tree: Tree, call: Sample) -> tuple[NDArray, NDArray | None]:
 
     Also how many layers each one's path has, as uint8, or None if all reach the call's last.
     """
-    items, known, count = call.items, tree.item_ids, len(call.items)
+    items, known, by_rank, count = call.items, tree.item_ids, tree.item_leaves, len(call.items)
     leaves = np.empty(count, HOST_DTYPES["int32"])
     if not count:
         return leaves, None
     require_kind("items", items, isinstance(known, Strings))
     if isinstance(items, Strings) and isinstance(known, Strings):
         columns = read_only(items.data), items.offsets, read_only(known.data), known.offsets
-        highest = parallel_for(
-            _find_strings, count, count * 400, leaves, tree.item_leaves, *columns
-        )
+        highest = parallel_for(_find_strings, count, count * 400, leaves, by_rank, *columns)
     else:
-        highest = parallel_for(
-            _find_integers, count, count * 30, leaves, tree.item_leaves, items, known
-        )
+        highest = parallel_for(_find_integers, count, count * 30, leaves, by_rank, items, known)
     if (highest_leaf := min(highest)) >= tree.layer_offsets.item(call.columns.layers[-1]):
         return leaves, None
     if not highest_leaf and call.unknown == "error":

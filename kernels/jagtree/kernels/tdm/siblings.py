@@ -3,25 +3,18 @@
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
+from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
 from jagtree.kernels.cpu.sample import draw_key
 from jagtree.kernels.jit import kernel, parallel_for, simd
 from jagtree.kernels.tdm.drawing import STEP, bits_at, slot_of, slots_for
 
 
-def sample_siblings(
-    out: NDArray,
-    tree: Tree,
-    path: NDArray,
-    blocks: Indices,
-    positive: bool,
-    key: int,
-    first_row: int,
-) -> None:
-    """Fills `out`, [rows, width]. A row of `blocks` is a layer, a first column and a count."""
+def sample_siblings(out: NDArray, tree: Tree, path: NDArray, call: Sample) -> None:
+    """Fills `out`, [rows, width]."""
     columns = tree.node_ids, tree.parents, tree.child_ranges
-    cost = out.size + path.size * 20
-    parallel_for(_sample, len(out), cost, out, *columns, path, blocks, positive, key, first_row)
+    draws = path, call.columns.blocks, *call.kernel_arguments()
+    parallel_for(_sample, len(out), out.size + path.size * 20, out, *columns, *draws)
 
 
 @kernel

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
+from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
 from jagtree.kernels.cpu.sample import draw_key
 from jagtree.kernels.jit import inlined, kernel, parallel_for, simd
@@ -32,22 +33,15 @@ _SURE = np.uint64(math.exp(-BAND_WIDTH) * 2**64)
 
 
 def sample_weighted(
-    out: NDArray,
-    log_q: NDArray,
-    tree: Tree,
-    table: WeightTable,
-    path: NDArray,
-    blocks: Indices,
-    positive: bool,
-    key: int,
-    first_row: int,
+    out: NDArray, log_q: NDArray, tree: Tree, table: WeightTable, path: NDArray, call: Sample
 ) -> None:
-    """Fills `out` and `log_q`. A row of `blocks` is a layer, a first column and a count."""
+    """Fills `out` and `log_q`, both [rows, width]."""
+    blocks = call.columns.blocks
     arrays = table.log_share, table.entries, table.entry_offsets, table.bands, table.band_offsets
     solved = [table.inclusion(layer, count) for layer, _, count in blocks.tolist()]
     inclusion = np.array(solved, np.float32)
-    call = inclusion, path, blocks, positive, key, first_row
-    parallel_for(_sample, len(out), out.size * 4, out, log_q, tree.node_ids, *arrays, *call)
+    draws = inclusion, path, blocks, *call.kernel_arguments()
+    parallel_for(_sample, len(out), out.size * 4, out, log_q, tree.node_ids, *arrays, *draws)
 
 
 @inlined

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console, RenderableType
 from rich.table import Table
 
+from jagtree.core.errors import printable
 from jagtree.trees import Store, Tree
 
 _UNWRAPPED = 10_000
@@ -19,8 +20,7 @@ def say(*parts: RenderableType) -> None:
 
 def plain(value: object, limit: int = 40) -> str:
     text = f"{value:.6g}" if isinstance(value, float) else str(value)
-    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:limit])
-    return shown + "..." * (len(text) > limit)
+    return printable(text[:limit]) + "..." * (len(text) > limit)
 
 
 def counted(count: int, noun: str) -> str:

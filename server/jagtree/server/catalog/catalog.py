@@ -4,21 +4,14 @@ import logging
 import threading
 from time import monotonic
 
-from prometheus_client import CollectorRegistry, Counter, Gauge
-
-from jagtree.core.errors import (
-    CorruptTreeError,
-    InvalidArgumentError,
-    JagtreeError,
-    NotFoundError,
-    TooLargeError,
-    short_repr,
-)
+from jagtree.core import errors
+from jagtree.core.errors import CorruptTreeError, JagtreeError, NotFoundError, short_repr
 from jagtree.core.limits import format_bytes
 from jagtree.core.tree import Tree
 from jagtree.server.catalog.loader import TreeLoader
-from jagtree.server.catalog.retention import LoadedVersion, within_budget
+from jagtree.server.catalog.retention import ResidentTree, within_budget
 from jagtree.server.catalog.shared_trees import Key, SharedCopies, Usage, latest_usage
+from jagtree.server.metrics.calls import Metrics
 from jagtree.server.placement import Placement
 from jagtree.server.settings import Settings
 from jagtree.trees import Store
@@ -36,33 +29,23 @@ class Catalog:
         self,
         settings: Settings,
         placement: Placement,
-        registry: CollectorRegistry,
+        metrics: Metrics,
         copies: SharedCopies | None = None,
     ) -> None:
         """`copies` is None unless this process is one of several workers."""
         folder = settings.trees
         if folder is not None and not folder.is_dir():
-            raise InvalidArgumentError(
+            raise errors.InvalidArgumentError(
                 f"--trees is {short_repr(str(folder), 200)}, which is not a folder"
             )
-        self._versions = Gauge(
-            "jagtree_tree_version",
-            "1 for each tree's current version",
-            ["tree", "version"],
-            registry=registry,
-        )
-        self._loaded_bytes = Gauge(
-            "jagtree_tree_loaded_bytes", "The size of all loaded versions", registry=registry
-        )
-        self._failures = Counter(
-            "jagtree_tree_load_failures", "Loads that failed", ["tree"], registry=registry
-        )
+        self._versions, self._loaded_bytes = metrics.tree_version, metrics.tree_bytes
+        self._failures = metrics.load_failures
         self._settings, self._store, self._copies = settings, Store(folder or ""), copies
         self._loader = TreeLoader(self._store, placement, self._failures, copies)
         self._loading, self._stopping = threading.Lock(), threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="jagtree-trees", daemon=True)
-        self._older: dict[Key, LoadedVersion] = {}
-        self._current: dict[str, LoadedVersion] = {}
+        self._older: dict[Key, ResidentTree] = {}
+        self._current: dict[str, ResidentTree] = {}
 
     @property
     def current(self) -> dict[str, Tree]:
@@ -99,12 +82,12 @@ class Catalog:
         loaded.last_call = monotonic()
         return name, loaded.tree
 
-    def _lookup(self, name: str, version: str) -> LoadedVersion | None:
+    def _lookup(self, name: str, version: str) -> ResidentTree | None:
         if (loaded := self._current.get(name)) is not None and version in ("", loaded.tree.version):
             return loaded
         return self._older.get((name, version))
 
-    def _fetch(self, name: str, version: str) -> LoadedVersion:
+    def _fetch(self, name: str, version: str) -> ResidentTree:
         size, is_stored = self._size(name, version)  # an unknown version fails before the lock
         with self._loading:
             if loaded := self._lookup(name, version):
@@ -113,12 +96,12 @@ class Catalog:
                 return self._switch(name, version or self._store.current(name))
             budget = self._settings.pinned_tree_bytes
             if size > budget and (name, version) not in self._shared_usage():
-                raise TooLargeError(
+                raise errors.TooLargeError(
                     f"version {version} of tree {name!r} takes {format_bytes(size)}, and the "
                     f"server has {format_bytes(budget)} for versions that are not current: "
                     "raise --pinned-tree-bytes, or move to the current one with latest()"
                 )
-            loaded = LoadedVersion.of(self._loader.load(name, version))
+            loaded = ResidentTree.of(self._loader.load(name, version))
             loaded.last_call, loaded.is_stored = monotonic(), is_stored
             self._retain(self._current, self._older | {(name, version): loaded})
             log.info("loaded version %s of tree %r for a client", version, name)
@@ -176,12 +159,12 @@ class Catalog:
             return False
         return True
 
-    def _switch(self, name: str, version: str) -> LoadedVersion:
+    def _switch(self, name: str, version: str) -> ResidentTree:
         """Makes a version current. The one before stays loaded for the clients bound to it."""
         old = self._current.get(name)
         if old is not None and old.tree.version == version:
             return old
-        loaded = self._lookup(name, version) or LoadedVersion.of(self._loader.load(name, version))
+        loaded = self._lookup(name, version) or ResidentTree.of(self._loader.load(name, version))
         loaded.is_stored = True
         older = {key: each for key, each in self._older.items() if key != (name, version)}
         if old is not None:
@@ -193,7 +176,7 @@ class Catalog:
         log.info("serving version %s of tree %r", version, name)
         return loaded
 
-    def _retain(self, current: dict[str, LoadedVersion], older: dict[Key, LoadedVersion]) -> None:
+    def _retain(self, current: dict[str, ResidentTree], older: dict[Key, ResidentTree]) -> None:
         """Replaces both mappings. Evicts from `older` by the usage of all workers."""
         for key, usage in self._shared_usage().items():
             if loaded := older.get(key):
@@ -203,11 +186,8 @@ class Catalog:
             if older[name, version].is_abandoned:
                 log.info("dropped version %s of tree %r, which was pruned", version, name)
             else:
-                log.warning(
-                    "dropped version %s of tree %r to keep within --pinned-tree-bytes",
-                    version,
-                    name,
-                )
+                text = "dropped version %s of tree %r to keep within --pinned-tree-bytes"
+                log.warning(text, version, name)
         self._older, self._current = kept, current
         self._loaded_bytes.set(sum(each.size for each in (*kept.values(), *current.values())))
         if self._copies:

@@ -14,14 +14,14 @@ PRUNED_SECONDS = 24 * 3600
 
 
 @dataclass(eq=False)
-class LoadedVersion:
+class ResidentTree:
     tree: Tree
     size: int
     last_call: float = -math.inf
     is_stored: bool = True
 
     @classmethod
-    def of(cls, tree: Tree) -> "LoadedVersion":
+    def of(cls, tree: Tree) -> "ResidentTree":
         return cls(tree, sum(section.nbytes for section in tree.sections().values()))
 
     @property
@@ -41,7 +41,7 @@ class LoadedVersion:
         return self.is_busy and self.is_irreplaceable(budget)
 
 
-def within_budget(older: Mapping[Key, LoadedVersion], budget: int) -> dict[Key, LoadedVersion]:
+def within_budget(older: Mapping[Key, ResidentTree], budget: int) -> dict[Key, ResidentTree]:
     """Keeps every needed version, even over budget, and then the most valuable that fit."""
 
     def value(key: Key) -> tuple[bool, bool, float]:

@@ -1,18 +1,12 @@
 """Joins one handler to gRPC, in its unary form and in pieces."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from jagtree.core.errors import (
-    CancelledError,
-    InvalidArgumentError,
-    JagtreeError,
-    TooLargeError,
-    UnavailableError,
-)
+from jagtree.core.errors import CancelledError, JagtreeError, TooLargeError, UnavailableError
 from jagtree.core.limits import Limits
-from jagtree.core.wire.incoming import Incoming, parse, receive
+from jagtree.core.wire.incoming import receive
 from jagtree.core.wire.rpcs import IN_PIECES, Rpc
 from jagtree.server.handlers.faults import Faults
 from jagtree.server.handlers.request import Handler, RequestContext
@@ -34,53 +28,37 @@ class Endpoint:
 
     def unary(self, permit: Permit, frame: bytes | None) -> bytes:
         try:
-            return self._whole_reply(permit, self._first_message(permit, frame))
+            call, response = self._handle(permit, frame, ())
+            if call.writer.payload.size > _MAX_MESSAGE_BYTES:
+                raise TooLargeError(f"the reply is too large for one message; call {IN_PIECES}")
+            reply = call.writer.payload.whole(response)
         except Exception as error:
             raise self._failure(permit, error) from None
+        self.metrics.succeeded(call.figures())
+        return reply
 
     def in_pieces(self, permit: Permit, frames: Iterator[bytes]) -> Generator[bytes, None, None]:
         try:
-            yield from self._reply_pieces(permit, frames)
+            frames = permit.receive(frames)
+            call, response = self._handle(permit, next(frames, None), frames)
+            yield from permit.send(call.writer.payload.pieces(response), call.writer.payload.size)
         except GeneratorExit:
             self.metrics.failed(CancelledError.status)
             raise
         except Exception as error:
             raise self._failure(permit, error) from None
-
-    def _whole_reply(self, permit: Permit, frame: bytes) -> bytes:
-        if self.rpc.has_payload:
-            request, payload = receive(self.rpc.request, frame)
-        else:
-            request, payload = parse(self.rpc.request, frame), Incoming()
-        call = RequestContext(permit, self.limits, payload, len(frame))
-        response = self._handle(call, request)
-        if call.writer.payload.size > _MAX_MESSAGE_BYTES:
-            raise TooLargeError(f"the reply is too large for one message; call {IN_PIECES}")
-        reply = call.writer.payload.whole(response)
-        self.metrics.succeeded(call.figures())
-        return reply
-
-    def _reply_pieces(self, permit: Permit, frames: Iterator[bytes]) -> Iterator[bytes]:
-        frames = permit.receive(frames)
-        frame = self._first_message(permit, next(frames, None))
-        request, payload = receive(self.rpc.request, frame, frames)
-        call = RequestContext(permit, self.limits, payload, len(frame))
-        response, reply = self._handle(call, request), call.writer.payload
-        yield from permit.send(reply.pieces(response), reply.size)
         self.metrics.succeeded(call.figures())
 
-    def _first_message(self, permit: Permit, frame: bytes | None) -> bytes:
-        if frame is None:
-            raise InvalidArgumentError("the call has no messages")
+    def _handle(
+        self, permit: Permit, first: bytes | None, more: Iterable[bytes]
+    ) -> tuple[RequestContext, Any]:
         if not self.health.has_served:
             raise UnavailableError("the server is still warming up")
-        return frame
-
-    def _handle(self, call: RequestContext, request: Any) -> Any:
-        response = self.rpc.response()
-        self.handler(call, request, response)
+        request, payload = receive(self.rpc.request, first, more)
+        call = RequestContext(permit, self.limits, payload, len(first or b""))
+        self.handler(call, request, response := self.rpc.response())
         call.reserve_total(call.writer.payload.size)
-        return response
+        return call, response
 
     def _failure(self, permit: Permit, error: Exception) -> JagtreeError:
         """A new error to send: the raised one's traceback keeps the call's arrays alive."""

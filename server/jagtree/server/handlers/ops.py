@@ -1,6 +1,6 @@
 """Cutoff, Cross and Run."""
 
-from collections.abc import Iterable
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from jagtree.core.arrays import nbytes_of
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import Limits
 from jagtree.core.ops import Cutoff, Op, Operand, select_inputs
-from jagtree.core.ragged import DenseBatch, Features, LazyStack, Ragged, RaggedBatch
+from jagtree.core.ragged import Features, LazyStack, Ragged, RaggedBatch
 from jagtree.core.wire import graphs, op_calls
 from jagtree.kernels.executor import execute
 from jagtree.server.handlers.plans import Compiled, PlanCache
@@ -42,19 +42,19 @@ class OpHandlers:
     ) -> None:
         op = op_calls.read_cross(call.reader, request)
         call.decoded(max(op.x.rows, op.y.rows))
-        call.writer.ragged(response.crossed, self._execute(call, op))
+        call.writer.ragged(response.crossed, self._execute(call, op).map_arrays(call.timed))
 
     def run(self, call: RequestContext, request: pb.RunRequest, response: pb.RunResponse) -> None:
         if request.WhichOneof("program") == "node":
             op = graphs.read_node(call.reader, request.node)
             if isinstance(op, Cutoff):  # a Cut has no form as a Value
                 raise InvalidArgumentError("a single cutoff goes through the Cutoff RPC")
-            call.decoded(_rows_among(op.arguments().values()))
+            call.decoded(sum(map(_rows_of, op.arguments().values())))
             result = self._execute(call, op)
         else:
             plan, work, is_slow, _ = self._compiled(call, request)
             given = call.reader.bundle(request.inputs)
-            call.decoded(_rows_among([given]))
+            call.decoded(_rows_of(given))
             context = call.run_on(self._placement, work, call.reader.decoded_bytes, is_slow)
             result = call.compute(plan.run, context, select_inputs(plan.inputs.names, given))
             # Outputs may name one large value any number of times, and encoding copies each.
@@ -75,29 +75,20 @@ class OpHandlers:
         return self._plans.compile(data.tobytes())
 
 
-def _rows_among(arguments: Iterable[object]) -> int:
-    """The rows of every Ragged among the arguments, for the metrics."""
-    return sum(x.rows for argument in arguments for x in _leaves(argument) if type(x) is Ragged)
+def _rows_of(value: object) -> int:
+    """The rows of every Ragged in a value, for the metrics."""
+    if type(value) is Features:
+        return sum([b.row_starts.item(-1) for b in value.batches if isinstance(b, RaggedBatch)])
+    return value.rows if type(value) is Ragged else 0
 
 
 def _bytes_of(value: object) -> int:
-    total = 0
-    for leaf in _leaves(value):
-        if type(leaf) is Ragged:
-            total += leaf.layout.nbytes + _bytes_of(leaf.columns)
-        elif hasattr(leaf, "shape"):
-            total += nbytes_of(leaf)
-    return total
-
-
-def _leaves(value: object) -> Iterable[object]:
     """What a value holds, without packing or unpacking anything."""
-    if isinstance(value, Features):
-        return _leaves((*value.batches, *value.others.values()))
-    if isinstance(value, LazyStack):
-        return value.features
-    if isinstance(value, RaggedBatch | DenseBatch):
-        return [value.packed]
-    return (
-        [leaf for each in value for leaf in _leaves(each)] if isinstance(value, tuple) else [value]
-    )
+    if type(value) is Ragged:
+        return value.layout.nbytes + _bytes_of(value.columns)
+    if type(value) is Features:
+        held = [b.features if type(b) is LazyStack else [b.packed] for b in value.batches]
+        return _bytes_of(tuple(chain(*held, value.others.values())))
+    if isinstance(value, tuple):
+        return sum(map(_bytes_of, value))
+    return nbytes_of(value) if hasattr(value, "shape") else 0

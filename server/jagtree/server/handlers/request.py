@@ -1,9 +1,10 @@
 """One call on its way through a handler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, ParamSpec, TypeVar
 
+from jagtree.core.arrays import Array, NDArray, Stream
 from jagtree.core.errors import TooLargeError
 from jagtree.core.limits import Limits, format_bytes
 from jagtree.core.ops import Work
@@ -46,6 +47,16 @@ class RequestContext(Budget):
         result = work(*args, **kwargs)
         self._computing += perf_counter() - start
         return result
+
+    def timed(self, array: Array) -> Array:
+        """The same array. If it is a Stream, making its pieces counts as computing."""
+
+        def pieces() -> Iterator[NDArray]:
+            steps = iter(array.pieces())
+            while (piece := self.compute(next, steps, None)) is not None:
+                yield piece
+
+        return array._replace(pieces=pieces) if type(array) is Stream else array
 
     def figures(self) -> tuple[float, ...]:
         """For the metrics. Pieces travel while the call decodes and encodes."""

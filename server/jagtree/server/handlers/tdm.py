@@ -9,7 +9,8 @@ from jagtree.core.ops import Work
 from jagtree.core.tdm.lookups import attribute_names
 from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
-from jagtree.core.wire import lookup_calls, tree_calls, tree_copy
+from jagtree.core.wire import tree_calls, tree_copy
+from jagtree.kernels.context import Context
 from jagtree.kernels.tdm.nodes import attribute_columns, child_table
 from jagtree.kernels.tdm.sampler import Drawn, draw, fits_int32
 from jagtree.server.catalog.catalog import Catalog
@@ -61,29 +62,29 @@ class TreeHandlers:
         self, call: RequestContext, request: pb.AncestorsRequest, response: pb.AncestorsResponse
     ) -> None:
         tree = self._tree(request.tree)
-        positives = lookup_calls.read_ancestors(call.reader, request, tree.layer_sizes)
+        positives = tree_calls.read_ancestors(call.reader, request, tree.layer_sizes)
         self._draw(call, tree, positives, response)
 
     def children(
         self, call: RequestContext, request: pb.ChildrenRequest, response: pb.ChildrenResponse
     ) -> None:
         tree = self._tree(request.tree)
-        query = lookup_calls.read_nodes(call.reader, request, tree_calls.read_dtype(request))
+        query = tree_calls.read_nodes(call.reader, request, tree_calls.read_dtype(request))
         call.decoded(len(query.ids))
         response.version = tree.version
-        found = call.compute(child_table, call, tree, query)
-        lookup_calls.write_children(call.writer, response, found)
+        found = call.compute(child_table, Context(None, call), tree, query)
+        tree_calls.write_children(call.writer, response, found)
 
     def attributes(
         self, call: RequestContext, request: pb.AttributesRequest, response: pb.AttributesResponse
     ) -> None:
         tree = self._tree(request.tree)
         names = attribute_names(tuple(tree.attributes), request.names[:] or None)
-        query = lookup_calls.read_nodes(call.reader, request)
+        query = tree_calls.read_nodes(call.reader, request)
         call.decoded(len(query.ids))
         response.version = tree.version
-        columns = call.compute(attribute_columns, call, tree, query, names)
-        lookup_calls.write_columns(call.writer, response, columns)
+        columns = call.compute(attribute_columns, Context(None, call), tree, query, names)
+        tree_calls.write_columns(call.writer, response, columns)
 
     def read_tree(
         self, call: RequestContext, request: pb.ReadTreeRequest, response: pb.ReadTreeResponse
@@ -110,20 +111,18 @@ class TreeHandlers:
     ) -> Drawn:
         """Writes what both responses have. Nodes travel as int32 if they fit."""
         call.decoded(len(sample.items))
-        slots, stored = (
-            len(sample.items) * sample.columns.width,
-            "int32" if fits_int32(tree) else "int64",
-        )
+        slots = len(sample.items) * sample.columns.width
+        stored = "int32" if fits_int32(tree) else "int64"
         if is_widened := (stored, sample.dtype) == ("int32", "int64"):
             call.reserve_bytes(4 * slots)  # the limit on results is on what the client gets
         is_uniform = sample.distribution == "uniform"
         work = Work.SAMPLE if is_uniform else None
         context = call.run_on(self._placement, work, 4 * slots, is_slow=not is_uniform)
-        drawn = call.compute(draw, context, tree, sample, stored)
+        drawn = call.compute(draw, context, tree, sample, stored, streams=True)
         response.version = tree.version
         if drawn.depths is not None:
             call.writer.tensor(response.depths, drawn.depths)
-        call.writer.tensor(response.nodes, drawn.nodes, is_widened)
+        call.writer.tensor(response.nodes, call.timed(drawn.nodes), is_widened)
         return drawn
 
 

@@ -1,6 +1,6 @@
 """Prometheus metrics. Every label value comes from the server or its store, never from a caller."""
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Histogram
 
 from jagtree.server.metrics.exposition import ProcessMetrics
 
@@ -13,35 +13,26 @@ class Metrics(ProcessMetrics):
 
     def __init__(self) -> None:
         super().__init__()
-        registry = self.registry
-        self.calls = Counter(
-            "jagtree_calls", "Finished calls", ["method", "status"], registry=registry
-        )
+        self.calls = self.counter("calls", "Finished calls", ["method", "status"])
         self.seconds = Histogram(
             "jagtree_call_seconds",
             "Time in each phase of a successful call, and in all of them",
             ["method", "phase"],
             buckets=_SECONDS,
-            registry=registry,
+            registry=self.registry,
         )
-        self.rows = Counter(
-            "jagtree_rows", "Input rows of successful calls", ["method"], registry=registry
+        self.rows = self.counter("rows", "Input rows of successful calls", ["method"])
+        self.payload_bytes = self.counter(
+            "payload_bytes", "Payload of successful calls", ["method", "direction"]
         )
-        self.payload_bytes = Counter(
-            "jagtree_payload_bytes",
-            "Payload of successful calls",
-            ["method", "direction"],
-            registry=registry,
+        self.calls_in_flight = self.gauge("calls_in_flight", "Calls running or queued", ["method"])
+        self.bytes_in_flight = self.gauge("bytes_in_flight", "Their requests and results")
+        self.calls_queued = self.gauge("calls_queued", "Large calls that wait to run")
+        self.tree_version = self.gauge(
+            "tree_version", "1 for each tree's current version", ["tree", "version"]
         )
-        self.calls_in_flight = Gauge(
-            "jagtree_calls_in_flight", "Calls running or queued", ["method"], registry=registry
-        )
-        self.bytes_in_flight = Gauge(
-            "jagtree_bytes_in_flight", "Their requests and results", registry=registry
-        )
-        self.calls_queued = Gauge(
-            "jagtree_calls_queued", "Large calls awaiting a turn", registry=registry
-        )
+        self.tree_bytes = self.gauge("tree_loaded_bytes", "The size of all loaded versions")
+        self.load_failures = self.counter("tree_load_failures", "Loads that failed", ["tree"])
 
 
 class MethodMetrics:

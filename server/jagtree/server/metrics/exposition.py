@@ -1,31 +1,27 @@
 """The HTTP endpoint that Prometheus scrapes."""
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    ProcessCollector,
-    disable_created_metrics,
-    start_http_server,
-)
+from functools import partial
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 from prometheus_client.registry import Collector
 
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.server.settings import split_address
 
-disable_created_metrics()  # type: ignore[no-untyped-call]
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class ProcessMetrics:
     """A registry, with the metrics that a supervisor and a serving process both export."""
 
     def __init__(self) -> None:
-        registry = self.registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.ready = Gauge("jagtree_ready", "1 while calls are being served", registry=registry)
-        self.restarts = Counter(
-            "jagtree_worker_restarts", "Workers that were replaced", registry=registry
-        )
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.counter = partial(Counter, namespace="jagtree", registry=self.registry)
+        self.gauge = partial(Gauge, namespace="jagtree", registry=self.registry)
+        self.ready = self.gauge("ready", "1 while calls are being served")
+        self.restarts = self.counter("worker_restarts", "Workers that were replaced")
 
 
 def expose(address: str, collector: Collector) -> str:
@@ -36,7 +32,7 @@ def expose(address: str, collector: Collector) -> str:
     registry = CollectorRegistry()
     registry.register(collector)
     try:
-        server, _ = start_http_server(port, host.strip("[]"), registry)
+        server, _ = prometheus_client.start_http_server(port, host.strip("[]"), registry)
     except OSError as error:
         raise InvalidArgumentError(f"cannot serve metrics on {address}: {error.strerror}") from None
     return f"{host}:{server.server_port}"

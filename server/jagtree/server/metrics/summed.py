@@ -14,16 +14,12 @@ from prometheus_client.parser import text_string_to_metric_families
 log = logging.getLogger(__name__)
 
 _SCRAPE_SECONDS = 3
-# How each gauge is aggregated. The rest, such as a tree's version, take the maximum.
-_GAUGES: dict[str, Callable[[float, float], float]] = {
-    "jagtree_bytes_in_flight": operator.add,
-    "jagtree_calls_in_flight": operator.add,
-    "jagtree_calls_queued": operator.add,
-    "process_max_fds": operator.add,
-    "process_open_fds": operator.add,
-    "process_resident_memory_bytes": operator.add,
+# All other metrics are summed.
+_AGGREGATES: dict[str, Callable[[float, float], float]] = {
+    "jagtree_ready": max,
+    "jagtree_tree_loaded_bytes": max,  # workers share one copy
+    "jagtree_tree_version": max,
     "process_start_time_seconds": min,
-    "process_virtual_memory_bytes": operator.add,
 }
 
 
@@ -70,10 +66,9 @@ def _cumulative(families: list[Metric]) -> list[Metric]:
 def _combine(families: Iterable[Metric]) -> list[Metric]:
     combined: dict[str, Metric] = {}
     for family in families:
-        total = combined.setdefault(
-            family.name, Metric(family.name, family.documentation, family.type)
-        )
-        join = _GAUGES.get(family.name, max) if family.type == "gauge" else operator.add
+        empty = Metric(family.name, family.documentation, family.type)
+        total = combined.setdefault(family.name, empty)
+        join = _AGGREGATES.get(family.name, operator.add)
         series = {(s.name, frozenset(s.labels.items())): s for s in total.samples}
         for sample in family.samples:
             earlier = series.get(key := (sample.name, frozenset(sample.labels.items())))

@@ -5,6 +5,8 @@ import logging
 import os
 from datetime import datetime, timezone
 
+from jagtree.core.errors import printable
+
 # Anything else on a record came through `extra=`.
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
@@ -35,12 +37,11 @@ class JsonFormatter(logging.Formatter):
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         extras = "".join(f" {name}={value}" for name, value in _extras(record).items())
-        lines = [
-            f"{_time(record)} {record.levelname} [{record.process}] {record.getMessage()}{extras}"
-        ]
+        head = f"{_time(record)} {record.levelname} [{record.process}]"
+        lines = [f"{head} {record.getMessage()}{extras}"]
         if record.exc_info:
             lines += self.formatException(record.exc_info).split("\n")
-        return "\n    ".join(map(_printable, lines))
+        return "\n    ".join(map(printable, lines))
 
 
 def _time(record: logging.LogRecord) -> str:
@@ -49,7 +50,3 @@ def _time(record: logging.LogRecord) -> str:
 
 def _extras(record: logging.LogRecord) -> dict[str, object]:
     return {name: value for name, value in vars(record).items() if name not in _STANDARD}
-
-
-def _printable(line: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)

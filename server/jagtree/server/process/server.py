@@ -64,7 +64,7 @@ class _Server:
         admission = self._admission = Admission(settings, concurrency)
         metrics = Metrics()
         router = self._router = Router(_options(settings), self.tokens, admission)
-        self._catalog = Catalog(settings, self.placement, metrics.registry, copies)
+        self._catalog = Catalog(settings, self.placement, metrics, copies)
         self.health = Health(router)
         add_reflection(router)
         self._add_service(metrics)

@@ -158,6 +158,5 @@ class Listener:
     def _on_call(self, event: cygrpc.RequestCallEvent) -> None:
         self._request_call()
         if event.success:
-            self._accept(
-                event.call_details.method, event.invocation_metadata, ServerCall(event.call)
-            )
+            caller = ServerCall(event.call)
+            self._accept(event.call_details.method, event.invocation_metadata, caller)

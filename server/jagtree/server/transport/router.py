@@ -7,13 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from jagtree.core.errors import (
-    CancelledError,
-    JagtreeError,
-    OverloadedError,
-    UnauthenticatedError,
-    UnimplementedError,
-)
+from jagtree.core import errors
 from jagtree.server.metrics.calls import MethodMetrics
 from jagtree.server.transport.access import Tokens
 from jagtree.server.transport.admission import Admission, Permit
@@ -24,6 +18,7 @@ Unary = Callable[[Permit, bytes | None], bytes]
 Streaming = Callable[[Permit, Iterator[bytes]], Generator[bytes, None, None]]
 
 _FULL = "the server has as many calls as it allows"
+_NO_TOKEN = "the call has no token, or a wrong one"
 
 
 @dataclass
@@ -58,11 +53,11 @@ class Router:
 
     def _accept(self, path: bytes, headers: Headers, caller: ServerCall) -> None:
         if (route := self._routes.get(path)) is None:
-            caller.fail(UnimplementedError("this server has no such method"))
+            caller.fail(errors.UnimplementedError("this server has no such method"))
         elif self._tokens and not route.public and not self._tokens.authenticate(headers):
-            _refuse(route, caller, UnauthenticatedError("the call has no token, or a wrong one"))
+            _refuse(route, caller, errors.UnauthenticatedError(_NO_TOKEN))
         elif len(route.limit.in_flight) >= route.limit.maximum:
-            _refuse(route, caller, OverloadedError(_FULL))
+            _refuse(route, caller, errors.OverloadedError(_FULL))
         else:
             permit = Permit(self._admission, caller, route.name, self.pool.hand_off)
             route.limit.in_flight.add(permit)
@@ -77,10 +72,10 @@ class Router:
             job = partial(_run_streaming, route.streaming, route.limit, permit, frame)
             if not self.pool.spawn(job):
                 _release(route.limit, permit, 0)
-                _refuse(route, permit.caller, OverloadedError(_FULL))
+                _refuse(route, permit.caller, errors.OverloadedError(_FULL))
 
 
-def _refuse(route: Route, caller: ServerCall, error: JagtreeError) -> None:
+def _refuse(route: Route, caller: ServerCall, error: errors.JagtreeError) -> None:
     if route.metrics:
         route.metrics.failed(error.status)
     caller.fail(error)
@@ -109,7 +104,7 @@ def _run_streaming(
             for reply in replies:
                 unread = len(reply)
                 if not caller.send(reply):
-                    raise CancelledError("the caller has left")
+                    raise errors.CancelledError("the caller has left")
     except Exception as error:
         _release(limit, permit, unread)
         _fail(caller, error)
@@ -126,7 +121,7 @@ def _release(limit: ConcurrencyLimit, permit: Permit, unread: int) -> None:
 
 
 def _fail(caller: ServerCall, error: Exception) -> None:
-    if not isinstance(error, JagtreeError):
+    if not isinstance(error, errors.JagtreeError):
         caller.cancel()
         raise error
     caller.fail(error)

@@ -12,16 +12,8 @@ from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.hints import ArrayLike
 from jagtree.core.strings import Strings
-from jagtree.core.tree import Tree
-from jagtree.core.tree.columns import (
-    Column,
-    as_attributes,
-    as_column,
-    as_item_ids,
-    as_weights,
-    show,
-    take,
-)
+from jagtree.core.tree import Tree, columns
+from jagtree.core.tree.columns import Column, as_column, show, take
 from jagtree.core.tree.order import sorted_distinct, stable_order
 from jagtree.trees.build.kmeans import cluster
 from jagtree.trees.build.shape import Shape
@@ -107,11 +99,11 @@ class _BuildInput:
         weights: ArrayLike | None,
         attributes: Mapping[str, ArrayLike] | None,
     ) -> None:
-        self.ids = ids = as_item_ids("item_ids", item_ids)
+        self.ids = ids = columns.as_item_ids("item_ids", item_ids)
         self.shape = Shape(len(ids), branching)
         self.order = sorted_distinct("item", ids)
-        self._weights = None if weights is None else as_weights(weights, "item", ids)
-        self._attributes = as_attributes(attributes, "item", len(ids))
+        self._weights = None if weights is None else columns.as_weights(weights, "item", ids)
+        self._attributes = columns.as_attributes(attributes, "item", len(ids))
 
     def tree(self, leaf_order: NDArray) -> Tree:
         bare = self.shape.tree(take(self.ids, self.order), leaf_order)

@@ -54,9 +54,8 @@ def _normalised(embeddings: NDArray, order: Indices) -> NDArray:
     """Centred and scaled, which moves no cluster and keeps float32 products in range."""
     scale = max(float(embeddings.max()), -float(embeddings.min())) or 1.0
     # The median: an outlier would shift the mean, and cost the other points their precision.
-    centre = np.median(
-        np.divide(embeddings[order[:: len(order) // _SAMPLE + 1]], scale, dtype=float), 0
-    )
+    sample = embeddings[order[:: len(order) // _SAMPLE + 1]]
+    centre = np.median(np.divide(sample, scale, dtype=float), 0)
     points = np.empty(embeddings.shape, np.float32)
     step = max((1 << 16) // embeddings.shape[1], 1)
     for start in range(0, len(order), step):

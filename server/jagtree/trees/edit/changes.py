@@ -99,13 +99,11 @@ def insert_items(
     if near is not None:
         neighbours = find_items(tree, "near", near, count)[order]
     elif by is None:
-        neighbours = neighbours_by_value(
-            subtrees, np.zeros(len(old.ids), int), np.zeros(count, int)
-        )
+        alike = np.zeros(len(old.ids), int), np.zeros(count, int)
+        neighbours = neighbours_by_value(subtrees, *alike)
     elif by in old.attributes and len(old.attributes[by].shape) == 1:
-        neighbours = neighbours_by_value(
-            subtrees, old.attributes[by], take(new.attributes[by], order)
-        )
+        values = take(new.attributes[by], order)
+        neighbours = neighbours_by_value(subtrees, old.attributes[by], values)
     else:
         raise InvalidArgumentError(
             f"by is {short_repr(by)}; expected an attribute with one value per item, "

@@ -47,10 +47,8 @@ class TreeMatch:
 
     def has_same_leaf(self, items: Indices) -> NDArray:
         """Which of these items of the new tree are in the old one, under the same leaf id."""
-        before = self.old_items[items]
-        same: NDArray = (
-            self.old_nodes[self._new.item_leaves[items]] == self._old.item_leaves[before]
-        )
+        before, leaves = self.old_items[items], self._new.item_leaves[items]
+        same: NDArray = self.old_nodes[leaves] == self._old.item_leaves[before]
         return same & (before >= 0)
 
     def moved_items(self) -> Indices:

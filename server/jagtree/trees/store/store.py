@@ -8,24 +8,14 @@ from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
+from jagtree.core import errors
 from jagtree.core.coerce import as_int
-from jagtree.core.errors import (
-    CorruptTreeError,
-    InvalidArgumentError,
-    NewerFormatError,
-    NotFoundError,
-    short_repr,
-)
+from jagtree.core.errors import CorruptTreeError, InvalidArgumentError, NotFoundError, short_repr
 from jagtree.core.tree import Tree
 from jagtree.trees.io.atomic import DRAFT_PREFIX, sync, write_line
 from jagtree.trees.io.tree_file import map_tree, read_next_id, read_tree, write_tree
-from jagtree.trees.store.history import (
-    Release,
-    read_history,
-    retention_order,
-    rollback_chain,
-    write_history,
-)
+from jagtree.trees.store import history
+from jagtree.trees.store.history import Release, read_history, write_history
 
 # Names and versions can come from a remote caller. These patterns rule out path traversal.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -67,7 +57,7 @@ class Store:
 
     def previous(self, name: str) -> str:
         """The version that the current one replaced."""
-        earlier = rollback_chain(self.history(name), self.current(name))[1:]
+        earlier = history.rollback_chain(self.history(name), self.current(name))[1:]
         if not earlier:
             raise NotFoundError(
                 f"tree {name!r} has no version from before the current one; "
@@ -239,7 +229,8 @@ class Store:
     def _prunable(self, name: str, keep: int) -> list[str]:
         current = self.load(name).version  # if it is damaged, the others are needed
         releases, protected = self._releases(name), {*self.pinned(name), *self.staged(name)}
-        others = [each for each in retention_order(releases, current)[1:] if each not in protected]
+        by_priority = history.retention_order(releases, current)[1:]
+        others = [each for each in by_priority if each not in protected]
         return [each.version for each in releases if each.version in others[keep - 1 :]]
 
     def _make_current(self, name: str, version: str) -> None:
@@ -251,16 +242,15 @@ class Store:
 
     def _id_floor(self, name: str) -> int:
         """Above every node id that a version has used, be it stored or pruned."""
-        stored = [
-            read_next_id(self._file(name, each, _TREE)) for each in self._versions_with(name, _TREE)
-        ]
+        files = [self._file(name, each, _TREE) for each in self._versions_with(name, _TREE)]
+        stored = list(map(read_next_id, files))
         with suppress(OSError, ValueError):  # read last, since a prune writes it first
             stored.append(int((self.folder / name / _ID_FLOOR).read_bytes()))
         return max(stored, default=0)
 
     def _intact(self, name: str) -> Iterator[Tree]:
         """The versions that can be loaded, one at a time, the current one first."""
-        versions = retention_order(self._releases(name), self._pointer(name) or "")
+        versions = history.retention_order(self._releases(name), self._pointer(name) or "")
         return filter(None, (self._load_if_intact(name, version) for version in versions))
 
     def _load_if_intact(self, name: str, version: str) -> Tree | None:
@@ -321,7 +311,7 @@ class Store:
             raise self._no_version(name, path.stem) from None
         except OSError as error:
             raise CorruptTreeError(f"{subject} cannot be read: {error.strerror}") from None
-        except (CorruptTreeError, NewerFormatError) as error:
+        except (CorruptTreeError, errors.NewerFormatError) as error:
             raise type(error)(f"{subject} cannot be loaded: {error}") from None
 
     @contextmanager

@@ -8,7 +8,9 @@ from jagtree.core.arrays import Indices, NDArray, first_true
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.offsets import offsets_of
 from jagtree.core.strings import Strings
+from jagtree.kernels.context import Context
 from jagtree.kernels.jit import inlined, kernel
+from jagtree.kernels.primitives.segments import Segments
 
 _VARINT, _FIXED64, _BYTES, FIXED32 = 0, 1, 2, 5
 
@@ -41,10 +43,8 @@ class Spans(NamedTuple):
         return Spans(self.data, self.starts[which], self.ends[which])
 
     def strings(self) -> Strings:
-        offsets = offsets_of(self.lengths)
-        joined = np.empty(offsets[-1], np.uint8)
-        _join(*self, joined)
-        return Strings.unchecked(joined, offsets)
+        segments = Segments(self.starts.copy(), lengths := self.lengths, offsets_of(lengths))
+        return Strings.unchecked(Context().copy(self.data, segments), segments.targets)
 
     def repeated(self, number: int, *wire_types: int) -> tuple["Spans", Indices]:
         """Every payload of a field, and the offsets that bound each message's."""
@@ -150,12 +150,3 @@ def _scan(
 def _decode(data: NDArray, starts: Indices, ends: Indices, values: Indices) -> None:
     for at in range(len(starts)):
         values[at] = _varint(data, starts[at], ends[at])[0]
-
-
-@kernel
-def _join(data: NDArray, starts: Indices, ends: Indices, joined: NDArray) -> None:
-    to = 0
-    for at in range(len(starts)):
-        for byte in range(starts[at], ends[at]):
-            joined[to] = data[byte]
-            to += 1

@@ -98,10 +98,10 @@ def _heap_parents(
     inconsistent = unreferenced(parents, len(parents))
     inconsistent[leaves] = ~inconsistent[leaves]
     if (at := first_true(inconsistent)) is not None:
-        problem = (
-            "is a leaf, but has children" if at in leaves else "is no leaf, but has no children"
+        fault = "a leaf, but has children" if at in leaves else "no leaf, but has no children"
+        raise InvalidArgumentError(
+            f"{where(at)}: node {ids[at]} is {fault}. Is the file cut short?"
         )
-        raise InvalidArgumentError(f"{where(at)}: node {ids[at]} {problem}. Is the file cut short?")
     return parents
 
 

@@ -101,9 +101,5 @@ def _attributes(features: Cells, names: Cells) -> dict[str, Column]:
     )
     # An id that holds the delimiter would shift the attributes.
     features.require(pc.equal(pc.list_element(parts, 1), ids), _FEATURE_FORM)
-    return {
-        f"attribute_{at - 2}": replace(features, array=pc.list_element(parts, at)).values(
-            strict=False
-        )
-        for at in range(2, count)
-    }
+    cells = [replace(features, array=pc.list_element(parts, at)) for at in range(2, count)]
+    return {f"attribute_{at}": each.values(strict=False) for at, each in enumerate(cells)}

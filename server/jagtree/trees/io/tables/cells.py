@@ -129,9 +129,8 @@ class Cells:
     def are_integers(self) -> bool:
         """Whether reading the cells as int64 loses nothing, not even a leading zero."""
         text = self.text()
-        return pc.all(pc.match_substring_regex(text, _PLAIN_INTEGER)).as_py() and _casts(
-            text, pa.int64()
-        )
+        are_plain = pc.all(pc.match_substring_regex(text, _PLAIN_INTEGER)).as_py()
+        return bool(are_plain and _casts(text, pa.int64()))
 
     def require(self, good: pa.Array | NDArray, expected: str) -> None:
         if (at := first_true(~np.asarray(good))) is not None:
@@ -156,9 +155,8 @@ class Cells:
         self._require_exact_floats()
         text = _missing_as_null(self.text())
         if not pc.all(pc.match_substring_regex(text, _PLAIN_INTEGER), min_count=0).as_py():
-            self.require(
-                pc.match_substring_regex(text, _WHOLE_NUMBER).fill_null(True), "an integer"
-            )
+            is_whole = pc.match_substring_regex(text, _WHOLE_NUMBER)
+            self.require(is_whole.fill_null(True), "an integer")
             is_float = pc.match_substring(text, ".").fill_null(False)
             text = pc.replace_substring_regex(text, r"^\+|\.0*$", "")
             size = np.abs(np.asarray(text.cast(pa.float64())))
@@ -223,9 +221,8 @@ class Cells:
     def advice(self, other: str = "") -> str:
         """The end of a message: how to ask for the column as text, or as the `other` kind."""
         advice = f". To keep the column as text, name it {short_repr(self.name + ':string')}"
-        return advice + (
-            f"; to read it as numbers, {short_repr(f'{self.name}:{other}')}" if other else ""
-        )
+        as_numbers = f"; to read it as numbers, {short_repr(f'{self.name}:{other}')}"
+        return advice + as_numbers if other else advice
 
     @property
     def _a_number(self) -> str:

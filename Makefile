@@ -8,7 +8,7 @@ PINNED := -q -c requirements/constraints.txt
 SERVER := $(VENV)/.server-installed
 DEV := $(VENV)/.dev-installed
 
-.PHONY: demo test lint test-slow test-soak test-install test-peers bench profile stubs
+.PHONY: demo test lint test-slow test-soak test-install test-peers bench profile docs stubs
 
 demo: $(SERVER)
 	$(VENV)/bin/jagtree demo
@@ -32,7 +32,7 @@ test-slow: $(DEV)
 test-soak: $(DEV)
 	$(VENV)/bin/pytest -q -s -m slow tests/server/test_soak.py
 
-# The wheel, a git URL, and the client alone on its oldest dependencies.
+# The wheel, a git URL, the oldest dependencies, and the op of CONTRIBUTING.md.
 test-install: $(DEV)
 	$(VENV)/bin/pytest -q -m slow tests/install
 
@@ -44,7 +44,10 @@ bench: $(PEERS)/.installed
 	$(PEERS)/bin/python -m benchmarks.run $(ARGS)
 
 profile: $(DEV)
-	$(VENV)/bin/python -m benchmarks.cpu_profile $(ARGS)
+	$(VENV)/bin/python -m benchmarks.cpu_profile
+
+docs: $(DEV)
+	$(VENV)/bin/python docs/reference.py site
 
 stubs: $(STUBS)/.installed
 	$(STUBS)/bin/python -m grpc_tools.protoc -Iproto --python_out=proto --pyi_out=proto \

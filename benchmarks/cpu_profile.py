@@ -5,17 +5,15 @@ It samples every core with `perf`, so it needs the right to do that, and a machi
 
 import re
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
 from functools import partial
 from itertools import cycle
 
-from benchmarks import inputs, report
+from benchmarks import inputs
 from benchmarks.bare_grpc import bare_client
 from benchmarks.inputs import random
-from benchmarks.run import ROOT
 from benchmarks.suites.transport import payload_bytes
 from jagtree import kernels
 from jagtree.client import RaggedClient, TDMClient
@@ -85,14 +83,11 @@ def lines(tree, server, bare):
 
 
 def main():
-    tree = inputs.binary_tree(inputs.heap_ids())
+    tree = inputs.full_tree(inputs.heap_ids())
     with tempfile.TemporaryDirectory() as folder:
         Store(folder).publish("tree", tree)
         with LocalServer("--trees", folder, "--device", "cpu") as server, bare_client() as bare:
-            table = "\n".join(lines(tree, server, bare))
-    print(table)
-    if "--write-docs" in sys.argv:
-        report.write_tables(ROOT / "docs/performance.md", {"profile": table})
+            print("\n".join(lines(tree, server, bare)))
 
 
 if __name__ == "__main__":

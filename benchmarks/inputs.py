@@ -11,6 +11,7 @@ LAYERS = 22
 NEGATIVES = {
     "deep": [0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 17, 19, 22, 30, 200],
     "light": [1, 3, *[6] * 20],
+    "three-way": [0, 0, 0, 1, 3, 5, 7, 9, 11, 17, 22, 30, 56, 200],
 }
 
 random = np.random.default_rng()
@@ -53,13 +54,14 @@ def history_pipeline(count=100, keep=50):
     return p
 
 
-def heap_ids(shuffled=False):
-    """Node ids of the full binary tree in heap order: 0 up, or shuffled within each layer."""
-    order = random.permutation if shuffled else np.arange
-    return np.concatenate([2**depth - 1 + order(2**depth) for depth in range(LAYERS + 1)])
+def heap_ids(shuffled=False, branching=2, layers=LAYERS):
+    """Node ids of a full tree in heap order: 0 up, or shuffled within each layer."""
+    order, sizes = random.permutation if shuffled else np.arange, branching ** np.arange(layers + 1)
+    return np.concatenate([first + order(size) for first, size in zip(offsets_of(sizes), sizes)])
 
 
-def binary_tree(node_ids, item_ids=None, **columns):
-    leaves, heap = 2**LAYERS, np.arange(len(node_ids))
-    item_ids = heap[:leaves] if item_ids is None else item_ids
-    return Tree.from_parents(node_ids, (heap - 1) // 2, item_ids, heap[-leaves:], **columns)
+def full_tree(node_ids, item_ids=None, branching=2, **columns):
+    heap = np.arange(len(node_ids))
+    leaves = heap[len(heap) // branching :]
+    item_ids = heap[: len(leaves)] if item_ids is None else item_ids
+    return Tree.from_parents(node_ids, (heap - 1) // branching, item_ids, leaves, **columns)

@@ -1,4 +1,4 @@
-"""Rows as a Markdown table, and as a chart."""
+"""Rows as a Markdown table."""
 
 import os
 import platform
@@ -6,6 +6,28 @@ import re
 from pathlib import Path
 
 HEADER = "| Work | jagtree | Against | Its figure | Ratio | Target |\n|---|--:|---|--:|--:|--:|"
+ON_THE_PAGE = [
+    "sample, deep, 1,024 items",
+    "sample, deep, 1,024 items, through gRPC",
+    "sample, three-way, 1,024 items, shuffled node ids",
+    "sample, three-way, 1,024 items, shuffled node ids, through gRPC",
+    "sample, light, 1,024 items",
+    "sample, deep, 32 items, through gRPC",
+    "sample by weight, deep, 1,024 items",
+    "cross, 4,096 rows of 8 x 30",
+    "cross, 4,096 rows of 1 x 50",
+    "cutoff, 100 features, 32 rows of 60 to 50, packed",
+    "cutoff, 100 features, 4,096 rows of 60 to 50, mapping",
+    "pipeline, 100 features, 32 rows, 64-bit ids, through gRPC",
+    "to_dense, 1,024 x 512 x 64 floats",
+    "to_dense, 4,096 x 200 ids",
+    "to_dense, 32 x 50 x 32 floats",
+    "split, 1,024 x 512 x 64 floats a side",
+    "bmm_add, 1,024 x 512 x 64 floats, with gradients",
+    "small RPC: cutoff, 32 rows of 60 to 50",
+    "large RPC: cutoff, 8,192 rows of 240 to 200",
+    "build and publish a category tree, 4M items",
+]
 
 
 def machine():
@@ -45,31 +67,10 @@ def line(row):
     return f"| {' | '.join(cells)} |"
 
 
-def write_tables(page, tables):
-    """Replaces what lies between `<!-- name -->` and `<!-- end -->`."""
-    text = page.read_text()
-    for name, table in tables.items():
-        pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        text, found = pattern.subn(lambda _, table=table: table + "\n", text, count=1)
-        assert found == 1, f"{page} has no place for {name}"
-    page.write_text(text)
-
-
-def draw_chart(path, rows):
-    """Each timed row with a target, as how many times faster than its peer it is."""
-    from matplotlib import pyplot
-
-    rows = [row for row in rows if row.margin is not None and row.unit == "s"][::-1]
-    places, speedups = range(len(rows)), [row.theirs / row.ours for row in rows]
-    figure, axes = pyplot.subplots(figsize=(12, 0.22 * len(rows) + 1), layout="constrained")
-    colours = ["tab:blue" if row.margin >= 1 else "tab:orange" for row in rows]
-    axes.barh(places, [speedup - 1 for speedup in speedups], left=1, color=colours)
-    axes.scatter(
-        [row.at_least or 1 / row.at_most for row in rows], places, c="black", marker="|", zorder=3
-    )
-    axes.set_yticks(places, [f"{row.work}  vs  {row.peer}" for row in rows], fontsize=7)
-    axes.set(xscale="log", ylim=(-1, len(rows)))
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_xlabel("Times faster than the peer. Ticks are targets; orange misses its target.")
-    axes.axvline(1, color="grey", linewidth=0.8)
-    figure.savefig(path, dpi=90)
+def write_page(page, rows):
+    """Replaces the page's table with `ON_THE_PAGE`. Of several peers, each gets the fastest."""
+    compared = [row for row in rows if row.peer != "a plain copy"]
+    fastest = {row.work: row for row in sorted(compared, key=lambda row: -(row.theirs or 0))}
+    table = "\n".join([HEADER, *(line(fastest[work]) for work in ON_THE_PAGE)])
+    before, _, after = re.split(r"<!-- (?:table|end) -->", page.read_text())
+    page.write_text(f"{before}<!-- table -->\n{table}\n<!-- end -->{after}")

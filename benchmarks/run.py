@@ -2,7 +2,7 @@
 
 make bench                        every suite that has targets
 make bench ARGS="sampling"        some suites
-make bench ARGS="--write-docs"    and rewrite the tables and chart in docs/performance.md
+make bench ARGS="--write-docs"    and rewrite the table in docs/performance.md
 """
 
 import argparse
@@ -49,6 +49,8 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.suites) - {*WITH_TARGETS, *OTHERS}:
         parser.error(f"there is no suite {unknown.pop()!r}")
+    if options.write_docs and options.suites:
+        parser.error("--write-docs needs every suite that has targets, so name none")
     if options.results:
         return run_here(*options.suites, options.results)
 
@@ -58,15 +60,7 @@ def main():
     margins = [row.margin for row in targeted if row.margin is not None]
     print(f"\n{sum(margin >= 1 for margin in margins)} of {len(margins)} targets met")
     if options.write_docs:
-        tables = {suite: results[suite] for suite in OTHERS[:2] if suite in results}
-        if results.keys() >= set(WITH_TARGETS):
-            tables["targets"] = targeted
-            report.draw_chart(ROOT / "docs/performance.png", targeted)
-        texts = {
-            name: "\n".join([report.HEADER, *map(report.line, rows)])
-            for name, rows in tables.items()
-        }
-        report.write_tables(ROOT / "docs/performance.md", texts)
+        report.write_page(ROOT / "docs/performance.md", targeted)
     return None
 
 

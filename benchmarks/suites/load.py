@@ -23,7 +23,7 @@ SECONDS = 2
 
 def rows():
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as scratch:
-        Store(folder).publish("tree", inputs.binary_tree(inputs.heap_ids()))
+        Store(folder).publish("tree", inputs.full_tree(inputs.heap_ids()))
         flags = "--trees", folder, "--device", "cpu"
         for cache in ("cold", "warm"):
             start = time.perf_counter()

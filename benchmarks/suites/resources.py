@@ -17,7 +17,7 @@ ROWS = 16_384
 
 
 def rows():
-    tree = inputs.binary_tree(inputs.heap_ids())
+    tree = inputs.full_tree(inputs.heap_ids())
     with tempfile.TemporaryDirectory() as folder:
         Store(folder).publish("tree", tree)
         del tree

@@ -1,4 +1,4 @@
-"""sample and children beside Paddle, on a binary tree of 22 layers and 4,194,304 items."""
+"""sample and children beside Paddle, on full trees of over 4 million items."""
 
 import tempfile
 from functools import partial
@@ -22,17 +22,19 @@ TARGETS = [
     ("light", 1024, 10, 4),
     ("deep", 32, 20, 2),
 ]
+THREE_WAY = ("three-way", 1024, 30, 10)
 
 
 class Paddle:
     """Called below its public wrappers, which fail in dynamic mode."""
 
-    def __init__(self, node_ids):
-        codes = np.arange(ITEMS, 2 * ITEMS, dtype=np.int32)[:, None]
-        shifts = np.arange(LAYERS, dtype=np.int32)[::-1]
-        self.travel = paddle.to_tensor(node_ids.astype(np.int32)[(codes >> shifts) - 1])
+    def __init__(self, node_ids, branching=2):
+        path = [np.arange(len(node_ids) // branching, len(node_ids), dtype=np.int32)]
+        while path[0][0] > 1:
+            path.insert(0, (path[0] - 1) // branching)
+        self.travel = paddle.to_tensor(node_ids.astype(np.int32)[np.stack(path, 1)])
         self.layer = paddle.to_tensor(node_ids[1:, None].astype(np.int32))
-        self.offsets = [2 ** (layer + 1) - 2 for layer in range(LAYERS + 1)]
+        self.offsets = [*(int(layer[0]) - 1 for layer in path), len(node_ids) - 1]
 
     def sample(self, negatives, items):
         tables = self.travel, self.layer, True, negatives, self.offsets
@@ -42,22 +44,23 @@ class Paddle:
 def rows():
     ordered, shuffled = inputs.heap_ids(), inputs.heap_ids(shuffled=True)
     sparse_items = np.unique(random.integers(-(2**63), 2**63, ITEMS + 100))[:ITEMS]
-    weights = random.pareto(1.5, len(ordered))
-    variants = {
-        "": (ordered, 1, None),
-        ", shuffled node ids": (shuffled, 1, None),
-        ", node ids with gaps": (shuffled, 3, None),
-        ", sparse 64-bit item ids": (ordered, 1, random.permutation(sparse_items)),
-    }
-    for label, (node_ids, stride, item_ids) in variants.items():
-        peer = Paddle(node_ids)  # which refuses gaps and sparse items, so it is given neither
+    variants = [
+        ("", ordered, 2, 1, None, TARGETS),
+        (", shuffled node ids", shuffled, 2, 1, None, TARGETS[:1]),
+        (", shuffled node ids", inputs.heap_ids(True, 3, 14), 3, 1, None, [THREE_WAY]),
+        (", node ids with gaps", shuffled, 2, 3, None, TARGETS[:1]),
+        (", sparse 64-bit item ids", ordered, 2, 1, random.permutation(sparse_items), TARGETS[:1]),
+    ]
+    for label, node_ids, branching, stride, item_ids, targets in variants:
+        peer = Paddle(node_ids, branching)  # it refuses gaps and sparse items, so gets neither
+        weights = random.pareto(1.5, len(node_ids))
         with tempfile.TemporaryDirectory() as folder:
-            tree = inputs.binary_tree(node_ids * stride, item_ids, weights=weights)
+            tree = inputs.full_tree(node_ids * stride, item_ids, branching, weights=weights)
             Store(folder).publish("tree", tree)
             tree = Store(folder).load("tree")
             with LocalServer("--trees", folder, "--device", "cpu") as server:
                 callers = partial(kernels.sample, tree), TDMClient(server.address).sample
-                for target in TARGETS[:1] if label else TARGETS:
+                for target in targets:
                     yield from _sample_rows(label, peer, callers, stride, item_ids, *target)
             if not label or stride > 1:
                 yield _weighted_row(tree, label)
@@ -72,7 +75,7 @@ def _sample_rows(label, peer, callers, stride, item_ids, name, count, *targets):
         return rows if item_ids is None else item_ids[rows]
 
     def draw():
-        return random.integers(0, ITEMS, count)
+        return random.integers(0, len(peer.travel), count)
 
     def as_tensor(rows):
         return paddle.to_tensor(rows[:, None].astype(np.int32))
@@ -81,23 +84,22 @@ def _sample_rows(label, peer, callers, stride, item_ids, name, count, *targets):
     for call, where, target in zip(callers, ("", ", through gRPC"), targets):
         sample = partial(call, negatives=negatives, dtype="int32")
         rows = draw()
-        _require_same_sample(
-            sample(ours_for(rows)), peer.sample(negatives, as_tensor(rows)), stride
-        )
+        drawn = peer.sample(negatives, as_tensor(rows))
+        _require_same_sample(sample(ours_for(rows)), drawn, stride, peer.offsets)
         ours = Fresh(sample, lambda: ours_for(draw()))
         work = f"sample, {name}, {count:,} items{label}{where}"
         target = target if stride == 1 else None  # gaps are no part of the targets
         yield compare(work, ours, {"Paddle, in process": theirs}, at_least=target)
 
 
-def _require_same_sample(batch, theirs, stride):
+def _require_same_sample(batch, theirs, stride, offsets):
     """The same labels, mask and positives; on both sides, distinct nodes of the right layers."""
     nodes, labels, mask = (tensor.numpy() for tensor in theirs)
     require_same(batch.labels, labels)
     require_same(batch.mask, mask)
     require_same(batch.nodes[labels == 1], stride * nodes[labels == 1])
     for side in (batch.nodes // stride, nodes):
-        assert (np.log2(side + 1).astype(int) - 1 == batch.column_layers).all()
+        assert (np.searchsorted(offsets, side) - 1 == batch.column_layers).all()
         assert (np.diff(np.sort(side)) > 0).all()
 
 

@@ -40,7 +40,7 @@ LENGTHS = {
 
 def rows():
     loop = asyncio.new_event_loop()
-    tree = inputs.binary_tree(inputs.heap_ids(), **_node_columns())
+    tree = inputs.full_tree(inputs.heap_ids(), **_node_columns())
 
     def awaited(method):
         return lambda *args, **options: loop.run_until_complete(method(*args, **options))

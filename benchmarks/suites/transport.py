@@ -19,7 +19,7 @@ from tests.served import scrape
 
 
 def rows():
-    tree = inputs.binary_tree(inputs.heap_ids())
+    tree = inputs.full_tree(inputs.heap_ids())
     with tempfile.TemporaryDirectory() as folder:
         Store(folder).publish("tree", tree)
         with LocalServer("--trees", folder, "--device", "cpu") as server, bare_client() as bare:

@@ -25,6 +25,7 @@ SAMPLES = [
     ("binary", [], {"negatives": 1}),
     ("binary", [1], {"negatives": 0, "output_positive": False}),
     ("binary", [7, -1], {"negatives": 1, "unknown": "mask", "first_row": 9}),
+    ("binary", np.arange(-1, 4000), {"negatives": 9, "unknown": "mask", "first_row": 2**54}),
     ("sparse", [-(2**62), 2**55 - 2**62], {"negatives": 3}),
     ("words", ["ítem 7", "ítem 0"], {"negatives": 2}),
     ("shallow", [0, 2], {"negatives": 1}),

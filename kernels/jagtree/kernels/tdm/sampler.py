@@ -1,7 +1,7 @@
 """sample: each item's ancestors as positives, and other nodes of their layers as negatives."""
 
+import copy
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -54,7 +54,8 @@ def draw(context: Context, tree: Tree, call: Sample, dtype: str, streams: bool =
 def _pieces(tree: Tree, leaves: NDArray, call: Sample, dtype: str, rows: int) -> Iterator[NDArray]:
     for start in range(0, len(leaves), rows):
         out = allocate((min(rows, len(leaves) - start), call.columns.width), dtype, None)
-        own = replace(call, first_row=call.first_row + start)
+        own = copy.copy(call)  # not `replace`, which would check the shifted row as a caller's
+        own.first_row += start
         sample(out, tree, leaves[start : start + rows], own)
         yield out
 

@@ -65,8 +65,8 @@ def test_the_example_op_takes_four_files_and_works_everywhere(tmp_path):
 
     env = os.environ | {"PYTHONPATH": os.pathsep.join(str(tmp_path / each) for each in FOLDERS)}
     signatures = "-m", "pytest", "tests/api/test_signatures.py", "-k", "last_item"
-    typed = "-m", "mypy", "-c", "from jagtree.kernels import last_item"
-    for arguments in (("-c", USE), signatures, typed):
+    (tmp_path / "script.py").write_text("from jagtree.kernels import last_item\n")
+    for arguments in (("-c", USE), signatures, ("-m", "mypy", "script.py")):
         command = [sys.executable, *arguments]
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -69,7 +69,7 @@ def as_widths(name: str, widths: Operand, levels: int | None) -> Operand:
             f"{name} is {short_repr(widths)}; expected one width for each of {levels or 'the'} "
             "levels"
         )
-    return tuple([_width(entry(name, level), width) for level, width in enumerate(widths)])
+    return tuple([_width(f"{name}[{level}]", width) for level, width in enumerate(widths)])
 
 
 def _width(name: str, width: object) -> int | str | None:

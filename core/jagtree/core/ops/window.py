@@ -1,6 +1,6 @@
 """Which items of each row are kept: `keep`, `drop` and `pad`, for one feature or many."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -105,8 +105,7 @@ def ragged_batches(
     return ragged
 
 
-@lru_cache(maxsize=1024, typed=True)
-def entry(argument: str, feature: Hashable) -> str:
+def entry(argument: str, feature: object) -> str:
     """How an error names one feature's entry of an argument: `keep['clicks']`."""
     return f"{argument}[{short_repr(feature)}]"
 

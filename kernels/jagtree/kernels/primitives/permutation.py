@@ -53,7 +53,7 @@ def block_table(tree: Tree, columns: SampleColumns) -> Indices:
 
 @lru_cache(maxsize=256)
 def _block_table(tree: Callable[[], Tree], columns: SampleColumns) -> Indices:
-    blocks = [_block(tree(), columns, index) for index in range(len(columns.layers))]
+    blocks = [_block(tree(), *block) for block in columns.blocks.tolist()]
     return np.array(blocks, np.int64)
 
 
@@ -77,17 +77,16 @@ def network_for(count: int, drawn: int | None = None) -> tuple[int, int, int]:
     return low_bits, high_range, math.ceil(pairs)
 
 
-def _block(tree: Tree, columns: SampleColumns, index: int) -> Block:
-    layer = columns.layers[index]
+def _block(tree: Tree, layer: int, column: int, negatives: int) -> Block:
     lowest, highest = tree.layer_id_bounds[layer].tolist()
     others = tree.layer_sizes[layer] - 1
     return Block(
         layer,
-        columns.bounds[index] + columns.output_positive,
-        columns.negatives[index],
+        column,
+        negatives,
         tree.layer_offsets[layer],
         others,
         highest - lowest == others,
         lowest,
-        *network_for(others, columns.negatives[index]),
+        *network_for(others, negatives),
     )

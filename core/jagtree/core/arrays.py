@@ -100,7 +100,7 @@ def to_host(array: Array) -> NDArray:
     return array.numpy(force=True)  # type: ignore[no-any-return]
 
 
-def to_device(array: Array, device: Device) -> Array:
+def to_device(array: Array, device: Device, non_blocking: bool = False) -> Array:
     """The array as a tensor on `device`, or as NumPy for None. It is copied only if it moves."""
     if device is None:
         return array if type(array) is np.ndarray else to_host(array)
@@ -115,7 +115,7 @@ def to_device(array: Array, device: Device) -> Array:
             array = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         else:
             array = torch.from_numpy(array)
-    return array if array.device == device else array.to(device)
+    return array if array.device == device else array.to(device, non_blocking=non_blocking)
 
 
 def as_device(device: Any) -> Device:

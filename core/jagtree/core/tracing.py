@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.errors import DeviceError, InvalidArgumentError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -54,3 +54,9 @@ def compile_disabled(function: Callable[P, R]) -> Callable[P, R]:
 
     call._torchdynamo_disable = True  # type: ignore[attr-defined]
     return call
+
+
+def require_uncaptured(what: str) -> None:
+    """Raises while a CUDA graph is being captured. Call it only for CUDA devices."""
+    if sys.modules["torch"].cuda.is_current_stream_capturing():
+        raise DeviceError(f"{what}, so it cannot be captured in a CUDA graph")

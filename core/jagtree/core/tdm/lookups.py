@@ -1,6 +1,7 @@
 """The arguments and results of `ancestors`, `children` and `attributes`."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
 from jagtree.core.tdm import sampling
-from jagtree.core.tdm.records import Record, shaped
+from jagtree.core.tdm.records import Movable, Record, shaped
 from jagtree.core.tdm.sampling import Draw, Sample, SampleColumns, as_items, columns_for
 from jagtree.core.tree import TreeInfo
 from jagtree.core.tree.columns import Column
@@ -133,7 +134,7 @@ def attribute_names(known: tuple[str, ...], names: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(listed))
 
 
-class Attributes(dict[str, Array]):
+class Attributes(dict[str, Array], Movable):
     """The result of `attributes`: an array for each name."""
 
     version: str
@@ -149,3 +150,8 @@ class Attributes(dict[str, Array]):
         )
         found.version = version
         return found
+
+    def _map(self, function: Callable[[Array], Array]) -> "Attributes":
+        moved = copy.copy(self)
+        moved.update((name, function(each)) for name, each in self.items() if each.dtype != object)
+        return moved

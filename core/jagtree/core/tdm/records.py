@@ -12,23 +12,32 @@ from jagtree.core.hints import DeviceLike
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
 
+M = TypeVar("M", bound="Movable")
 R = TypeVar("R", bound="Record")
 
 
+class Movable:
+    """Arrays that move between devices together. Strings stay on the host."""
+
+    def to(self: M, device: DeviceLike, non_blocking: bool = False) -> M:
+        """As torch tensors on `device`. `non_blocking` is as in `Tensor.to`."""
+        return self._map(partial(to_device, device=as_device(device), non_blocking=non_blocking))
+
+    def pin_memory(self: M) -> M:
+        """For `DataLoader(pin_memory=True)`."""
+        return self._map(lambda array: array.pin_memory() if is_tensor(array) else array)
+
+    def _map(self: M, function: Callable[[Array], Array]) -> M:
+        """A copy with `function` applied to each array of numbers."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class Record:
-    """Named arrays that move between devices together. Strings stay on the host."""
+class Record(Movable):
+    """A result whose arrays are its fields."""
 
     version: str
     """Of the tree that the ids belong to."""
-
-    def to(self: R, device: DeviceLike) -> R:
-        """As torch tensors on `device`."""
-        return self._map(partial(to_device, device=as_device(device)))
-
-    def pin_memory(self: R) -> R:
-        """For `DataLoader(pin_memory=True)`."""
-        return self._map(lambda array: array.pin_memory() if is_tensor(array) else array)
 
     def _map(self: R, function: Callable[[Array], Array]) -> R:
         changed: dict[str, Any] = {}

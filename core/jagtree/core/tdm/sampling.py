@@ -149,11 +149,6 @@ class SampleColumns:
         return mask
 
 
-def _upload(gpu: Device, array: NDArray) -> Array:
-    """Non-blocking, so that the host does not wait for the kernel that draws the nodes."""
-    return to_device(array, "cpu").to(gpu, non_blocking=True)
-
-
 def columns_for(
     layer_sizes: tuple[int, ...],
     negatives: object,
@@ -248,7 +243,9 @@ class Sample:
         """Both [rows, width], on `device`. See `SampleColumns.mask`."""
         rows, label_row = len(self.items), (columns := self.columns).label_rows[self.dtype]
         on_gpu = device is not None and device.type != "cpu"
-        send: Callable[[NDArray], Array] = partial(_upload, device) if on_gpu else np.asarray
+        send: Callable[[NDArray], Array] = np.asarray
+        if on_gpu:  # without waiting for the work that is queued there
+            send = partial(to_device, device=device, non_blocking=True)
         if fills is not None:
             mask = send(columns.mask(rows, depths, fills))
         elif depths is not None:

@@ -182,6 +182,14 @@ def _samples():
     whole = partial(draw, layers=[layers - 1])
     yield Check("sample, whole layers", whole, (binary_tree(layers), items[:3], 2**layers))
 
+    def masked(call, **options):
+        return lambda *arguments: vars(call(*arguments, unknown="mask", **options))
+
+    yield Check("sample, items found there", masked(draw, step=1), (tree, known_or_not, 6))
+    yield Check("ancestors", masked(kernels.ancestors), (tree, known_or_not.int()))
+    yield Check("children, ids in order", masked(kernels.children), (binary_tree(layers), items))
+    yield Check("children, ids searched for", masked(kernels.children), (tree, known_or_not << 32))
+
 
 def _circumstances():
     x = ragged(heavy_tailed(ROWS, LONGEST), "int64", 4)

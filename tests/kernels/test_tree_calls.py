@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from torch.utils.data import DataLoader
 
 from jagtree import kernels
 from jagtree.core.errors import InvalidArgumentError, UnknownIdError
@@ -146,6 +147,22 @@ def test_attributes_keep_their_types(plain):
         assert found[name].tolist() == [[*plain.attributes[name].values(), blank]]
     [count] = kernels.attributes(plain.tree, torch.tensor(plain.root), "count").values()
     assert torch.equal(count, torch.tensor(plain.attributes["count"][plain.root]).short())
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_data_loader_keeps_attributes_and_their_version(workers, monkeypatch):
+    plain, pinned = Plain(), []
+    found = kernels.attributes(plain.tree, plain.ids)
+    [loaded] = DataLoader([found], batch_size=None, num_workers=workers)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: pinned.append(tensor) or tensor)
+    moved = found.to("cpu", non_blocking=True)
+    for each in (loaded, torch.utils.data._utils.pin_memory.pin_memory(loaded), moved):
+        assert (type(each), each.version) == (kernels.Attributes, plain.tree.version)
+        assert list(map(type, each.values())) == [np.ndarray, torch.Tensor, torch.Tensor]
+        for name, values in plain.attributes.items():
+            assert each[name].tolist() == list(values.values())
+    assert len(pinned) == 2
+    assert type(found["count"]) is np.ndarray
 
 
 def test_a_beam_as_wide_as_the_tree_equals_exhaustive_scoring(plain):

@@ -43,7 +43,8 @@ class TreeCalls(NamedTuple):
         def read(reader: Reader, response: pb.AncestorsResponse) -> Ancestors:
             depths = tree_calls.read_optional(reader, response, "depths")
             nodes = reader.tensor(response.nodes, "nodes")
-            return Ancestors.of(self.tree.version, history, nodes, call.columns, depths)
+            mask = call.columns.mask(len(nodes), depths)
+            return Ancestors.of(self.tree.version, history, nodes, mask)
 
         size, device = 4 * len(call.items) * call.columns.width, lookups.device_of_history(history)
         return self._prepared("Ancestors", request, writer, read, size, device)

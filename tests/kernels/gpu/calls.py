@@ -8,6 +8,7 @@ from jagtree.core.arrays import cast, to_device
 from jagtree.core.dtypes import FLOATS, INTEGERS, NUMBERS
 from jagtree.core.offsets import offsets_of
 from jagtree.core.ragged import Ragged
+from jagtree.core.tdm.lookups import NodeQuery
 from jagtree.core.tdm.sampling import Draw, Sample, as_items, columns_for
 from jagtree.core.tree import Tree
 from jagtree.core.wire.incoming import receive
@@ -15,6 +16,7 @@ from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
+from jagtree.kernels.tdm import on_device
 from jagtree.kernels.tdm.sampler import draw
 from jagtree.v1.service_pb2 import RunResponse
 
@@ -80,8 +82,24 @@ def _ops(device, offsets, skipped):
             yield from (ops.BmmAdd(ragged(dtype, inner), dense, b) for b in (None, bias))
 
 
+def _tree_calls(context):
+    """Every way to find an id: by search or by subtraction, with or without a table."""
+    for ids, items, dtype in (
+        ([0, 1, 2], [0, 1], torch.int64),
+        ([0, 2, 1], [0, 5], torch.int32),
+        ([0, 1, 2**40], [0, 5], torch.uint64),
+    ):
+        tree = Tree.from_parents(ids, [-1, 0, 0], items, [1, 2])
+        given = torch.zeros(3, dtype=dtype, device=context.device)
+        call = Sample(given, columns_for(tree.layer_sizes, 1), Draw(0, 0, (0,)))
+        on_device.sample(context, tree, call)
+        on_device.ancestors(context, tree, call)
+        on_device.children(context, tree, NodeQuery.of(given, "error", on_device=True))
+
+
 def training(context):
-    """What only a model asks for: gradients, and TF32."""
+    """What only a model asks for: gradients, TF32, and tree calls on ids that are on the GPU."""
+    _tree_calls(context)
     offsets = np.array([0, 1, 3])
 
     def backward(out):

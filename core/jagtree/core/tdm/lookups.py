@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jagtree.core.arrays import Array, Device, Indices, NDArray, device_of, to_device
-from jagtree.core.coerce import as_choice, as_indices
+from jagtree.core.coerce import as_choice, as_indices, as_values
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
 from jagtree.core.tdm import sampling
 from jagtree.core.tdm.records import Movable, Record, shaped
-from jagtree.core.tdm.sampling import Draw, Sample, SampleColumns, as_items, columns_for
+from jagtree.core.tdm.sampling import Draw, Sample, as_items, columns_for
 from jagtree.core.tree import TreeInfo
 from jagtree.core.tree.columns import Column
 
@@ -22,11 +22,20 @@ _NO_DRAW = Draw(0, 0, (0,))
 
 
 def ancestors_call(
-    layer_sizes: tuple[int, ...], history: object, layers: object, dtype: object, unknown: str
+    layer_sizes: tuple[int, ...],
+    history: object,
+    layers: object,
+    dtype: object,
+    unknown: str,
+    on_device: bool = False,
 ) -> Sample:
     """An item's ancestors are the positives of a sample without negatives."""
-    items = as_items(history.values if isinstance(history, Ragged) else history, "history")
+    items = as_items(items_of_history(history), "history", on_device)
     return Sample(items, columns_for(layer_sizes, 0, True, layers), _NO_DRAW, dtype, unknown)
+
+
+def items_of_history(history: object) -> object:
+    return history.values if isinstance(history, Ragged) else history
 
 
 def device_of_history(history: object) -> Device:
@@ -43,15 +52,8 @@ class Ancestors(Record):
     """bool. False below a shallow leaf and for an unknown item, where nodes are 0."""
 
     @classmethod
-    def of(
-        cls,
-        version: str,
-        history: object,
-        nodes: Array,
-        columns: SampleColumns,
-        depths: NDArray | None,
-    ) -> "Ancestors":
-        mask = to_device(columns.mask(len(nodes), depths), device_of(nodes))
+    def of(cls, version: str, history: object, nodes: Array, mask: Array) -> "Ancestors":
+        mask = to_device(mask, device_of(nodes))
         if isinstance(history, Ragged):
             nodes = history.with_values(nodes).copy(values=False)
             mask = history.with_values(mask, None)
@@ -68,8 +70,11 @@ class NodeQuery(NamedTuple):
     """Of the node ids in the result."""
 
     @classmethod
-    def of(cls, nodes: object, unknown: str, dtype: object = "int64") -> "NodeQuery":
-        ids = as_indices("nodes", nodes)
+    def of(
+        cls, nodes: object, unknown: str, dtype: object = "int64", on_device: bool = False
+    ) -> "NodeQuery":
+        """`on_device` leaves a tensor of integers as it is."""
+        ids = as_values("nodes", nodes) if on_device else as_indices("nodes", nodes)
         unknown = as_choice("unknown", unknown, ("error", "mask"))
         return cls(ids.reshape(-1), ids.shape, unknown, sampling.as_node_dtype(dtype))
 

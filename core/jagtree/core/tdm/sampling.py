@@ -36,12 +36,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_entropy.seed)
 
 
-def as_items(items: object, name: str = "items") -> Indices | Strings:
-    """Item ids of shape `[n]` or `[n, 1]`, flat and on the host."""
+def as_items(items: object, name: str = "items", on_device: bool = False) -> Indices | Strings:
+    """Item ids of shape `[n]` or `[n, 1]`, flat. `on_device` leaves integer tensors as they are."""
     if isinstance(values := as_values(name, items), Strings):
         return values
-    if (ids := as_indices(name, values)).ndim != 1 and ids.shape[1:] != (1,):
-        raise InvalidArgumentError(f"{name} has shape {ids.shape}; expected [n] or [n, 1]")
+    ids: Indices = values if on_device else as_indices(name, values)
+    if ids.ndim != 1 and ids.shape[1:] != (1,):
+        raise InvalidArgumentError(f"{name} has shape {tuple(ids.shape)}; expected [n] or [n, 1]")
     return ids if ids.ndim == 1 else ids[:, 0]
 
 
@@ -214,6 +215,7 @@ class Sample:
     """One sample call, checked as far as it can be without the tree's nodes."""
 
     items: Indices | Strings
+    """Or a tensor of integers, if its GPU is to look them up."""
     columns: SampleColumns
     draw: Draw
     dtype: Any = "int64"

@@ -1,20 +1,19 @@
 """Paths up a tree, and uniform negatives as `primitives.permutation` describes them."""
 
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
-
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from jagtree.core.arrays import Device, NDArray, to_device
+from jagtree.core.arrays import NDArray
 from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
 from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
+from jagtree.kernels.gpu.lookup import IdIndex, find_positions, item_index
+from jagtree.kernels.gpu.resident import resident, resident_blocks
 from jagtree.kernels.gpu.tiling import tile_positions
-from jagtree.kernels.gpu.transfer import upload_tables
+from jagtree.kernels.gpu.transfer import upload
 from jagtree.kernels.primitives import hashes
-from jagtree.kernels.primitives.permutation import Block, block_table
+from jagtree.kernels.primitives.permutation import Block
 
 PATH_TILE = 128
 ROWS, COLUMNS = 32, 8
@@ -27,27 +26,10 @@ _FIRST, _SECOND = tl.constexpr(hashes.SPLITMIX_FIRST), tl.constexpr(hashes.SPLIT
 _ROUND_MULTIPLIER = tl.constexpr(hashes.ROUND_MULTIPLIER)
 
 
-class Resident(NamedTuple):
-    node_ids: Tensor
-    parents: Tensor
-    layer_offsets: Tensor
-
-
-_residents: WeakKeyDictionary[Tree, dict[Device, Resident]] = WeakKeyDictionary()
-
-
-def resident(tree: Tree, device: Device) -> Resident:
-    """What sampling reads of a tree: sent to the device once, and freed with the tree."""
-    copies = _residents.setdefault(tree, {})
-    if device not in copies:
-        # A blocking copy: any stream may read it next, and no tree stays in pinned memory.
-        columns = tree.node_ids, tree.parents, tree.layer_offsets
-        copies[device] = Resident(*(to_device(column, device) for column in columns))
-    if device.type == "cuda":  # if the tree is freed, its memory must outlast this stream's kernels
-        stream = torch.cuda.current_stream(device)
-        for column in copies[device]:
-            column.record_stream(stream)
-    return copies[device]
+def paths(out: Tensor, tree: Tree, ids: Tensor, are_items: bool) -> None:
+    index = item_index(tree, out.device) if are_items else IdIndex(None, None, 0, len(tree.parents))
+    links = (resident(tree, name, out.device) for name in ("parents", "layer_offsets"))
+    launch(_paths, -(-len(ids) // PATH_TILE), out, *links, ids, *index, *out.shape, TILE=PATH_TILE)
 
 
 @gpu_kernel
@@ -55,14 +37,19 @@ def _paths(
     out_ptr: tl.tensor,  # [layers, rows]
     parents_ptr: tl.tensor,
     layer_offsets_ptr: tl.tensor,
-    leaves_ptr: tl.tensor,  # [rows]
+    ids_ptr: tl.tensor,  # [rows]
+    known_ptr: tl.tensor,  # the four fields of IdIndex
+    positions_ptr: tl.tensor,
+    lowest: tl.int64,
+    size: tl.int64,
     layers: tl.int64,
     rows: tl.int64,
     TILE: tl.constexpr,
 ) -> None:
-    # A program climbs from TILE leaves, and writes their ancestors' positions: -1 below a leaf.
+    # A program finds TILE leaves, climbs, and writes their ancestors' positions: -1 below a leaf.
     row = tile_positions(TILE)
-    here = tl.load(leaves_ptr + row, row < rows, 0).to(tl.int32)
+    ids = tl.load(ids_ptr + row, row < rows, 0)
+    here = find_positions(ids, known_ptr, positions_ptr, lowest, size)
     layer = tl.cast(layers, tl.int64)
     while layer > 0:
         layer -= 1
@@ -72,17 +59,22 @@ def _paths(
 
 
 def sample(out: Tensor, tree: Tree, leaves: NDArray, call: Sample) -> None:
-    node_ids, *links = resident(tree, out.device)
-    blocks = block_table(tree, call.columns)
-    own_leaves, own_blocks = upload_tables([leaves.astype("int64"), blocks.ravel()], out.device)
     path = torch.empty((len(tree.layer_sizes), len(out)), dtype=torch.int32, device=out.device)
-    launch(_paths, -(-len(out) // PATH_TILE), path, *links, own_leaves, *path.shape, TILE=PATH_TILE)
+    paths(path, tree, upload(leaves, out.device), are_items=False)
+    sample_paths(out, None, None, tree, path, call)
+
+
+def sample_paths(
+    out: Tensor, labels: Tensor | None, mask: Tensor | None, tree: Tree, paths: Tensor, call: Sample
+) -> None:
+    node_ids = resident(tree, "node_ids", out.device)
+    blocks = resident_blocks(tree, call.columns, out.device)
     spans = max(1, -(-max(call.columns.negatives) // SPAN))
     programs = -(-len(out) // ROWS) * len(blocks) * spans
     numbers = *out.shape, len(blocks), spans, *map(int, call.kernel_arguments())
     # With one warp, asking whether any lane is still cycle-walking takes no barrier.
     shape = {"ROWS": ROWS, "COLUMNS": COLUMNS, "SPAN": SPAN, "num_warps": 1}
-    launch(_sample, programs, out, node_ids, path, own_blocks, *numbers, **shape)
+    launch(_sample, programs, out, labels, mask, node_ids, paths, blocks, *numbers, **shape)
 
 
 @device_function
@@ -120,9 +112,29 @@ def _permute(
     return (high << low_bits) + low
 
 
+@device_function
+def _store(
+    out_ptr: tl.tensor,
+    labels_ptr: tl.tensor,
+    mask_ptr: tl.tensor,
+    slot: tl.tensor,
+    node: tl.tensor,
+    is_node: tl.tensor,
+    label: tl.constexpr,
+    inside: tl.tensor,
+) -> None:
+    tl.store(out_ptr + slot, node, inside)
+    if labels_ptr is not None:
+        tl.store(labels_ptr + slot, tl.where(is_node, label, 0), inside)
+    if mask_ptr is not None:
+        tl.store(mask_ptr + slot, is_node, inside)
+
+
 @gpu_kernel
 def _sample(
     out_ptr: tl.tensor,  # [rows, width]
+    labels_ptr: tl.tensor,  # likewise, or None
+    mask_ptr: tl.tensor,  # likewise, or None
     node_ids_ptr: tl.tensor,
     path_ptr: tl.tensor,  # [layers, rows]
     blocks_ptr: tl.tensor,  # [blocks, the fields of Block]
@@ -152,8 +164,8 @@ def _sample(
 
     position = tl.load(path_ptr + layer * rows + row, row < rows, -1)
     node = tl.load(node_ids_ptr + position, position >= 0, 0)
-    target = out_ptr + row * width + column
-    tl.store(target - 1, node.to(number), (row < rows) & (positive != 0) & (begin == 0))
+    slot, has_positive = row * width + column, (row < rows) & (positive != 0) & (begin == 0)
+    _store(out_ptr, labels_ptr, mask_ptr, slot - 1, node, position >= 0, 1, has_positive)
 
     skipped = tl.where(is_range, node - lowest, position - first).to(tl.uint32)[:, None]
     own = _draw_key(key, first_row + row, layer)[:, None]
@@ -171,4 +183,5 @@ def _sample(
             drawn = tl.where(drawing, lowest.to(number) + x.to(number), 0)
         else:
             drawn = tl.load(node_ids_ptr + first + x, drawing, 0).to(number)
-        tl.store(target[:, None] + negative, drawn, (row < rows)[:, None] & (negative < end))
+        inside = (row < rows)[:, None] & (negative < end)
+        _store(out_ptr, labels_ptr, mask_ptr, slot[:, None] + negative, drawn, drawing, 0, inside)

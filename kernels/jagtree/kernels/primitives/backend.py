@@ -68,3 +68,29 @@ class Backend(Protocol):
 
     def sample(self, out: Array, tree: Tree, leaves: NDArray, call: Sample) -> None:
         """Fills [rows, width] from the rows' leaves, as `permutation` describes."""
+
+
+class DeviceBackend(Backend, Protocol):
+    """What a GPU adds, for ids that are already there. `tdm` looks up those on the host itself.
+
+    Ids are flat, of any integer type, and may have any value.
+    """
+
+    def paths(self, out: Array, tree: Tree, ids: Array, are_items: bool) -> None:
+        """[layers, rows] The positions above each item, or else leaf. -1 where there is none."""
+
+    def sample_paths(
+        self, out: Array, labels: Array, mask: Array, tree: Tree, paths: Array, call: Sample
+    ) -> None:
+        """As `sample`, from `paths`. It also fills `labels` and `mask`, unless they are None."""
+
+    def child_ranges(self, out: Array, tree: Tree, ids: Array) -> tuple[int, int]:
+        """[2, rows] Each node's first child, and how many it has: -1 if the id is no node.
+
+        It waits, and gives the lowest count and the highest.
+        """
+
+    def children(
+        self, out: Array, mask: Array, is_leaf: Array, items: Array, tree: Tree, ranges: Array
+    ) -> None:
+        """Fills the arrays of `Children` from `child_ranges`. `out` is [rows, width]."""

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from jagtree.core.arrays import device_of, to_device
+from jagtree.core.arrays import device_of
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.hints import ArrayLike, Counts, Distribution, NodeDType, Step, Unknown, Weighting
 from jagtree.core.ragged import Ragged
@@ -20,6 +20,7 @@ from jagtree.core.tdm.search import Q, Retrieved, Score, beam_search
 from jagtree.core.tracing import compile_disabled
 from jagtree.core.tree import Tree
 from jagtree.kernels.context import Context
+from jagtree.kernels.tdm import on_device
 from jagtree.kernels.tdm.nodes import attribute_columns, child_table
 from jagtree.kernels.tdm.sampler import draw, fits_int32
 
@@ -52,13 +53,18 @@ def sample(
     "siblings", uniform under the positive's parent. Slots that cannot be filled are masked.
     """
     columns = columns_for(_require_tree(tree).layer_sizes, negatives, output_positive, layers)
-    ids = as_items(items)
+    context, stays = Context.for_caller(device_of(items)), False
+    if context.triton is not None:
+        on_device.refuse_capture(context, "sample would draw the same negatives at every replay")
+        stays = on_device.takes(context, tree, items) and distribution == "uniform"
+    ids = as_items(items, "items", stays and step is not None)  # the host computes the default step
     key = _as_draw(seed, rank, (0, sampling.fingerprint(ids)) if step is None else step)
     call = Sample(ids, columns, key, dtype, unknown, first_row, distribution, alpha)
-    context = Context.for_caller(device_of(items))
+    if stays:
+        return on_device.sample(context, tree, call)
     nodes, depths, fills, log_q = draw(context, tree, call, call.dtype)
     labels, mask = call.labels_and_mask(context.device, depths, fills)
-    log_q = None if log_q is None else to_device(log_q, context.device)
+    log_q = None if log_q is None else context.to_caller(log_q)
     return SampleBatch(tree.version, context.to_caller(nodes), labels, mask, columns, log_q)
 
 
@@ -72,10 +78,14 @@ def ancestors(
     dtype: NodeDType = "int64",
 ) -> Ancestors:
     """Each item of `history`, a Ragged or a flat list, lifted to every layer or to `layers`."""
-    call = lookups.ancestors_call(_require_tree(tree).layer_sizes, history, layers, dtype, unknown)
     context = Context.for_caller(lookups.device_of_history(history))
+    stays = on_device.takes(context, _require_tree(tree), lookups.items_of_history(history))
+    call = lookups.ancestors_call(tree.layer_sizes, history, layers, dtype, unknown, stays)
+    if stays:
+        return Ancestors.of(tree.version, history, *on_device.ancestors(context, tree, call))
     nodes, depths, *_ = draw(context, tree, call, call.dtype)
-    return Ancestors.of(tree.version, history, context.to_caller(nodes), call.columns, depths)
+    mask = call.columns.mask(len(nodes), depths)
+    return Ancestors.of(tree.version, history, context.to_caller(nodes), mask)
 
 
 @compile_disabled
@@ -83,9 +93,13 @@ def children(
     tree: Tree, nodes: int | ArrayLike, *, unknown: Unknown = "error", dtype: NodeDType = "int64"
 ) -> Children:
     """The children of `nodes`, ids of any shape. The root is a node too."""
-    query = NodeQuery.of(nodes, unknown, dtype)
-    found = child_table(Context(), _require_tree(tree), query)
-    return Children.of(tree.info(), found, query, device_of(nodes))
+    device = device_of(nodes)  # the host serves devices that Triton does not, such as "mps"
+    context = Context.for_caller(device) if device and device.type in ("cpu", "cuda") else Context()
+    stays = on_device.takes(context, _require_tree(tree), nodes)
+    query = NodeQuery.of(nodes, unknown, dtype, stays)
+    if stays:
+        return on_device.children(context, tree, query)
+    return Children.of(tree.info(), child_table(Context(), tree, query), query, device)
 
 
 @compile_disabled

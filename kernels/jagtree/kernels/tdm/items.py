@@ -1,4 +1,4 @@
-"""Finding items in a tree. It runs on the host, so that an unknown item can raise at once."""
+"""Finding items in a tree, on the host."""
 
 import numpy as np
 

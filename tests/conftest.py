@@ -1,6 +1,11 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import emulator
+
+if emulator.REQUESTED:
+    emulator.install()
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -10,6 +15,19 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("emulated") and not emulator.REQUESTED:
+        pytest.skip("needs EMULATED_GPU=1")
+
+
+@pytest.fixture(autouse=emulator.REQUESTED)
+def no_hazards():
+    """A race on the emulated GPU fails the test in which it happened."""
+    yield
+    if hazards := emulator.take_hazards():
+        pytest.fail("\n".join(hazards), pytrace=False)
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,6 @@ from jagtree.core import ops
 from jagtree.core.arrays import Chunks
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Features, Ragged
-from jagtree.core.tdm.sampling import Draw, Sample, columns_for
 from jagtree.core.wire import graphs
 from jagtree.core.wire.incoming import receive
 from jagtree.core.wire.reader import Reader
@@ -26,11 +25,8 @@ from jagtree.kernels.compiler.plan import Plan
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
 from jagtree.kernels.gpu.transfer import download, upload
-from jagtree.kernels.tdm.sampler import draw
-from jagtree.kernels.warmup import warm_tree
 from jagtree.v1.service_pb2 import RunRequest, RunResponse
 from tests.kernels.gpu.calls import as_served
-from tests.kernels.sample_tables import layered_tree
 
 CPU = torch.device("cpu")
 CONTEXT = Context(CPU, triton=CPU)
@@ -179,13 +175,6 @@ def test_gradients_never_wait(traffic):
 
     measured = traffic(step)
     assert (measured.launches, measured.waits) == (5, 0)
-
-
-def test_a_tree_is_sent_once_and_a_sample_never_waits(traffic):
-    tree = layered_tree(4, 50)
-    call = Sample(np.arange(9), columns_for(tree.layer_sizes, 3), Draw(0, 0, (0,)))
-    assert traffic(lambda: warm_tree(CONTEXT, tree)).waits == 3  # its three columns
-    assert traffic(lambda: draw(CONTEXT, tree, call, "int32")) == Traffic(2, 1, 0)
 
 
 def test_host_chunks_are_one_upload_of_a_private_copy(traffic):

@@ -60,8 +60,9 @@ class Launcher:
                 allowed.append(Extent(named.start, named.start + named.size))
             checked = records.assertions_enabled
             program = self.program if checked else self.program_without_assertions
-            for allocation, written in zip(allocations, program.run(grid, words, allowed)):
-                allocation.use(written, stream)
+            for allocation, extent in zip(allocations, program.run(grid, words, allowed)):
+                if extent.touched:
+                    allocation.use(extent.written, stream)
 
         if current.graph and stream is streams.default_stream():
             raise RuntimeError("CUDA error: a launch on the default stream during capture")

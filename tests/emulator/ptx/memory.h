@@ -10,7 +10,7 @@ typedef enum { LOAD, STORE, ATOMIC } Access;
 
 typedef struct {
   u64 start, end;
-  bool writable, written;
+  bool writable, touched, written;
   u16 *writers;  // for each byte, a tag of the block that stored to it, or 0
 } Extent;
 
@@ -33,6 +33,7 @@ static __attribute__((noinline)) void *global_memory(u64 address, int size, Acce
     if (address < extent->start || address >= extent->end || extent->end - address < size) continue;
     if (access != LOAD && !extent->writable) continue;
     if (access == STORE) claim(extent, address, size);
+    extent->touched = true;
     extent->written |= access != LOAD;
     return (void *)address;
   }

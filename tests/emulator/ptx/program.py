@@ -25,6 +25,7 @@ class Extent(ctypes.Structure):
         ("start", c_uint64),
         ("end", c_uint64),
         ("writable", c_bool),
+        ("touched", c_bool),
         ("written", c_bool),
         ("writers", ctypes.c_void_p),
     )
@@ -39,7 +40,7 @@ class Program:
         self._launch.restype = ctypes.c_char_p
 
     def run(self, grid, words, extents):
-        """Returns whether each extent was written."""
+        """Returns the extents, marked with what was done to them."""
         words = (c_uint64 * (len(words) + 2))(*words)  # Triton adds two scratch pointers
         extents = (Extent * len(extents))(*extents)
         shape = (c_uint32 * 3)(*grid), self.threads, self.shared_bytes
@@ -47,7 +48,7 @@ class Program:
             if error.startswith("assert "):
                 raise records.failed_assertion(error.removeprefix("assert "))
             raise RuntimeError(f"CUDA error in {self.name}: {error}")
-        return [extent.written for extent in extents]
+        return extents
 
 
 def _compiled(source):

@@ -33,7 +33,7 @@ def events(backend, monkeypatch):
         monkeypatch.setattr(owner, name, lambda *args: log.append(event) or original(*args))
 
     record(layout, "check_level", "check")
-    for name in ("copy_segments", "gather_rows", "cross", "modulo", "bucketize"):
+    for name in ("copy_rows", "move_halves", "gather_rows", "cross", "modulo", "bucketize"):
         record(Context.for_caller(None).backend, name, name)
     return log
 
@@ -49,10 +49,10 @@ def test_100_features_from_make_ragged_are_checked_once_and_cut_in_one_launch(ev
         p.output(name, p.cutoff(p.make_ragged(p.input(name, dense=True), offsets), 2, "left").kept)
     inputs = COLUMNS | {"offsets": OFFSETS}
     assert lists(kernels.run(p, inputs)) == KEPT
-    assert events == ["check", "copy_segments"]
+    assert events == ["check", "copy_rows"]
     events.clear()
     assert lists(kernels.run(p, inputs, optimize=False)) == KEPT
-    assert events == ["check", "copy_segments"] * 100
+    assert events == ["check", "copy_rows"] * 100
 
 
 def test_100_features_from_with_values_are_checked_once_and_cut_in_one_launch(events):
@@ -62,18 +62,18 @@ def test_100_features_from_with_values_are_checked_once_and_cut_in_one_launch(ev
     for name, cut in p.cutoff({name: p.input(name) for name in NAMES}, 2, "left").items():
         p.output(name, cut.kept)
     assert lists(kernels.run(p, features)) == KEPT
-    assert events == ["check", "copy_segments"]
+    assert events == ["check", "copy_rows"]
     assert lists(kernels.cutoff(features, 2, "left").kept) == KEPT
-    assert events == ["check", "copy_segments", "copy_segments"]
+    assert events == ["check", "copy_rows", "copy_rows"]
 
 
 def test_features_go_in_one_launch_per_value_type(events):
     features = {n: X.with_values(v.astype("i8" if v[0] % 20 else "f4")) for n, v in COLUMNS.items()}
     assert lists(kernels.cutoff(features, 2, "left").kept) == KEPT
     assert kernels.to_dense(features, 1)["f1"].tolist() == [[10], [0], [13]]
-    assert events == ["copy_segments"] * 4
+    assert events == ["copy_rows"] * 4
     assert kernels.cutoff(features, 1, "left").to_dense()["f1"].tolist() == [[12], [0], [13]]
-    assert events == ["copy_segments"] * 8
+    assert events == ["copy_rows"] * 8
 
 
 def test_like_ops_on_a_batch_become_one_launch_each(events):
@@ -85,7 +85,7 @@ def test_like_ops_on_a_batch_become_one_launch_each(events):
         ids = p.bucketize(p.modulo(p.cross(x, x), 10), [5])
         p.output(name, p.tile(ids, table, 1 + index % 3))
     out = kernels.run(p, {**batch, "table": np.array([7, 8])})
-    assert events == ["cross", "modulo", "bucketize", "copy_segments", "gather_rows"]
+    assert events == ["cross", "modulo", "bucketize", "copy_rows", "move_halves", "gather_rows"]
     [[(id_, _)]] = oracles.cross([[(23, 1)]], [[(23, 1)]])
     assert out["f2"][1:].tolist() == [[0, 0, 0], [7 + (oracles.modulo(id_, 10) >= 5), 0, 0]]
 
@@ -248,7 +248,7 @@ def test_a_cutoff_that_only_feeds_to_dense_is_part_of_that_copy(events, also, co
     if also:
         p.output(also, getattr(cut, also))
     assert kernels.run(p, {"x": X})["dense"].tolist() == [[1], [-1], [3]]
-    assert events == ["copy_segments"] * copies
+    assert events == ["copy_rows"] * copies
 
 
 def test_an_error_in_a_group_names_its_own_node_and_row():

@@ -9,9 +9,8 @@ import pytest
 
 from jagtree import kernels
 from jagtree.kernels import Ragged
-from jagtree.kernels.cpu import copy, cross, ids, matmul
+from jagtree.kernels.cpu import copy, cross, ids, matmul, positions
 from jagtree.kernels.jit import parallel
-from jagtree.kernels.ops import positions
 from tests import oracles
 from tests.kernels.cases import read_only, unaligned
 from tests.kernels.effort import scaled
@@ -97,13 +96,13 @@ def test_a_long_row_broadcast_over_empty_rows_is_not_walked_for_each():
 
 
 def test_one_giant_row_is_shared_between_threads(monkeypatch):
-    shares, kernel = [], copy._copy_segments
+    shares, kernel = [], copy._copy_rows
 
     def recorded(start, stop, *arguments):
         shares.append(stop - start)
         kernel(start, stop, *arguments)
 
-    monkeypatch.setattr(copy, "_copy_segments", recorded)
+    monkeypatch.setattr(copy, "_copy_rows", recorded)
     monkeypatch.setattr(parallel._pool, "threads", 4)
     values = np.arange(4_000_000)
     kept = kernels.cutoff(Ragged(values, [0, len(values)]), len(values) - 1, "left").kept

@@ -10,6 +10,7 @@ from jagtree.client.base import BaseAsyncClient, BaseClient, BaseSyncClient
 from jagtree.client.op_calls import OpCalls
 from jagtree.core import ops
 from jagtree.core.arrays import Array
+from jagtree.core.entry_points import compile_disabled
 from jagtree.core.hints import (
     ArrayLike,
     Duplicates,
@@ -26,7 +27,6 @@ from jagtree.core.hints import (
 from jagtree.core.ops import Cut, CutBatch, Half, Halves, Op, Sparse
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Many, Named, Ragged
-from jagtree.core.tracing import compile_disabled
 
 R = TypeVar("R")
 

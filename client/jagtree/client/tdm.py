@@ -18,6 +18,7 @@ from jagtree.client.transport import Transport
 from jagtree.client.tree_calls import TreeCalls
 from jagtree.core.arrays import device_of
 from jagtree.core.coerce import as_int
+from jagtree.core.entry_points import compile_disabled
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.hints import ArrayLike, Counts, Distribution, NodeDType, Step, Unknown, Weighting
 from jagtree.core.ragged import Ragged
@@ -26,7 +27,6 @@ from jagtree.core.tdm.layers import draw_layers
 from jagtree.core.tdm.lookups import Ancestors, Attributes, Children
 from jagtree.core.tdm.sampling import UINT64_MAX, Sample, SampleBatch, as_items, columns_for
 from jagtree.core.tdm.search import Q, Retrieved, Score, beam_search
-from jagtree.core.tracing import compile_disabled
 from jagtree.core.tree import Tree, TreeInfo
 from jagtree.v1 import service_pb2 as pb
 

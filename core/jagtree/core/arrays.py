@@ -1,7 +1,9 @@
 """NumPy arrays and torch tensors behind one set of helpers. Nothing here imports torch first."""
 
+import functools
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,7 +13,8 @@ import numpy.typing as npt
 from jagtree.core import buffers
 from jagtree.core.dtypes import BFLOAT16, HOST_DTYPES, INT64_MAX, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
-from jagtree.core.tracing import require_untraced
+from jagtree.core.pytrees import register_pytrees
+from jagtree.core.tracing import is_tracing, require_uncaptured, require_untraced
 
 Array: TypeAlias = Any
 """A NumPy array or a torch tensor."""
@@ -40,14 +43,37 @@ class Chunks:
             self.starts = list(accumulate([part.shape[0] for part in parts], initial=0))
             self.shape = (self.starts[-1], *self.shape[1:])
 
-    def __getitem__(self, items: slice) -> Array:
-        return self.join()[items]
+    @property
+    def requires_grad(self) -> bool:
+        return any(getattr(part, "requires_grad", False) for part in self.parts)
 
     def join(self) -> Array:
         if len(self.parts) > 1:
             self.parts = [_concatenate(list(self.parts), self.shape)]
             self.starts = [0, self.shape[0]]
         return self.parts[0]
+
+
+class Unsized:
+    """Values on a device whose number only it knows yet. `join` waits for that, and gives them.
+
+    They lie in `buffer`, whose shape this has. If they start it, ops may read them with no wait.
+    """
+
+    __slots__ = ("_find", "_found", "buffer", "dtype", "is_traced", "shape", "starts_buffer")
+
+    def __init__(
+        self, buffer: Array, find: Callable[[], Array], starts_buffer: bool, is_traced: bool = False
+    ) -> None:
+        self.is_traced = is_traced
+        self.buffer, self.dtype, self.shape = buffer, buffer.dtype, buffer.shape
+        self._find, self._found, self.starts_buffer = find, None, starts_buffer
+
+    def join(self) -> Array:
+        if self._found is None:
+            with _for_any_reader(self.buffer):
+                self._found = self._find()
+        return self._found
 
 
 class Stream(NamedTuple):
@@ -63,14 +89,24 @@ class Stream(NamedTuple):
 def _concatenate(parts: list[Array], shape: tuple[int, ...]) -> Array:
     if not is_tensor(parts[0]):
         return np.concatenate(parts, out=buffers.empty(shape, parts[0].dtype))
+    with _for_any_reader(parts[0]):
+        return sys.modules["torch"].cat(parts)
+
+
+@contextmanager
+def _for_any_reader(tensor: Array) -> Iterator[None]:
+    """For a result that is cached, and so must not depend on its first reader's modes."""
     torch = sys.modules["torch"]
-    # The result is cached, so it must not depend on the first reader's grad or autocast mode.
-    with torch.enable_grad(), torch.autocast(parts[0].device.type, enabled=False):
-        return torch.cat(parts)
+    if is_tracing():  # the graph would record the change of mode
+        yield
+        return
+    with torch.enable_grad(), torch.autocast(device_of(tensor).type, enabled=False):
+        yield
 
 
 def joined(array: Array) -> Array:
-    return array.join() if type(array) is Chunks else array
+    """Chunks or Unsized as a plain array, and anything else as it is."""
+    return array.join() if type(array) in (Chunks, Unsized) else array
 
 
 def is_tensor(value: object) -> bool:
@@ -81,13 +117,29 @@ def is_tensor(value: object) -> bool:
 
 
 def device_of(array: Array) -> Device:
-    array = array.parts[0] if type(array) is Chunks else array
-    return array.device if type(array) is not np.ndarray and is_tensor(array) else None
+    if (kind := type(array)) is np.ndarray:
+        return None
+    if kind is Chunks or kind is Unsized:
+        return device_of(array.parts[0] if kind is Chunks else array.buffer)
+    return array.device if is_tensor(array) else None
+
+
+@functools.cache
+def is_cpu(device: Device) -> bool:
+    return device is None or device.type == "cpu"
+
+
+@functools.cache
+def is_gpu(device: Device) -> bool:
+    """Cached, since `device.type` takes half a microsecond."""
+    return device is not None and device.type == "cuda"
 
 
 def nbytes_of(array: Array) -> int:
-    """Of an array, a tensor, Chunks or Strings."""
-    return sum(map(nbytes_of, array.parts)) if type(array) is Chunks else int(array.nbytes)
+    """Of an array, a tensor, Chunks or Strings; or of the whole buffer of an Unsized."""
+    if type(array) is Chunks:
+        return sum(map(nbytes_of, array.parts))
+    return int((array.buffer if type(array) is Unsized else array).nbytes)
 
 
 def to_host(array: Array) -> NDArray:
@@ -95,9 +147,18 @@ def to_host(array: Array) -> NDArray:
     if type(array) is np.ndarray or not is_tensor(array := joined(array)):
         return array  # type: ignore[no-any-return]
     require_untraced(array)
-    if dtype_name(array.dtype) == "bfloat16":
-        return to_host(array.detach().view(sys.modules["torch"].int16)).view(BFLOAT16)
-    return array.numpy(force=True)  # type: ignore[no-any-return]
+    return to_numpy_view(array)
+
+
+def to_numpy_view(tensor: Array) -> NDArray:
+    """`to_host` of a tensor, for code that no tracer sees."""
+    if tensor.is_cuda:
+        require_uncaptured("this call reads a GPU's tensor on the host")
+    if dtype_name(tensor.dtype) == "bfloat16":
+        return to_numpy_view(tensor.detach().view(sys.modules["torch"].int16)).view(BFLOAT16)
+    if tensor.is_cuda or tensor.requires_grad or tensor.is_neg():
+        return tensor.numpy(force=True)  # type: ignore[no-any-return]
+    return tensor.numpy()  # type: ignore[no-any-return]
 
 
 def to_device(array: Array, device: Device, non_blocking: bool = False) -> Array:
@@ -106,6 +167,7 @@ def to_device(array: Array, device: Device, non_blocking: bool = False) -> Array
         return array if type(array) is np.ndarray else to_host(array)
     import torch
 
+    register_pytrees()
     array = joined(array)
     if not is_tensor(array):
         # torch has no read-only, unaligned or reversed tensors.
@@ -115,6 +177,9 @@ def to_device(array: Array, device: Device, non_blocking: bool = False) -> Array
             array = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         else:
             array = torch.from_numpy(array)
+        if is_gpu(device) and not is_tracing():
+            require_uncaptured("this call sends an array from the host to the GPU")
+            array = array.pin_memory() if non_blocking else array
     return array if array.device == device else array.to(device, non_blocking=non_blocking)
 
 
@@ -135,6 +200,7 @@ def as_device(device: Any) -> Device:
 
 def copied(array: Array) -> Array:
     """The array or Strings in new memory. Gradients pass through."""
+    array = joined(array)
     return array.clone() if is_tensor(array) else array.copy()
 
 
@@ -161,16 +227,24 @@ def reinterpret(array: Array, dtype: str) -> Array:
     return array.view(kind)
 
 
-def split(array: Array, bounds: Sequence[int]) -> Sequence[Array]:
-    """Views of `array[bounds[i]:bounds[i + 1]]`."""
-    if type(array) is Chunks and array.starts == bounds:
+def split(array: Array, sizes: Sequence[int]) -> Sequence[Array]:
+    """Views of the runs of items that have these sizes. What is left after them is ignored."""
+    bounds = list(accumulate(sizes, initial=0))
+    if type(array) is Chunks and not is_tensor(array.parts[0]) and array.starts == bounds:
         return array.parts
+    array = array.buffer if type(array) is Unsized and array.starts_buffer else joined(array)
+    if not is_tensor(array):
+        return [array[start:end] for start, end in pairwise(bounds)]
+    with _for_any_reader(array):
+        # `split` is one autograd node, where each slice would allocate a full-size gradient.
+        return array.split([*sizes, array.shape[0] - bounds[-1]])[:-1]  # type: ignore[no-any-return]
+
+
+def repeat(array: Array, counts: Array, total: int) -> Array:
+    """As `np.repeat`. Given the `total`, a GPU need not be waited for."""
     if is_tensor(array):
-        # `split` is one autograd node, where each slice would allocate a full-size gradient. The
-        # views are cached, so they must carry gradients even if first read under `no_grad`.
-        with sys.modules["torch"].enable_grad():
-            return array.split([end - start for start, end in pairwise(bounds)])  # type: ignore[no-any-return]
-    return [array[start:end] for start, end in pairwise(bounds)]
+        return array.repeat_interleave(counts, output_size=total)
+    return array.repeat(counts)
 
 
 def first_true(flags: NDArray) -> int | None:

@@ -12,8 +12,9 @@ from jagtree.core.arrays import Array, Indices, NDArray, cast, first_true, is_te
 from jagtree.core.dtypes import FLOATS, HOST_DTYPES, INT64_MAX, INTEGERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.foreign import EXACT_INTEGERS, to_numpy
+from jagtree.core.pytrees import register_pytrees
 from jagtree.core.strings import Strings
-from jagtree.core.tracing import require_untraced
+from jagtree.core.tracing import holds, is_symbolic, require_supported, require_untraced
 
 
 def as_values(name: str, value: Any) -> Array:
@@ -23,7 +24,8 @@ def as_values(name: str, value: Any) -> Array:
     elif isinstance(value, Strings):
         return value
     elif is_tensor(value):
-        require_untraced(value)  # before its shape is read, which a trace would freeze too
+        require_supported(value)
+        register_pytrees()
         if value.is_nested or value.layout is not sys.modules["torch"].strided:
             raise InvalidArgumentError(f"{name} is a nested or sparse tensor; expected a dense one")
     else:
@@ -65,6 +67,8 @@ def unwrapped(value: Any) -> object:
 
 
 def as_int(name: str, value: object, low: int = 0, high: int = INT64_MAX) -> int:
+    if type(value) is not int and is_symbolic(value) and holds(value >= low):
+        return value
     number = value if type(value) is int else unwrapped(value)
     if type(number) is bool or not isinstance(number, int):
         raise InvalidArgumentError(f"{name} is {short_repr(value)}; expected an integer")
@@ -124,7 +128,7 @@ def as_scalar(name: str, value: object, dtype: str) -> NDArray:
     raise InvalidArgumentError(f"{name} is {short_repr(value)}, which {dtype} cannot hold")
 
 
-def as_typed(name: str, items: list[object], dtype: object) -> Array:
+def as_typed(name: str, items: list[object] | NDArray, dtype: object) -> Array:
     """Python values as an array of `dtype`: floats may round, but nothing wraps or truncates."""
     dtype = as_dtype("dtype", dtype)
     if dtype == "string":

@@ -1,17 +1,20 @@
 """Offsets: the positions that bound each row in a flat array, as in CSR matrices and Arrow."""
 
+import sys
+
 import numpy as np
-import numpy.typing as npt
 
 from jagtree.core import arrays
-from jagtree.core.arrays import Array, Indices, NDArray, first_true, to_host
-from jagtree.core.dtypes import HOST_DTYPES
+from jagtree.core.arrays import Array, Indices, NDArray, first_true, is_tensor, to_numpy_view
+from jagtree.core.dtypes import HOST_DTYPES, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
-from jagtree.core.tracing import require_untraced
+from jagtree.core.tracing import holds, require_untraced
 
 
-def offsets_of(lengths: npt.ArrayLike) -> Indices:
-    """`[0, l0, l0 + l1, ...]`."""
+def offsets_of(lengths: Array) -> Array:
+    """`[0, l0, l0 + l1, ...]`, as a tensor for a tensor."""
+    if is_tensor(lengths):
+        return sys.modules["torch"].constant_pad_nd(lengths, (1, 0)).cumsum(0)
     lengths = np.asarray(lengths)
     offsets = np.zeros(len(lengths) + 1, np.int64)
     lengths.cumsum(out=offsets[1:])
@@ -26,20 +29,26 @@ def expand_ranges(starts: NDArray, counts: NDArray) -> Indices:
     return positions
 
 
+def require_level_type(name: str, offsets: Array) -> None:
+    if offsets.ndim != 1 or not holds(offsets.shape[0] > 0):
+        raise InvalidArgumentError(f"{name} has shape {tuple(offsets.shape)}; expected [rows + 1]")
+    dtype = dtype_name(offsets.dtype)
+    if dtype not in ("int64", "int32", ">i8", ">i4"):
+        raise InvalidArgumentError(f"{name} has dtype {dtype}; expected int32 or int64")
+
+
 def check_level(name: str, offsets: Array, size: int | None, unit: str) -> Indices:
     """A private int64 copy of offsets that start at 0, never decrease and end at `size`."""
-    if type(offsets) is not np.ndarray:
+    if type(given := offsets) is not np.ndarray:
         require_untraced(offsets)
-    try:
-        given = offsets if type(offsets) is np.ndarray else np.asarray(to_host(offsets))
-    except arrays.NOT_AN_ARRAY:
-        raise InvalidArgumentError(f"{name} is {short_repr(offsets)}; expected integers") from None
-    if given.ndim != 1 or not given.size:
-        raise InvalidArgumentError(f"{name} has shape {given.shape}; expected [rows + 1]")
-    if given.dtype.kind != "i" or given.itemsize < 4:
-        raise InvalidArgumentError(f"{name} has dtype {given.dtype}; expected int32 or int64")
+        try:
+            given = np.asarray(to_numpy_view(offsets) if is_tensor(offsets) else offsets)
+        except arrays.NOT_AN_ARRAY:
+            message = f"{name} is {short_repr(offsets)}; expected integers"
+            raise InvalidArgumentError(message) from None
+    require_level_type(name, given)
     # Copy before checking, since another thread may still write to the caller's array.
-    level = given.astype(HOST_DTYPES["int64"])
+    level: Indices = given.astype(HOST_DTYPES["int64"])
     if level.item(0):
         raise InvalidArgumentError(f"{name}[0] is {level[0]}; expected 0")
     if (at := first_true(level[1:] < level[:-1])) is not None:

@@ -21,6 +21,9 @@ class Budget:
                 f"{format_bytes(_MEMORY_BYTES)}"
             )
 
+    def reserve_scratch(self, count: int) -> None:
+        """For memory that is no part of the result, such as the pinned copy of a transfer."""
+
     def check_cancelled(self) -> None:
         """Called between the steps of a long call, which it may end by raising."""
 

@@ -1,59 +1,125 @@
-"""What an op runs on: one call's back end, its budget, and the primitives that have gradients."""
+"""What an op runs on: one call's back end, its budget, and where its arrays belong."""
 
+import functools
 import math
 import sys
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import Array, Chunks, Device, Indices, NDArray, cast, joined, to_device
-from jagtree.core.dtypes import HOST_DTYPES, dtype_name, wider_float
-from jagtree.core.ragged import Ragged
+from jagtree.core.arrays import (
+    Array,
+    Chunks,
+    Device,
+    NDArray,
+    Unsized,
+    cast,
+    device_of,
+    is_gpu,
+    joined,
+    nbytes_of,
+    to_device,
+)
+from jagtree.core.dtypes import HOST_DTYPES, dtype_name
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.ragged import Layout, Ragged
+from jagtree.core.ragged.layout import TensorLayout
+from jagtree.core.ragged.ragged import unsized
+from jagtree.core.strings import Strings
+from jagtree.core.tracing import is_tracing, read_sizes
 from jagtree.kernels.budget import UNLIMITED, Budget, require_shape
 from jagtree.kernels.cpu import backend as cpu_backend
 from jagtree.kernels.devices import triton_device_for
 from jagtree.kernels.primitives.backend import Backend
-from jagtree.kernels.primitives.products import Products, outer_sum_tiles, row_product_tiles
-from jagtree.kernels.primitives.segments import Segments, Selection
 
 
 class Context:
     """Results go to `device`, None being NumPy. Triton works on `triton`, if set, else Numba.
 
-    `copy` and the methods after it take arrays of any kind, reserve their memory, give the
-    caller's kind, and record a gradient if one is needed. `backend` does none of that.
+    Offsets and other row arithmetic are in the working kind: NumPy for Numba, else tensors.
     """
 
-    __slots__ = ("backend", "budget", "device", "triton")
+    __slots__ = ("asserts", "backend", "budget", "device", "find_staged", "is_resident", "triton")
+    is_traced = False
 
     def __init__(self, device: Device = None, budget: Budget = UNLIMITED, triton: Device = None):
         self.device, self.budget, self.triton = device, budget, triton
         self.backend: Backend = cpu_backend
+        self.is_resident = False
+        """Whether results keep their offsets in tensors, and so must not be waited for."""
+        self.asserts = False
+        """Whether the device may make a check that the host would have to wait for. A failure
+        there ends the process's use of the GPU, so a server never lets it."""
+        self.find_staged: Callable[[NDArray], Array | None] | None = None
+        """Finds a host array among those that a server sent to the GPU together."""
         if triton is not None:
-            from jagtree.kernels.gpu import backend as gpu_backend
+            self.backend, self.is_resident = _gpu_backend(), is_gpu(device)
 
-            self.backend = gpu_backend
-
-    @classmethod
-    def for_caller(cls, device: Device) -> "Context":
+    @staticmethod
+    def for_caller(device: Device) -> "Context":
         """For a library call whose tensors, if it has any, are on `device`."""
-        return cls(device, UNLIMITED, triton_device_for(device))
+        triton = triton_device_for(device)
+        if device is not None and is_tracing():
+            return TracedContext(device)
+        return Context.for_kernels(device, triton)
+
+    @staticmethod
+    def for_kernels(device: Device, triton: Device) -> "Context":
+        """As `for_caller`, below any tracer."""
+        context = Context(device, UNLIMITED, triton)
+        context.asserts = context.is_resident
+        return context
 
     @property
     def host(self) -> "Context":
-        """For offsets and strings, which never leave the host."""
+        """For strings, which never leave the host."""
         return Context(None, self.budget)
+
+    @property
+    def inner(self) -> "Context":
+        """The same, with results in the working kind."""
+        if self.device == self.triton:
+            return self
+        return Context(self.triton, self.budget, self.triton)
+
+    def for_rows_of(self, x: Ragged) -> "Context":
+        """The host moves rows of strings, and only their weights go to the caller's device."""
+        if x.columns[0].dtype is not Strings.dtype:
+            return self
+        if self.is_traced:
+            raise InvalidArgumentError("strings cannot be traced; hash them first")
+        return Context(self.device, self.budget)
 
     def to_backend(self, array: Array, dtype: str | None = None) -> Array:
         """The array as a primitive reads it: contiguous, aligned, and on the back end's device."""
+        if self.triton is not None and device_of(array) != self.triton:
+            array = self._upload(array)
         return self.backend.upload(array if dtype is None else cast(array, dtype), self.triton)
+
+    def to_backend_in_parts(self, array: Array) -> Array:
+        """As `to_backend`, but Chunks stay apart for the CPU, which reads them in place."""
+        if self.triton is None and type(array) is Chunks:
+            return cpu_backend.upload_chunks(array)
+        return self.to_backend(array)
 
     def to_caller(self, array: Array) -> Array:
         """The array as the caller's kind."""
-        if type(array) is np.ndarray and self.device in (None, self.triton):
-            # This upload, unlike torch's own, does not wait for the device.
-            return array if self.device is None else self.to_backend(array)
+        if self.device is None and type(array) is np.ndarray:
+            return array
+        if self.triton is not None and self.device == self.triton and device_of(array) is None:
+            return self._upload(array)
         return to_device(array, self.device)
+
+    def download(self, array: Array) -> NDArray:
+        """The array on the host."""
+        if is_gpu(device_of(array := joined(array))):
+            self.reserve_pinned(array.nbytes)
+        return self.backend.download(array)
+
+    def reserve_pinned(self, count: int) -> None:
+        """For a transfer's copy in pinned memory, which torch rounds up to a power of two."""
+        self.budget.reserve_scratch(1 << (count - 1).bit_length())
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         """Reserves and allocates an output for a primitive."""
@@ -63,100 +129,143 @@ class Context:
             require_shape(shape)
         return allocate(shape, dtype, self.triton)
 
+    def must_fill(self, out: Array) -> bool:
+        """Whether a primitive is to be called for this output."""
+        return 0 not in out.shape
+
+    def require_shape(self, shape: tuple[int, ...]) -> None:
+        require_shape(shape)
+
     def cast(self, array: Array, dtype: str) -> Array:
         """The array in another type. That is reserved, as it may be several times the input."""
         if dtype_name(array.dtype) == dtype:
             return joined(array)
         self.budget.reserve_bytes(HOST_DTYPES[dtype].itemsize * math.prod(array.shape))
-        return cast(array, dtype)
+        return cast(self.to_caller(array) if self.is_resident else array, dtype)
+
+    def arange(self, count: int) -> Array:
+        """In the working kind."""
+        self.budget.reserve_bytes(8 * count)
+        if (device := self.inner.device) is None:
+            return np.arange(count)
+        return sys.modules["torch"].arange(count, device=device)
+
+    def place(self, layout: Layout) -> Layout:
+        """The layout in the working kind."""
+        if self.triton is None:
+            return layout.host
+        if type(layout) is TensorLayout and layout.levels[0].device == self.triton:
+            return layout
+        levels, host = tuple(map(self.to_backend, layout.levels)), layout.host
+        return TensorLayout(levels, layout.narrow, host.size, host)
+
+    def layout(self, levels: Sequence[Array], narrow: bool, size: int | None, room: int) -> Layout:
+        """From offsets in the working kind, which end at `size`, or if that is None, by `room`."""
+        if type(levels[0]) is np.ndarray:
+            return Layout(tuple(levels), narrow)
+        layout = TensorLayout(tuple(levels), narrow, size, None, room)
+        if not self.is_resident:  # the caller gets them on the host, and so results are exact
+            layout.known_size = layout.host.size
+        return layout
+
+    def size_of(self, offsets: Array) -> int:
+        """Where offsets in the working kind end. It waits for a GPU."""
+        return offsets.item(-1) if type(offsets) is np.ndarray else read_sizes(offsets[-1:])[0]
+
+    def ragged(
+        self, values: Array, layout: Layout, weights: Array = None, max_len: int | None = None
+    ) -> Ragged:
+        """A result. If only the device knows the layout's size, the columns have room to spare."""
+        if not self.is_resident:
+            layout = layout.host
+        elif layout.known_size is None:
+            values = unsized(values, layout, self.is_traced)
+            weights = unsized(weights, layout, self.is_traced)
+        return Ragged.unchecked(values, layout, weights, max_len)
 
     def rows_like(self, x: Ragged, values: Array) -> Ragged:
         """New values on the rows of `x`, whose weights it shares: see `Op.shares`."""
-        weights = None if x.weights is None else self.to_caller(x.weights)
-        return Ragged.unchecked(values, x.layout, weights, x.max_len, x.min_len)
+        weights = None if x.columns[1] is None else self.to_caller(x.weights)
+        layout = x.layout
+        if self.is_resident and device_of(values) is not None:
+            layout = self.place(layout)
+        return Ragged.unchecked(values, layout, weights, x.max_len, x.min_len)
 
     def weights_of(self, x: Ragged) -> Array:
         """Float32 ones, if `x` has none."""
         if x.weights is not None:
             return x.weights
-        self.budget.reserve_bytes(4 * x.layout.size)
-        return np.ones(x.layout.size, np.float32)
+        self.budget.reserve_bytes(4 * (size := x.layout.size))
+        if not self.is_resident:
+            return np.ones(size, np.float32)
+        torch = sys.modules["torch"]
+        return torch.ones(size, dtype=torch.float32, device=self.device)
 
-    def copy(self, source: Array, segments: Segments, fill: NDArray | None = None) -> Array:
-        """Copies segments of `source` along its first axis, with `fill`, or zeros, between them."""
-        if type(source) is Selection:
-            source, segments = source.source, source.through(segments)
-        if type(source) is not Chunks:
-            source = Chunks((source,))
-        if self.needs_gradient(*source.parts):
-            from jagtree.kernels.autograd import Copy
-
-            return Copy.apply(self, segments, fill, *map(self.to_caller, source.parts))
-        shape = (segments.size, *source.shape[1:])
-        out = self.empty(shape, dtype_name(source.dtype))
-        if 0 not in shape:
-            pattern = 0 if fill is None else fill.repeat(8 // fill.itemsize).view(np.int64).item()
-            parts = self.backend.upload_chunks(source, self.triton)
-            self.backend.copy_segments(out, parts, segments, pattern)
-        return self.to_caller(out)
-
-    def gather(self, table: Array, indices: Array) -> Array:
-        """Rows of `table`, and zeros for an index of -1."""
-        if self.needs_gradient(table):
-            from jagtree.kernels.autograd import Gather
-
-            return Gather.apply(self, self.to_caller(table), indices)
-        shape = (indices.shape[0], *table.shape[1:])
-        out = self.empty(shape, dtype_name(table.dtype))
-        if 0 not in shape:
-            self.backend.gather_rows(out, self.to_backend(table), self.to_backend(indices))
-        return self.to_caller(out)
-
-    def scatter_add(self, rows: Array, indices: Array, entries: int) -> Array:
-        """[entries, ...] The sum of the float `rows` at each index. An index of -1 is skipped."""
-        if self.needs_gradient(rows):
-            from jagtree.kernels.autograd import ScatterAdd
-
-            return ScatterAdd.apply(self, self.to_caller(rows), indices, entries)
-        given = dtype_name(rows.dtype)
-        dtype, width = wider_float(given, "float32"), math.prod(rows.shape[1:])
-        sums = self.empty((entries, *rows.shape[1:]), dtype)
-        if entries and width:
-            flat = self.to_backend(rows, dtype).reshape(len(rows), width)
-            self.backend.scatter_add_rows(sums.reshape(-1, width), flat, self.to_backend(indices))
-        return cast(self.to_caller(sums), given)
-
-    def row_products(self, offsets: Indices, x: Array, dense: Array, bias: Array = None) -> Array:
-        """[total, N] `x[row's items] @ dense[row] + bias[row]`, all of one type."""
-        if self.needs_gradient(x, dense, bias):
-            from jagtree.kernels.autograd import RowProducts
-
-            return RowProducts.apply(self, offsets, x, dense, bias)
-        out = self.empty((x.shape[0], dense.shape[2]), dtype_name(x.dtype))
-        if 0 not in out.shape:
-            self._multiply(out, x, dense, bias, row_product_tiles(offsets, *dense.shape[1:]))
-        return self.to_caller(out)
-
-    def outer_sums(self, offsets: Indices, x: Array, y: Array) -> Array:
-        """[rows, K, N] `x[row's items].T @ y[row's items]`, both of one type."""
-        if self.needs_gradient(x, y):
-            from jagtree.kernels.autograd import OuterSums
-
-            return OuterSums.apply(self, offsets, x, y)
-        out = self.empty((len(offsets) - 1, x.shape[1], y.shape[1]), dtype_name(x.dtype))
-        if 0 not in out.shape:
-            self._multiply(out, x, y, None, outer_sum_tiles(offsets, x.shape[1], y.shape[1]))
-        return self.to_caller(out)
+    def checks_on_host(self, *layouts: Layout) -> bool:
+        """Whether a check of these layouts is to raise an error, and not be left to the device."""
+        return not self.asserts or all(layout.is_on_host for layout in layouts)
 
     def needs_gradient(self, *arrays: Array) -> bool:
-        if self.device is None or not any(getattr(each, "requires_grad", 0) for each in arrays):
-            return False
-        return bool(sys.modules["torch"].is_grad_enabled())
+        if self.device is not None:
+            for array in arrays:
+                if getattr(array, "requires_grad", False):
+                    return bool(sys.modules["torch"].is_grad_enabled())
+        return False
 
-    def _multiply(self, out: Array, a: Array, b: Array, bias: Array, products: Products) -> None:
-        flat = None if bias is None else self.to_backend(bias).reshape(-1)
-        a, b = self.to_backend(a).reshape(-1), self.to_backend(b).reshape(-1)
-        self.backend.multiply(out.reshape(-1), a, b, flat, products)
+    def _upload(self, array: Array) -> Array:
+        parts = array.parts if type(array) is Chunks else (array,)
+        if self.find_staged and type(parts[0]) is np.ndarray:
+            found = list(map(self.find_staged, parts))
+            if all(part is not None for part in found):
+                return Chunks(found).join()
+        if not is_gpu(device_of(array)):
+            self.reserve_pinned(nbytes_of(array))
+        return self.backend.upload(array, self.triton)
+
+
+class _Unchecked(Budget):
+    def reserve_bytes(self, count: float) -> None:
+        """Comparing a symbolic size would tie the trace to it. The kernels reserve as they run."""
+
+
+class TracedContext(Context):
+    """For a tracer's tensors. Each function of `kernels.functions` becomes a node of its graph."""
+
+    __slots__ = ()
+    is_traced = True
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device, _Unchecked())
+        self.is_resident = self.asserts = True
+
+    @property
+    def inner(self) -> Context:
+        return self
+
+    def to_caller(self, array: Array) -> Array:
+        return to_device(array, self.device)
+
+    def place(self, layout: Layout) -> Layout:
+        return layout.to(self.device)
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        return allocate(shape, dtype, self.device)
+
+    def must_fill(self, out: Array) -> bool:
+        return False
+
+    def require_shape(self, shape: tuple[int, ...]) -> None:
+        pass
+
+    def checks_on_host(self, *layouts: Layout) -> bool:
+        return False
+
+
+def readable(column: Array) -> Array:
+    """A column for an op that reads it by offsets, and so need not wait for its size."""
+    if type(column) is not Unsized:
+        return column
+    return column.buffer if column.starts_buffer else column.join()
 
 
 def allocate(shape: tuple[int, ...], dtype: str, device: Device) -> Array:
@@ -165,3 +274,10 @@ def allocate(shape: tuple[int, ...], dtype: str, device: Device) -> Array:
         return buffers.empty(shape, HOST_DTYPES[dtype])
     torch = sys.modules["torch"]
     return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+
+
+@functools.cache
+def _gpu_backend() -> Backend:
+    from jagtree.kernels.gpu import backend
+
+    return backend

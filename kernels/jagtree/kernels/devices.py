@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Literal
 
-from jagtree.core.arrays import Device
+from jagtree.core.arrays import Device, is_cpu, is_gpu
 from jagtree.core.coerce import as_choice
 from jagtree.core.errors import DeviceError
 
@@ -43,8 +43,8 @@ def backend(name: Literal["auto", "triton"]) -> Iterator[None]:
 
 def triton_device_for(device: Device) -> Device:
     """Where Triton runs a call whose tensors are on `device`, or None if Numba runs it."""
-    if device is None or device.type == "cpu":
+    if is_cpu(device):
         return _chosen_device.get()
-    if device.type != "cuda":
+    if not is_gpu(device):
         raise DeviceError(f"a tensor is on {device}; expected the CPU or a CUDA device")
     return device

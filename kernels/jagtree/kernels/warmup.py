@@ -14,7 +14,6 @@ from jagtree.kernels.executor import execute
 from jagtree.kernels.tdm.sampler import draw
 
 _OFFSETS = np.array([0, 1, 3])
-_CROSSED_LENGTHS = (1, 5000)  # a GPU sorts long rows, with kernels that torch loads on first use
 
 
 def warm_up(context: Context) -> None:
@@ -47,18 +46,14 @@ def _example_ops() -> list[Op[object]]:
         ops.HashStrings(["a"], "farm"),
     ]
     for width in (1, 2, 4, 8, 16):  # copies go by the bytes in an item
-        examples += [
-            ops.Cutoff(_ragged("int8", width), 1),
-            ops.Tile(ids, np.ones((2, width), np.int8), 1),
-        ]
+        x = _ragged("int8", width)
+        examples += [ops.Cutoff(x, 1), ops.Concat(x, x), ops.Tile(ids, x.values, 1)]
     for dtype in ("int8", "int16", "int32", "int64"):
         examples.append(ops.FromDense(np.ones((2, 2), dtype)))
     for dtype in ("int64", "float32", "float64"):
         examples.append(ops.Bucketize(_ragged(dtype), [0]))
     for dtype in ("float32", "float64"):
-        for length in _CROSSED_LENGTHS:
-            row = Ragged(np.arange(length), [0, length], np.ones(length, dtype))
-            examples.append(ops.Cross(row, ids[:1]))
+        examples.append(ops.Cross(ids.with_values(ids.values, np.ones(3, dtype)), ids))
     for dtype in FLOATS:
         for size in (1, 8):  # unaligned and aligned
             examples.append(ops.BmmAdd(_ragged(dtype, size), cast(np.ones((2, size, size)), dtype)))

@@ -29,7 +29,7 @@ _PROBE_BYTES = [4**power for power in range(7, 14)]  # 16 KiB to 64 MiB
 
 class Placement:
     def __init__(self, device: str, gpu_threshold: int | None = None) -> None:
-        self.gpu = _find_gpu(device)
+        self.gpu, self._needs_gpu = _find_gpu(device), device != "auto"
         self._measure = gpu_threshold is None
         self.thresholds: dict[Work, float] = dict.fromkeys(Work, gpu_threshold or 0)
 
@@ -49,13 +49,23 @@ class Placement:
         return Context(self.gpu, budget, self.gpu)
 
     def warm_up(self) -> None:
-        for context in self._contexts():
-            warm_up(context)
-        if self.gpu is not None and self._measure:
-            for work in Work:
-                threshold = self.thresholds[work] = self._crossover(work)
-                where = "never" if threshold == math.inf else f"from {format_bytes(threshold)}"
-                log.info("%s calls run on the GPU %s", work.value, where)
+        warm_up(Context())
+        try:
+            if self.gpu is not None:
+                self._warm_gpu()
+        except Exception as error:  # Triton and torch raise many kinds
+            cause = f"{self.name} failed its warm-up: {type(error).__name__}: {error}"
+            if self._needs_gpu:
+                raise DeviceError(cause) from error
+            log.warning("device auto chose the CPU: %s", cause)
+            self.gpu = None
+
+    def _warm_gpu(self) -> None:
+        warm_up(self._contexts()[1])
+        for work in Work if self._measure else ():
+            threshold = self.thresholds[work] = self._crossover(work)
+            where = "never" if threshold == math.inf else f"from {format_bytes(threshold)}"
+            log.info("%s calls run on the GPU %s", work.value, where)
 
     def warm_tree(self, tree: Tree) -> None:
         for context in self._contexts():

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from jagtree.core.arrays import Device, device_of
+from jagtree.core.arrays import Device, device_of, is_cpu
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.specs import Operand, Spec, Value
 from jagtree.core.ragged import Features, Ragged
+from jagtree.core.ragged.layout import TensorLayout
 
 R = TypeVar("R", covariant=True)
 
@@ -106,6 +107,8 @@ def device_among(arguments: Iterable[Operand]) -> Device:
         if kind is Ragged:
             values, weights = argument.columns
             device = device_of(values) or (None if weights is None else device_of(weights))
+        elif kind is TensorLayout:
+            device = argument.levels[0].device
         elif kind is Features:
             examples = [batch.example for batch in argument.batches]
             device = device_among([*examples, *argument.others.values()])
@@ -115,7 +118,7 @@ def device_among(arguments: Iterable[Operand]) -> Device:
             device = device_among(argument.values())
         else:
             device = device_of(argument)
-        if device is not None and device.type != "cpu":
+        if device is not None and not is_cpu(device):
             return device
         found = device or found
     return found

@@ -1,20 +1,22 @@
 """Ops that pair each row with a row of something else."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from jagtree.core.arrays import Array
+from jagtree.core.arrays import Array, cast
 from jagtree.core.coerce import as_choice, as_int
-from jagtree.core.dtypes import FLOATS, INTEGERS
+from jagtree.core.dtypes import FLOATS, INTEGERS, wider_float
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.hints import Duplicates, Offsets
+from jagtree.core.hints import DeviceLike, Duplicates, Offsets
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op, Work
 from jagtree.core.ops.ids import as_modulus
 from jagtree.core.ops.specs import Operand, Spec
 from jagtree.core.ops.window import is_per_row
 from jagtree.core.ragged import Layout, Ragged
+from jagtree.core.tracing import is_symbolic
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Cross(Op[Ragged], name="cross"):
             self.rows = rows
             return
         mode = as_choice("rows", self.rows, ("equal", "shortest", "broadcast"))
-        if x.rows == y.rows or None in (x.rows, y.rows) or mode == "shortest":
+        if mode == "shortest" or x.rows is None or y.rows is None or x.rows == y.rows:
             return
         if mode == "equal" or 1 not in (x.rows, y.rows):
             expected = "equal counts" if mode == "equal" else "one row on either side"
@@ -72,13 +74,20 @@ class Concat(Op[Ragged], name="concat"):
     prefix: int = 0
 
     def __post_init__(self) -> None:
-        self.left, self.right = _side("left", self.left)[0], _side("right", self.right)[0]
+        (self.left, left), (self.right, right) = (
+            _side("left", self.left),
+            _side("right", self.right),
+        )
+        if (
+            left.dtype != right.dtype
+            and {left.dtype, right.dtype} <= {*FLOATS}
+            and self._autocast()
+        ):
+            dtype = wider_float(str(left.dtype), str(right.dtype))
+            self.left, self.right = _cast(self.left, dtype), _cast(self.right, dtype)
+            left, right = left._replace(dtype=dtype), right._replace(dtype=dtype)
         self.prefix = as_int("prefix", self.prefix)
-        self.result_spec()
-
-    def result_spec(self) -> Spec:
-        left, right = _side("left", self.left)[1], _side("right", self.right)[1]
-        return Spec(
+        self._spec = Spec(
             True,
             specs.agree("the dtypes of left and right", left.dtype, right.dtype),
             specs.agree("the item shapes of left and right", left.shape, right.shape),
@@ -86,6 +95,19 @@ class Concat(Op[Ragged], name="concat"):
             None if left.max_len is None or right.max_len is None else left.max_len + right.max_len,
             specs.agree("the rows of left and right", left.rows, right.rows),
         )
+
+    def result_spec(self) -> Spec:
+        return self._spec
+
+    def _autocast(self) -> bool:
+        """Whether it is on for the sides' device. Then they are promoted, as in `torch.cat`."""
+        if specs.Value in (type(self.left), type(self.right)) or not (device := self.device()):
+            return False
+        return bool(sys.modules["torch"].is_autocast_enabled(device.type))
+
+
+def _cast(side: Operand, dtype: str) -> Operand:
+    return side.with_values(cast(side.values, dtype)) if type(side) is Ragged else cast(side, dtype)
 
 
 def _side(name: str, value: Operand) -> tuple[Operand, Spec]:
@@ -108,6 +130,14 @@ class Halves(NamedTuple):
     left: Ragged
     right: Ragged
 
+    def to(self, device: DeviceLike, non_blocking: bool = False) -> "Halves":
+        """As torch tensors on `device`. `non_blocking` is as in `Tensor.to`."""
+        return Halves(*[half.to(device, non_blocking) for half in self])
+
+    def pin_memory(self) -> "Halves":
+        """For `DataLoader(pin_memory=True)`."""
+        return Halves(*[half.pin_memory() for half in self])
+
 
 @dataclass
 class Split(Op[Halves], name="split"):
@@ -126,7 +156,7 @@ class Split(Op[Halves], name="split"):
             side = getattr(self, name)
             if isinstance(side, Ragged | Layout | specs.Value) or is_per_row(side):
                 side = specs.offsets(name, side)[0]
-                known = side.rows if type(side) is Layout else None
+                known = side.rows if isinstance(side, Layout) else None
                 specs.agree(f"the rows of x and {name}", rows, known)
             elif side is not None:
                 side = as_int(name, side)
@@ -134,9 +164,11 @@ class Split(Op[Halves], name="split"):
         self.prefix = as_int("prefix", self.prefix)
 
     def result_spec(self) -> Mapping[str, Spec]:
-        x = specs.spec_of("x", self.x)
-        left, right = (n if type(n) is int else None for n in (self.left, self.right))
+        x, (left, right) = specs.spec_of("x", self.x), self.fixed_lengths()
         return {"left": x._replace(max_len=left), "right": x._replace(max_len=right)}
+
+    def fixed_lengths(self) -> list[int | None]:
+        return [n if type(n) is int or is_symbolic(n) else None for n in (self.left, self.right)]
 
 
 @dataclass

@@ -1,19 +1,22 @@
 """Between ragged rows and dense or sparse arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jagtree.core.arrays import MAX_AXES, Array, NDArray, is_tensor, to_device
+from jagtree.core.arrays import MAX_AXES, Array, is_tensor, to_device
 from jagtree.core.coerce import as_choice, as_int, as_scalar
 from jagtree.core.dtypes import INTEGERS, NUMBERS
 from jagtree.core.errors import InvalidArgumentError, short_repr
-from jagtree.core.hints import Scalar, Side
+from jagtree.core.hints import DeviceLike, Scalar, Side
+from jagtree.core.movable import Movable
 from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
 from jagtree.core.ops.specs import Operand, Spec
 from jagtree.core.ops.window import by_name, entry, for_rows, one_or_many, per_feature, sides
 from jagtree.core.ragged import Features, Layout, Ragged
+from jagtree.core.strings import Strings
+from jagtree.core.tracing import holds
 
 
 @dataclass
@@ -37,7 +40,7 @@ class ToDense(Op[Array], name="to_dense"):
             return
         x = specs.ragged("x", self.x, NUMBERS)
         self.widths = as_widths("widths", self.widths, x.levels)
-        self.typed_fill = as_fill(self.fill, x.dtype or "float64")
+        self.fill_bits = as_fill(self.fill, x.dtype or "float64")
         self.drop_left = for_rows("drop", self.drop, sides, x.rows)
         self.pad_left = for_rows("pad", self.pad, sides, x.rows)
 
@@ -50,9 +53,12 @@ class ToDense(Op[Array], name="to_dense"):
         return Spec(False, x.dtype, (x.rows, *known, *x.shape), rows=x.rows)
 
 
-def as_fill(fill: object, dtype: str, name: str = "fill") -> NDArray | None:
-    """One element of `dtype`, or None for the usual 0."""
-    return None if type(fill) is int and not fill else as_scalar(name, fill, dtype)
+def as_fill(fill: object, dtype: str, name: str = "fill") -> int:
+    """The bits of one element of `dtype`, repeated to 64."""
+    if type(fill) is int and not fill:
+        return 0
+    element = as_scalar(name, fill, dtype)
+    return int(element.repeat(8 // element.itemsize).view("int64")[0])
 
 
 def as_widths(name: str, widths: Operand, levels: int | None) -> Operand:
@@ -104,15 +110,25 @@ class Unpad(Op[Ragged], name="unpad"):
         axes = f"rows, {'width, ' * (levels or 1)}..."
         dense, spec = specs.dense("dense", self.dense, NUMBERS, axes)
         as_choice("pad", self.pad, ("left", "right"))
-        if type(offsets) is Layout:
+        if isinstance(offsets, Layout):
             specs.agree("the rows of dense and offsets", spec.rows, offsets.rows)
-            for level, width in enumerate((spec.shape or ())[1 : 1 + len(offsets.levels)]):
-                if width is not None and (longest := offsets.longest(level)) > width:
-                    raise InvalidArgumentError(
-                        f"row {offsets.lengths(level).argmax()} of offsets has {longest} items, "
-                        f"but axis {level + 1} of dense is only {width} wide"
-                    )
         self.dense, self.offsets = dense, offsets
+        self._fits = False
+        if type(offsets) is Layout:
+            self.require_fit()
+
+    def require_fit(self) -> None:
+        """Refuses a row that is longer than the array is wide. It reads the offsets on the host."""
+        if self._fits:
+            return
+        host, widths = self.offsets.host, specs.axes_from(specs.spec_of("dense", self.dense), 1)
+        for level, (longest, width) in enumerate(zip(host.longest(), widths or ())):
+            if width is not None and not holds(longest <= width):
+                raise InvalidArgumentError(
+                    f"row {host.lengths(level).argmax()} of offsets has {longest} items, "
+                    f"but axis {level + 1} of dense is only {width} wide"
+                )
+        self._fits = True
 
     def result_spec(self) -> Spec:
         dense, (_, levels) = specs.spec_of("dense", self.dense), specs.offsets("", self.offsets)
@@ -127,6 +143,19 @@ class Sparse(NamedTuple):
     values: Array
     shape: tuple[int, ...]
     weights: Array | None
+
+    def to(self, device: DeviceLike, non_blocking: bool = False) -> "Sparse":
+        """As torch tensors on `device`. `non_blocking` is as in `Tensor.to`."""
+        return Movable.to(self, device, non_blocking)  # type: ignore[type-var]
+
+    def pin_memory(self) -> "Sparse":
+        """For `DataLoader(pin_memory=True)`."""
+        return Movable.pin_memory(self)  # type: ignore[type-var]
+
+    def map_arrays(self, function: Callable[[Array], Array]) -> "Sparse":
+        values = self.values if isinstance(self.values, Strings) else function(self.values)
+        weights = None if self.weights is None else function(self.weights)
+        return Sparse(function(self.indices), values, self.shape, weights)
 
     def to_torch(self) -> Array:
         """As a `torch.sparse_coo_tensor`, without the weights."""
@@ -143,7 +172,6 @@ class Sparse(NamedTuple):
 @dataclass
 class ToSparse(Op[Sparse], name="to_sparse"):
     record = Sparse
-    work = None
 
     x: Ragged
 

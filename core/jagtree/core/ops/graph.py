@@ -11,7 +11,7 @@ from jagtree.core.errors import InvalidArgumentError, error_prefix, short_repr
 from jagtree.core.ops.base import Op, OpType
 from jagtree.core.ops.specs import Operand, Spec, Value
 from jagtree.core.ops.structure import Input
-from jagtree.core.ragged import Features, Named, Ragged
+from jagtree.core.ragged import Features, Layout, Named, Ragged
 from jagtree.core.ragged.features import AnyBatch
 from jagtree.core.strings import Strings
 
@@ -64,6 +64,8 @@ class Graph:
             return argument.with_values(values, weights)
         if isinstance(argument, Strings):
             return argument.copy()
+        if isinstance(argument, Layout):
+            return argument.host
         if is_tensor(argument) and argument.requires_grad:
             raise InvalidArgumentError(f"{name} needs a gradient; make it a dense input")
         if is_tensor(argument) or isinstance(argument, np.ndarray):

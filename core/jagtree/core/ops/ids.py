@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jagtree.core.arrays import Array, cast, first_true, to_host
+from jagtree.core.arrays import Array, NDArray, cast, first_true, is_tensor, to_host
 from jagtree.core.coerce import as_choice, as_int
 from jagtree.core.dtypes import FLOATS, INTEGERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError
@@ -13,6 +13,7 @@ from jagtree.core.ops import specs
 from jagtree.core.ops.base import Op
 from jagtree.core.ops.specs import Operand, Spec
 from jagtree.core.strings import Strings
+from jagtree.core.tracing import is_tracing
 
 _ORDERED = INTEGERS + FLOATS
 
@@ -60,14 +61,20 @@ class Bucketize(IdOp, name="bucketize"):
     def __post_init__(self) -> None:
         x = specs.either("x", self.x, _ORDERED)[0]
         bounds = specs.dense("bounds", self.bounds, _ORDERED, "n")[0]
-        if not isinstance(bounds, specs.Value):
-            bounds = to_host(bounds)
-            if dtype_name(bounds.dtype) in FLOATS:
-                bounds = cast(bounds, "float64")
-            if (at := first_true(np.isnan(bounds))) is not None:
-                raise InvalidArgumentError(f"bounds[{at}] is NaN; expected a number")
-            if (at := first_true(bounds[1:] < bounds[:-1])) is not None:
-                raise InvalidArgumentError(
-                    f"bounds[{at + 1}] is {bounds[at + 1]}, after {bounds[at]}; expected ascending"
-                )
+        if not isinstance(bounds, specs.Value) and not (is_tensor(bounds) and is_tracing()):
+            bounds = as_bucket_bounds(bounds)
         self.x, self.bounds = x, bounds
+
+
+def as_bucket_bounds(given: Array) -> NDArray:
+    """Ascending integers or float64, on the host."""
+    bounds = to_host(given)
+    if dtype_name(bounds.dtype) in FLOATS:
+        bounds = cast(bounds, "float64")
+    if (at := first_true(np.isnan(bounds))) is not None:
+        raise InvalidArgumentError(f"bounds[{at}] is NaN; expected a number")
+    if (at := first_true(bounds[1:] < bounds[:-1])) is not None:
+        raise InvalidArgumentError(
+            f"bounds[{at + 1}] is {bounds[at + 1]}, after {bounds[at]}; expected ascending"
+        )
+    return bounds

@@ -4,10 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from jagtree.core.arrays import device_of
 from jagtree.core.coerce import as_values
 from jagtree.core.dtypes import FLOATS, INTEGERS, NUMBERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ragged import Layout, Ragged
+from jagtree.core.tracing import holds, is_tracing
 
 T = TypeVar("T")
 Shape = tuple[int | None, ...]
@@ -108,7 +110,10 @@ def either(
 
 
 def offsets(name: str, value: Operand) -> tuple[Operand, int | None]:
-    """Checks offsets, given as arrays or as a Ragged that has them. Also gives their levels."""
+    """Checks offsets, given as arrays or as a Ragged that has them. Also gives their levels.
+
+    Bare offsets do not show their size, so those on a GPU are fetched, and checked on the host.
+    """
     if isinstance(value, Value):
         spec = spec_of(name, value)
         if not spec.ragged:
@@ -116,8 +121,11 @@ def offsets(name: str, value: Operand) -> tuple[Operand, int | None]:
         return value, spec.levels if spec.ragged else 1
     if isinstance(value, list | tuple) and value and isinstance(value[0], Value):
         return tuple(dense(name, level, ("int32", "int64"), "n")[0] for level in value), len(value)
-    if type(value) is not Layout:
-        value = value.layout if type(value) is Ragged else Layout.checked(value, name=name)
+    if type(value) is Ragged:
+        value = value.layout
+    elif not isinstance(value, Layout):
+        device = device_of(value[0] if isinstance(value, list | tuple) and value else value)
+        value = Layout.checked(value, None, name, device if device and is_tracing() else None)
     return value, len(value.levels)
 
 
@@ -133,9 +141,9 @@ def agree(what: str, first: T | None, second: T | None) -> T | None:
     if first is None or second is None:
         return second if first is None else first
     if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
-        if all(None in pair or pair[0] == pair[1] for pair in zip(first, second)):
+        if all(a is None or b is None or holds(a == b) for a, b in zip(first, second)):
             return first
-    elif first == second:
+    elif holds(first == second):
         return first
     raise InvalidArgumentError(f"{what} differ: {short_repr(first)} and {short_repr(second)}")
 

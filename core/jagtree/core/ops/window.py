@@ -1,61 +1,76 @@
 """Which items of each row are kept: `keep`, `drop` and `pad`, for one feature or many."""
 
-from collections.abc import Callable, Collection, Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jagtree.core.arrays import Indices, NDArray, require_within, to_host
+from jagtree.core.arrays import Array, device_of, is_tensor, require_within, to_device, to_host
 from jagtree.core.coerce import as_choice, as_indices, as_int, as_values
 from jagtree.core.dtypes import INT64_MAX, INTEGERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ops import specs
 from jagtree.core.ops.specs import Operand, Value
-from jagtree.core.ragged import Features, Ragged, RaggedBatch
+from jagtree.core.ragged import Features, Layout, Ragged, RaggedBatch
 from jagtree.core.ragged.batch import check_names
+from jagtree.core.ragged.layout import is_resident
 from jagtree.core.strings import Strings
+from jagtree.core.tracing import holds, read_sizes
 
-Parser = Callable[[str, Operand], NDArray]
-_IS_LEFT = {"left": np.array([True]), "right": np.array([False])}
+PerRow: TypeAlias = Any
+"""An option: one Python value for all rows, or an array with one for each."""
+Parser = Callable[[str, Operand], PerRow]
+_SIDES = ("left", "right")
 
 
 class Window(NamedTuple):
-    """Each field has one entry per row, or one for all rows."""
-
-    keep: Indices
-    drop_left: NDArray
-    pad_left: NDArray
+    keep: PerRow
+    drop_left: PerRow
+    pad_left: PerRow
 
     def rows(self, start: int, stop: int) -> "Window":
-        return Window(*(field if len(field) == 1 else field[start:stop] for field in self))
+        return Window(*[field[start:stop] if is_per_row(field) else field for field in self])
 
 
-@lru_cache(maxsize=256)
-def for_all_rows(count: int) -> Indices:
-    """An array of one. It is cached, so it must not be written to."""
-    return np.array([count])
-
-
-def counts(name: str, value: Operand) -> Indices:
-    """A number or an array of them, none negative. A number becomes an array of one."""
+def counts(name: str, value: Operand) -> PerRow:
+    """A number or an array of them, none negative. `most` checks those that stay on a device."""
     if not is_per_row(value):
-        return for_all_rows(as_int(name, value))
+        return as_int(name, value)
+    if is_resident(device_of(value)) and dtype_name(value.dtype) in INTEGERS:
+        return value.long().clone()
     numbers = as_indices(name, value).copy()
     require_within(name, numbers, 0, INT64_MAX)
     return numbers
 
 
-def sides(name: str, value: Operand) -> NDArray:
+def most(keeps: Sequence[PerRow]) -> list[int]:
+    """The largest in each of several `counts`, all of one kind. It waits once for a device."""
+    if not is_tensor(keeps[0]):
+        return [int(keep.max(initial=0)) if is_per_row(keep) else keep for keep in keeps]
+    torch = sys.modules["torch"]
+    lows, highs = zip(*[torch.constant_pad_nd(keep, (1, 0)).aminmax() for keep in keeps])
+    has_negative, *found = read_sizes(torch.stack([(torch.stack(lows).min() < 0).long(), *highs]))
+    for keep in () if holds(has_negative == 0) else keeps:
+        require_within("keep", to_host(keep), 0, INT64_MAX)
+    return found
+
+
+def sides(name: str, value: Operand) -> PerRow:
     """Whether a side, or each of an array of sides, is "left". A bool array says so itself."""
     if not is_per_row(value):
-        return _IS_LEFT[as_choice(name, value, _IS_LEFT)]
+        return as_choice(name, value, _SIDES) == "left"
     if dtype_name(getattr(value, "dtype", None)) == "bool":
-        return np.not_equal(to_host(as_values(name, value)).view(np.uint8), 0)
+        if is_resident(device_of(flags := as_values(name, value))):
+            return flags.clone()
+        return np.not_equal(to_host(flags).view(np.uint8), 0)
     words = value.tolist() if isinstance(value, Strings) else value
+    if isinstance(words, list | tuple) and set(map(type, words)) == {bool}:
+        return np.array(words)
     for at, word in enumerate(words):
-        if not isinstance(word, str) or word not in _IS_LEFT:
-            as_choice(f"{name}[{at}]", word, _IS_LEFT)
+        if not isinstance(word, str) or word not in _SIDES:
+            as_choice(f"{name}[{at}]", word, _SIDES)
     return np.array([word == "left" for word in words], bool)
 
 
@@ -63,24 +78,25 @@ def is_per_row(value: object) -> bool:
     return isinstance(value, (list, tuple, range)) or bool(getattr(value, "shape", ()))
 
 
-def for_rows(name: str, value: Operand, parse: Parser, rows: int | None) -> NDArray:
+def for_rows(name: str, value: Operand, parse: Parser, rows: int | None) -> PerRow:
     """An option of one feature. In a pipeline, only what is known is checked."""
     if type(value) in (int, str):
         return _parsed_once(parse, name, value)
     if isinstance(value, Value):
         specs.dense(name, value, INTEGERS if parse is counts else ("string", "bool"))
         return np.empty(0)
-    parsed = parse(name, value)
-    if (parsed.ndim != 1 or rows not in (None, len(parsed))) and is_per_row(value):
+    if not is_per_row(parsed := parse(name, value)):
+        return parsed
+    if parsed.ndim != 1 or not (rows is None or holds(rows == parsed.shape[0])):
         expected = "one per row" if rows is None else f"one for each of {rows} rows"
         raise InvalidArgumentError(
-            f"{name} has shape {parsed.shape}; expected one value, or {expected}"
+            f"{name} has shape {tuple(parsed.shape)}; expected one value, or {expected}"
         )
     return parsed
 
 
 @lru_cache(maxsize=256)
-def _parsed_once(parse: Parser, name: str, value: int | str) -> NDArray:
+def _parsed_once(parse: Parser, name: str, value: int | str) -> PerRow:
     return parse(name, value)
 
 
@@ -132,17 +148,35 @@ def per_feature(name: str, value: Operand, features: Collection[str]) -> Operand
     return dict(zip(features, value))
 
 
-def for_batch(name: str, option: Operand, parse: Parser, batch: RaggedBatch) -> NDArray:
+def for_batch(name: str, option: Operand, parse: Parser, batch: RaggedBatch) -> PerRow:
     """What `per_feature` gave, for the rows of one batch."""
     if not isinstance(option, Mapping):
         return parse(name, option)
     given = list(map(option.__getitem__, batch.names))
     if set(map(type, given)) <= {int, str}:  # few of them differ, so each is parsed once
         owners = dict(zip(reversed(given), reversed(batch.names)))
-        parsed = {each: parse(entry(name, owner), each).item() for each, owner in owners.items()}
-        return np.array(list(map(parsed.__getitem__, given))).repeat(batch.rows)
+        parsed = {each: parse(entry(name, owner), each) for each, owner in owners.items()}
+        parts = list(map(parsed.__getitem__, given))
+        return parts[0] if len(parsed) == 1 else spread(parts, batch.counts, batch.packed.layout)
     parts = [
-        np.broadcast_to(for_rows(entry(name, feature), each, parse, rows), rows)
-        for feature, each, rows in zip(batch.names, given, batch.rows.tolist())
+        for_rows(entry(name, feature), each, parse, rows)
+        for feature, each, rows in zip(batch.names, given, batch.counts)
     ]
-    return np.concatenate(parts)
+    return spread(parts, batch.counts, batch.packed.layout)
+
+
+def spread(options: Sequence[PerRow], rows: Sequence[int], layout: Layout) -> Array:
+    """Each feature's option for each of its rows, end to end, where the layout is."""
+    if type(layout) is Layout:
+        if set(map(type, options)) <= {int, bool}:
+            return np.array(options).repeat(rows)
+        return np.concatenate([np.broadcast_to(to_host(each), n) for each, n in zip(options, rows)])
+    device, torch, filled, parts = layout.levels[0].device, sys.modules["torch"], {}, []
+    for option, count in zip(options, rows):  # made on the device, so that nothing is uploaded
+        if is_per_row(option):
+            parts.append(to_device(option, device, non_blocking=True))
+            continue
+        if (key := f"{option} {count}") not in filled:  # a symbolic size has no hash
+            filled[key] = torch.full((count,), option, device=device)
+        parts.append(filled[key])
+    return torch.cat(parts)

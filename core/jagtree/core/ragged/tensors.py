@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jagtree.core.arrays import Array, Indices, NDArray, require_within, to_device, to_host
+from jagtree.core.arrays import Array, Indices, require_within, to_device, to_host
 from jagtree.core.coerce import as_indices
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.offsets import expand_ranges, offsets_of
 from jagtree.core.ragged.layout import Layout
+from jagtree.core.tracing import read_sizes
 
 
-def read_nested(tensor: Array) -> tuple[Tensor, NDArray]:
+def read_nested(tensor: Array) -> tuple[Tensor, Array]:
     """The values and the offsets."""
     if getattr(tensor, "layout", None) is not torch.jagged:
         raise InvalidArgumentError(
@@ -24,20 +25,37 @@ def read_nested(tensor: Array) -> tuple[Tensor, NDArray]:
         raise InvalidArgumentError(
             f"tensor has shape {tuple(tensor.shape)}; expected axis 1 to be the ragged one"
         )
-    values, offsets = tensor.values(), to_host(tensor.offsets())
+    values, offsets = tensor.values(), tensor.offsets()
     if tensor.lengths() is None:
-        return values[offsets[0] : offsets[-1]], offsets - offsets[0]
-    lengths = to_host(tensor.lengths())  # there are holes between the rows
+        first, last = read_sizes(torch.cat([offsets[:1], offsets[-1:]]))
+        return values[first:last], offsets - first if first else offsets
+    offsets, lengths = to_host(offsets), to_host(tensor.lengths())  # there are holes between rows
     items = expand_ranges(offsets[: len(lengths)].astype(np.int64), lengths)
     return values[to_device(items, values.device)], offsets_of(lengths).astype(offsets.dtype)
 
 
-def make_nested(values: Tensor, offsets: Tensor, lengths: Indices) -> Tensor:
-    shortest, longest = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
-    # Given these, torch need not synchronize with the device to find them.
+def make_nested(values: Tensor, layout: Layout) -> Tensor:
+    if layout.nested is None or layout.nested.device != values.device:
+        layout.nested = _unchanged_origin(layout, values.device)
+    if layout.nested is None:
+        own = layout.to(values.device)
+        layout.nested = to_device(own.public(own.levels[0]), values.device)
+    shortest = longest = None
+    if layout.is_on_host:  # given these, torch need not wait for the device to find them
+        lengths = layout.host.lengths()
+        shortest, longest = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
     return torch.nested.nested_tensor_from_jagged(
-        values, offsets, min_seqlen=shortest, max_seqlen=longest
+        values, layout.nested, min_seqlen=shortest, max_seqlen=longest
     )
+
+
+def _unchanged_origin(layout: Layout, device: torch.device) -> Tensor | None:
+    """The caller's own offsets, so that all nested tensors on them can be combined."""
+    if layout.origin is None or (offsets := layout.origin[0]).device != device:
+        return None
+    if layout.is_on_host:
+        return offsets if np.array_equal(to_host(offsets), layout.host.levels[0]) else None
+    return None if offsets.is_inference() or offsets._version != layout.origin[1] else offsets
 
 
 def read_kjt(kjt: Any) -> tuple[list[str], Tensor, Array, Tensor | None, list[int] | None]:

@@ -10,10 +10,11 @@ import numpy as np
 from jagtree.core.arrays import Array, Device, Indices, NDArray, device_of, to_device
 from jagtree.core.coerce import as_choice, as_indices, as_values
 from jagtree.core.errors import InvalidArgumentError, short_repr
+from jagtree.core.movable import Movable
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
 from jagtree.core.tdm import sampling
-from jagtree.core.tdm.records import Movable, Record, shaped
+from jagtree.core.tdm.records import Record, shaped
 from jagtree.core.tdm.sampling import Draw, Sample, as_items, columns_for
 from jagtree.core.tree import TreeInfo
 from jagtree.core.tree.columns import Column
@@ -156,7 +157,7 @@ class Attributes(dict[str, Array], Movable):
         found.version = version
         return found
 
-    def _map(self, function: Callable[[Array], Array]) -> "Attributes":
+    def map_arrays(self, function: Callable[[Array], Array]) -> "Attributes":
         moved = copy.copy(self)
         moved.update((name, function(each)) for name, each in self.items() if each.dtype != object)
         return moved

@@ -2,34 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from jagtree.core.arrays import Array, Device, as_device, is_tensor, to_device
-from jagtree.core.hints import DeviceLike
+from jagtree.core.arrays import Array, Device, to_device
+from jagtree.core.movable import Movable
 from jagtree.core.ragged import Ragged
 from jagtree.core.strings import Strings
 
-M = TypeVar("M", bound="Movable")
 R = TypeVar("R", bound="Record")
-
-
-class Movable:
-    """Arrays that move between devices together. Strings stay on the host."""
-
-    def to(self: M, device: DeviceLike, non_blocking: bool = False) -> M:
-        """As torch tensors on `device`. `non_blocking` is as in `Tensor.to`."""
-        return self._map(partial(to_device, device=as_device(device), non_blocking=non_blocking))
-
-    def pin_memory(self: M) -> M:
-        """For `DataLoader(pin_memory=True)`."""
-        return self._map(lambda array: array.pin_memory() if is_tensor(array) else array)
-
-    def _map(self: M, function: Callable[[Array], Array]) -> M:
-        """A copy with `function` applied to each array of numbers."""
-        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -39,7 +21,7 @@ class Record(Movable):
     version: str
     """Of the tree that the ids belong to."""
 
-    def _map(self: R, function: Callable[[Array], Array]) -> R:
+    def map_arrays(self: R, function: Callable[[Array], Array]) -> R:
         changed: dict[str, Any] = {}
         for name, value in vars(self).items():
             if isinstance(value, Ragged):

@@ -292,4 +292,4 @@ class SampleBatch(Record):
         at = layer % len(layers) if layer < 0 else layers.index(layer)
         block = slice(*self.columns.bounds[at : at + 2].tolist())
         columns = replace(self.columns, layers=(layers[at],), negatives=(negatives[at],))
-        return replace(self._map(lambda array: array[:, block]), columns=columns)
+        return replace(self.map_arrays(lambda array: array[:, block]), columns=columns)

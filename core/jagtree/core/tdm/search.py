@@ -147,7 +147,9 @@ class _Excluded:
         items = as_items(lists.values, "exclude")
         require_kind("exclude", items, string_items)
         self._items, codes = np.unique(shaped(items, (-1,), None), return_inverse=True)
-        self._pairs = np.sort(codes * rows + np.repeat(np.arange(rows), lists.layout.lengths()))
+        self._pairs = np.sort(
+            codes * rows + np.repeat(np.arange(rows), lists.layout.host.lengths())
+        )
 
     def among(self, items: NDArray) -> NDArray:
         """Which of `items`, [queries, n], their query excludes."""

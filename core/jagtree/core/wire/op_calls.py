@@ -26,14 +26,14 @@ def write_cutoff(writer: Writer, op: Cutoff) -> pb.CutoffRequest:
     for x, (keep, drop_left, pad_left), _ in op.stacks:
         stack = request.stacks.add()
         writer.ragged(stack.x, x)
-        if len(keep) == 1:
-            stack.keep = keep.item()
+        if isinstance(keep, int):
+            stack.keep = keep
         else:
             writer.tensor(stack.row_keep, keep)
         for name, is_left in (("drop", drop_left), ("pad", pad_left)):
-            if len(is_left) != 1:
+            if not isinstance(is_left, bool):
                 writer.tensor(getattr(stack, f"row_{name}_left"), is_left)
-            elif is_left[0]:
+            elif is_left:
                 setattr(stack, name, pb.SIDE_LEFT)
     return request
 

@@ -181,13 +181,15 @@ class Reader:
         copies = len(names) if message.shared_offsets else 1
         packed = self.ragged(message.packed, name, copies)
         shared = self.offsets(message.packed.offsets, name) if message.shared_offsets else None
-        starts = check_rows(None if shared else message.rows[:] or None, len(names), packed.rows)
-        batch = RaggedBatch.unchecked(names, packed, starts, None, shared)
+        counts = check_rows(None if shared else message.rows[:] or None, len(names), packed.rows)
+        batch = RaggedBatch.unchecked(names, packed, counts, None, shared)
         if max_lens := message.max_lens[:]:
             if len(max_lens) != len(names):
                 raise InvalidArgumentError(f"{name} has {len(max_lens)} max_lens, not {len(names)}")
             batch.max_lens = [None if bound < 0 else bound for bound in max_lens]
-            for feature, bound, longest in zip(names, max_lens, batch.longest_rows().tolist()):
+            for feature, bound, longest in zip(
+                names, max_lens, packed.layout.longest_in(counts)[0]
+            ):
                 if 0 <= bound < longest:
                     raise InvalidArgumentError(
                         f"{short_repr(feature)} has a row of {longest} items; max_len is {bound}"

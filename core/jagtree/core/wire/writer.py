@@ -68,8 +68,9 @@ class Writer:
         if (written := self._layouts.get(layout)) is not None:
             messages.extend(written)
             return
-        for level in layout.levels:
-            self.tensor(messages.add(), layout.public(level) if layout.narrow else level)
+        host = layout.host
+        for level in host.levels:
+            self.tensor(messages.add(), host.public(level) if host.narrow else level)
         self._layouts[layout] = messages
 
     def ragged(self, message: pb.Ragged, x: Ragged, layout: Layout | None = None) -> None:
@@ -122,7 +123,7 @@ class Writer:
             message.text = value
         elif isinstance(value, Value):
             message.reference.CopyFrom(pb.Reference(node=value.node, part=value.part))
-        elif kind is Layout:
+        elif isinstance(value, Layout):
             self.offsets(message.offsets.levels, value)
         elif isinstance(value, Mapping | Features):
             self.bundle(message.bundle, Features.of(value))
@@ -161,7 +162,7 @@ class Writer:
     def _ragged_batch(self, message: pb.RaggedBatch, batch: RaggedBatch) -> None:
         message.shared_offsets = batch.shared is not None
         self.ragged(message.packed, batch.packed, batch.shared)
-        rows = batch.rows.tolist()
+        rows = batch.counts
         if rows.count(rows[0]) < len(rows):
             message.rows.extend(rows)
         if batch.max_lens and batch.max_lens.count(None) < len(rows):

@@ -1,9 +1,9 @@
 """Runs a compiled pipeline."""
 
+from jagtree.core.entry_points import compile_disabled
 from jagtree.core.ops import Graph, Input, Value, device_among, run_inputs
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Features, Named
-from jagtree.core.tracing import compile_disabled
 from jagtree.kernels.compiler import passes
 from jagtree.kernels.compiler.aliases import Aliases
 from jagtree.kernels.compiler.inputs import Inputs

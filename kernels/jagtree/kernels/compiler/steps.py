@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from jagtree.core.arrays import first_true, nbytes_of
+from jagtree.core.arrays import nbytes_of
 from jagtree.core.errors import InvalidArgumentError, JagtreeError, error_prefix
 from jagtree.core.limits import MIB
 from jagtree.core.ops import Operand, Value
@@ -114,7 +114,8 @@ class Step:
         for batches in zip_batches(operands):
             first, by_argument = batches[0], dict(zip(self._operands, batches))
             for other in batches[1:]:
-                if (at := first_true(other.rows != first.rows)) is not None:
+                if other.counts != first.counts:
+                    at = int((other.rows != first.rows).argmax())
                     with error_prefix(entry("", name := first.names[at])):
                         self._kind(**arguments | {k: b[name] for k, b in by_argument.items()})
                         raise InvalidArgumentError("its operands differ in their rows")
@@ -122,7 +123,7 @@ class Step:
                 op = self._kind(**arguments | {k: b.packed for k, b in by_argument.items()})
                 out: Operand = execute(op, context)
             max_lens = first.max_lens if out.layout is first.packed.layout else None
-            made.append(RaggedBatch.unchecked(first.names, out, first.row_starts, max_lens))
+            made.append(RaggedBatch.unchecked(first.names, out, first.counts, max_lens))
         return Features(operands[0].names, made)
 
     def _read(self, argument: str, results: Results) -> Operand:

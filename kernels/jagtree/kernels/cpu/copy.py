@@ -1,70 +1,134 @@
-"""Copying segments and gathering rows, as bytes."""
-
-import math
+"""Copies between rows, as bytes. Threads split the items, so one long row is shared too."""
 
 import numpy as np
 
-from jagtree.core.arrays import Chunks, Indices, NDArray
+from jagtree.core.arrays import Array, Chunks, Indices, NDArray
+from jagtree.core.ops.window import PerRow
 from jagtree.kernels.jit import inlined, kernel, memory, parallel_for, read_only
-from jagtree.kernels.primitives.segments import Segments
+from jagtree.kernels.primitives.rows import Rows
 
-_NANOSECONDS_PER_BYTE = 0.02
-_NANOSECONDS_PER_SEGMENT = 6
+NANOSECONDS_PER_BYTE = 0.02
+NANOSECONDS_PER_ROW = 6
 # An output this large will not stay in the cache, so its longer runs use non-temporal stores.
 _STREAMED_BYTES, _STREAMED_RUN_BYTES = 16 << 20, 256
+_UNUSED = np.empty(0, np.int64)
+_FOR_ALL_ROWS = np.array([False]), np.array([True])
 
 
-def copy_segments(out: NDArray, source: Chunks, segments: Segments, pattern: int) -> None:
-    item = out.itemsize * math.prod(out.shape[1:])
-    target, *addresses = memory.addresses_of(out, *source.parts)
-    parts, streams = np.array([*source.starts, *addresses]), out.nbytes >= _STREAMED_BYTES
-    cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(segments.counts) * _NANOSECONDS_PER_SEGMENT
-    parallel_for(_copy_segments, len(out), cost, target, item, parts, *segments, pattern, streams)
+def copy_rows(
+    out: NDArray,
+    source: Array,
+    rows: Rows,
+    new_rows: Rows,
+    drop_left: PerRow,
+    pad_left: PerRow,
+    fill: int,
+) -> None:
+    if type(source) is Chunks and len(source.parts) > 1:
+        target, *addresses = memory.addresses_of(out, *source.parts)
+        parts, address = np.array([*source.starts, *addresses]), 0
+    else:
+        target, address = memory.addresses_of(
+            out, source.parts[0] if type(source) is Chunks else source
+        )
+        parts = _UNUSED
+    starts, size = _UNUSED if rows.offsets is None else rows.offsets, out.nbytes
+    parallel_for(
+        _copy_rows,
+        new_rows.size,
+        size * NANOSECONDS_PER_BYTE + rows.number * NANOSECONDS_PER_ROW,
+        target,
+        _UNUSED if new_rows.offsets is None else new_rows.offsets,
+        new_rows.width,
+        address,
+        parts,
+        starts,
+        starts[1:] if rows.ends is None else rows.ends,
+        rows.width,
+        rows.size,
+        rows.number,
+        size // new_rows.size,
+        _FOR_ALL_ROWS[drop_left] if type(drop_left) is bool else drop_left,
+        _FOR_ALL_ROWS[pad_left] if type(pad_left) is bool else pad_left,
+        fill,
+        size >= _STREAMED_BYTES,
+    )
 
 
 @kernel
-def _copy_segments(
+def _copy_rows(
     start: int,
     stop: int,
     out: int,
+    offsets: Indices,  # read if `width` is -1
+    width: int,
+    source: int,
+    parts: Indices,  # if it has several: each one's first item, the size, then their addresses
+    starts: Indices,  # read if `source_width` is -1
+    ends: Indices,
+    source_width: int,
+    source_size: int,
+    rows: int,
     item: int,
-    parts: Indices,  # each part's first item, the number of items, then each part's address
-    starts: Indices,
-    counts: Indices,
-    targets: Indices,
-    pattern: int,
+    drop_left: NDArray,  # for each row, or one for all
+    pad_left: NDArray,
+    fill: int,
     streams: bool,
 ) -> None:
-    # Threads split the output, so one long row is shared too. A short run or gap is written as a
-    # whole cache line, with no branch on its size; what follows it overwrites the excess.
-    written, part = start, 0
-    limit, addresses = out + stop * item, parts[len(parts) // 2 + 1 :]
-    first_segment = max(int(np.searchsorted(targets, start, side="right")) - 1, 0)
-    for segment in range(first_segment, len(counts)):
-        target = targets[segment]
+    # A short run or gap is written as a whole cache line, with no branch on its size; what follows
+    # it overwrites the excess.
+    written, limit = start, out + stop * item
+    part_start, part_end = 0, 0 if len(parts) else source_size
+    first_row = np.searchsorted(offsets, start, side="right") - 1 if width < 0 else start // width
+    for row in range(np.uint64(max(first_row, 0)), np.uint64(rows)):
+        target, slots = np.int64(row) * width, width
+        if width < 0:
+            target, slots = offsets[row], offsets[row + np.uint64(1)] - offsets[row]
         if target >= stop:
             break
-        begin, end = max(target, start), min(target + counts[segment], stop)
+        first, length = np.int64(row) * source_width, source_width
+        if source_width < 0:
+            first, length = starts[row], ends[row] - starts[row]
+        count = min(length, slots)
+        if drop_left[row if len(drop_left) > 1 else np.uint64(0)]:
+            first += length - count
+        if pad_left[row if len(pad_left) > 1 else np.uint64(0)]:
+            target += slots - count
+        begin, end = max(target, written), min(target + count, stop)
+        first += begin - target
         if begin >= end:
             continue
+        if not part_start <= first < part_end and len(parts) and 0 <= first < source_size:
+            part = np.searchsorted(parts[: len(parts) // 2 + 1], first, side="right") - 1
+            part_start, part_end, source = (
+                parts[part],
+                parts[part + 1],
+                parts[len(parts) // 2 + 1 + part],
+            )
+        if not part_start <= first <= part_end - (end - begin):
+            continue
         if written < begin:
-            _fill(out + written * item, (begin - written) * item, pattern, limit)
-        first = starts[segment] + begin - target
-        while first >= parts[part + 1]:
-            part += 1
-        while first < parts[part]:
-            part -= 1
-        source = addresses[part] + (first - parts[part]) * item
-        to, size = out + begin * item, (end - begin) * item
-        if size <= memory.LINE_BYTES <= min(limit - to, (parts[part + 1] - first) * item):
-            memory.copy_bytes(to, source, memory.LINE_BYTES)
-        elif streams and size >= _STREAMED_RUN_BYTES:
-            memory.stream_bytes(to, source, size)
+            _fill(out + written * item, (begin - written) * item, fill, limit)
+        to, size, address = (
+            out + begin * item,
+            (end - begin) * item,
+            source + (first - part_start) * item,
+        )
+        if size <= memory.LINE_BYTES <= min(limit - to, (part_end - first) * item):
+            memory.copy_bytes(to, address, memory.LINE_BYTES)
         else:
-            memory.copy_bytes(to, source, size)
+            _copy(to, address, size, streams)
         written = end
-    _fill(out + written * item, (stop - written) * item, pattern, limit)
+    _fill(out + written * item, (stop - written) * item, fill, limit)
     memory.end_streaming()
+
+
+@inlined
+def _copy(target: int, source: int, size: int, streams: bool) -> None:
+    if streams and size >= _STREAMED_RUN_BYTES:
+        memory.stream_bytes(target, source, size)
+    else:
+        memory.copy_bytes(target, source, size)
 
 
 @inlined
@@ -81,51 +145,74 @@ def _fill(address: int, count: int, pattern: int, limit: int) -> None:
         memory.write(address + byte, np.uint8(pattern >> 8 * (byte & 7)))
 
 
-def gather_rows(out: NDArray, table: NDArray, indices: Indices) -> None:
-    row = out.nbytes // len(out)
-    cost = out.nbytes * _NANOSECONDS_PER_BYTE + len(out) * _NANOSECONDS_PER_SEGMENT
-    addresses = memory.addresses_of(out, table)
-    parallel_for(_gather_rows, len(out), cost, *addresses, row, read_only(indices))
+def move_halves(
+    joined: NDArray,
+    left: NDArray,
+    right: NDArray,
+    offsets: Indices,
+    left_offsets: Indices,
+    prefix: int,
+    *,
+    joins: bool,
+) -> None:
+    size = joined.nbytes
+    cost = size * NANOSECONDS_PER_BYTE + 2 * len(offsets) * NANOSECONDS_PER_ROW
+    sizes = len(left), len(right), size // len(joined)
+    arguments = *memory.addresses_of(joined, left, right), offsets, left_offsets, *sizes, prefix
+    parallel_for(_move_halves, len(joined), cost, *arguments, joins, size >= _STREAMED_BYTES)
 
 
 @kernel
-def _gather_rows(start: int, stop: int, out: int, table: int, row: int, indices: Indices) -> None:
-    i = start
-    while i < stop:
-        end = i + 1
-        if indices[i] < 0:
-            while end < stop and indices[end] < 0:
-                end += 1
-            memory.zero_bytes(out + i * row, (end - i) * row)
-        elif row == 4:  # memcpy of a constant size compiles to one move
-            memory.copy_bytes(out + i * 4, table + indices[i] * 4, 4)
-        elif row == 8:
-            memory.copy_bytes(out + i * 8, table + indices[i] * 8, 8)
-        else:
-            memory.copy_bytes(out + i * row, table + indices[i] * row, row)
-        i = end
+def _move_halves(
+    start: int,
+    stop: int,
+    joined: int,
+    left: int,
+    right: int,
+    offsets: Indices,
+    left_offsets: Indices,
+    left_size: int,
+    right_size: int,
+    item: int,
+    prefix: int,
+    joins: bool,
+    streams: bool,
+) -> None:
+    for row in range(max(np.searchsorted(offsets, start, side="right") - 1, 0), len(offsets) - 1):
+        at, before, through = offsets[row], left_offsets[row], left_offsets[row + 1]
+        if at >= stop:
+            break
+        middle = at + prefix + through - before
+        # Three runs: the prefix, the left half, the rest. `shift` is from a half to the joined.
+        for first, last, half, size, shift in (
+            (at, at + prefix, right, right_size, before),
+            (at + prefix, middle, left, left_size, at + prefix - before),
+            (middle, offsets[row + 1], right, right_size, through),
+        ):
+            begin, end = max(first, start), min(last, stop)
+            if begin < end and 0 <= begin - shift <= size - (end - begin):
+                whole, part = joined + begin * item, half + (begin - shift) * item
+                target, source = (whole, part) if joins else (part, whole)
+                _copy(target, source, (end - begin) * item, streams)
+    memory.end_streaming()
 
 
-def scatter_add_rows(out: NDArray, rows: NDArray, indices: Indices) -> None:
-    cost = (out.nbytes + rows.nbytes) * _NANOSECONDS_PER_BYTE
-    parallel_for(_scatter_add_rows, len(out), cost, out, rows, indices)
+def cut_offsets(out: Indices, offsets: Indices, keep: PerRow) -> None:
+    _cut_offsets(out, offsets, *((_UNUSED, keep) if type(keep) is int else (keep, 0)))
 
 
 @kernel
-def _scatter_add_rows(start: int, stop: int, out: NDArray, rows: NDArray, indices: Indices) -> None:
-    # Each thread owns a range of the output, so sums need no atomics and never change order.
-    memory.zero_bytes(out[start:stop].ctypes.data, (stop - start) * out.strides[0])
-    for i in range(len(indices)):
-        if start <= indices[i] < stop:
-            entry = np.uint64(indices[i])
-            for column in range(out.shape[1]):
-                out[entry, column] += rows[i, column]
+def _cut_offsets(out: Indices, offsets: Indices, row_keep: Indices, keep: int) -> None:
+    size = out[0] = 0
+    for row in range(len(out) - 1):
+        size += min(offsets[row + 1] - offsets[row], row_keep[row] if len(row_keep) else keep)
+        out[row + 1] = size
 
 
-def trimmed_lengths(bits: NDArray, mask: int, low: int, high: int) -> Indices:
-    lengths, cost = np.empty(len(bits), np.int64), bits.size * 0.2
-    parallel_for(_trimmed_lengths, len(bits), cost, lengths, read_only(bits), mask, low, high)
-    return lengths
+def trimmed_lengths(out: Indices, bits: NDArray, mask: int, low: int, high: int) -> None:
+    parallel_for(
+        _trimmed_lengths, len(bits), bits.size * 0.2, out, read_only(bits), mask, low, high
+    )
 
 
 @kernel

@@ -5,8 +5,9 @@ import secrets
 import numpy as np
 
 from jagtree.core import buffers
-from jagtree.core.arrays import Indices, NDArray
+from jagtree.core.arrays import MAX_ITEMS, Indices, NDArray
 from jagtree.core.dtypes import HOST_DTYPES
+from jagtree.core.offsets import expand_ranges
 from jagtree.kernels.cpu import murmur
 from jagtree.kernels.jit import inlined, kernel, parallel_for, read_only, simd
 from jagtree.kernels.primitives.cross import Distinct, Side
@@ -116,16 +117,41 @@ def _drop_repeats(
             end = table[bucket] = end + _ONE
         for i in range(end, limit):
             bucket = _bucket_of(kept[i], salt, table, bits, kept, first)
-            if table[bucket] <= first:
+            is_new = table[bucket] <= first
+            if is_new:
                 kept[end], weights[end] = kept[i], weights[i]
                 end = table[bucket] = end + _ONE
             elif add:
                 weights[table[bucket] - _ONE] += weights[i]
             if len(slots):
-                slots[i] = table[bucket] - _ONE
+                slots[i] = np.int64(table[bucket] - _ONE) if add or is_new else -1
         spans[row, 1] = end - first
         repeats += int(np.int64(limit - end))
     return repeats
+
+
+def count_pairs(found: Distinct, x: Indices, y: Indices) -> tuple[Indices, int, int]:
+    estimate = _count_pairs(x, y, offsets := np.empty(len(x) + 1, np.int64))
+    size = offsets.item(-1) if estimate < MAX_ITEMS else int(estimate)  # which no budget allows
+    return offsets, size, found.repeats
+
+
+@kernel
+def _count_pairs(x_spans: Indices, y_spans: Indices, offsets: Indices) -> float:
+    """Fills `offsets`, and gives the total as a float, which cannot overflow as they can."""
+    offsets[0], total = 0, 0.0
+    for row in range(len(x_spans)):
+        offsets[row + 1] = offsets[row] + x_spans[row, 1] * y_spans[row, 1]
+        total += float(x_spans[row, 1]) * y_spans[row, 1]
+    return total
+
+
+def pair_slots(out: Indices, x: Indices, y: Indices, offsets: Indices) -> None:
+    (x_starts, x_counts), (y_starts, y_counts) = x.T, y.T
+    x_counts = x_counts * (y_counts > 0)  # or a long x would be walked for every empty row
+    widths = y_counts.repeat(x_counts)
+    out[0] = expand_ranges(x_starts, x_counts).repeat(widths)
+    out[1] = expand_ranges(y_starts.repeat(x_counts), widths)
 
 
 def cross(

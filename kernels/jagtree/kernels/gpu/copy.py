@@ -1,168 +1,199 @@
-"""Copying segments and gathering rows, in the widest words that their addresses allow."""
+"""Copies between rows. A program owns a tile of the output, so skewed rows cost nothing."""
 
-import math
+import functools
 
-import numpy as np
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from jagtree.core.arrays import Chunks, Indices
-from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
-from jagtree.kernels.gpu.tiling import (
-    find_runs,
-    matrix_tiles,
-    tile_cells,
-    tile_owners,
-    tile_positions,
-)
-from jagtree.kernels.gpu.transfer import download, upload_tables
-from jagtree.kernels.jit import kernel
-from jagtree.kernels.primitives.segments import Segments
+from jagtree.core.arrays import Device
+from jagtree.core.ops.window import PerRow
+from jagtree.kernels.gpu.launch import gpu_kernel, launch
+from jagtree.kernels.gpu.tiling import even_rows, find_rows, is_within, tile_positions
+from jagtree.kernels.gpu.units import unit_for, units_at
+from jagtree.kernels.primitives.rows import Rows
 
 TILE = 1024
 _TRIM_ROWS, _TRIM_COLUMNS = 16, 128
-_WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_PER_ROW = tl.constexpr(-1)
+"""In place of an option's one value: read it from its array."""
 
 
-def _as_words(out: Tensor, *sizes_and_addresses: int) -> tuple[Tensor, int, int]:
-    """`out` as flat words, the bytes that one lane moves (up to 16), and the words in those."""
-    unit = math.gcd(16, out.data_ptr(), *sizes_and_addresses)
-    word = min(unit, 8)
-    return out.view(-1).view(_WORDS[word]), unit, unit // word
+@functools.cache
+def _unused(device: Device, dtype: torch.dtype) -> Tensor:
+    """For a pointer that a call does not read. None would compile another form."""
+    return torch.empty(0, dtype=dtype, device=device)
 
 
-@device_function
-def _unit_at(address: tl.tensor, word: tl.constexpr, VECTOR: tl.constexpr) -> tl.tensor:
-    # [lanes, VECTOR] pointers to each lane's words, which become one access.
-    first = tl.multiple_of(address.to(tl.pointer_type(word)), VECTOR * word.primitive_bitwidth // 8)
-    return first[:, None] + tl.arange(0, VECTOR)[None, :]
+def _option(value: PerRow, unused: Tensor) -> tuple[Tensor, int]:
+    return (unused, int(value)) if isinstance(value, int) else (value, _PER_ROW.value)
 
 
-def copy_segments(out: Tensor, source: Chunks, segments: Segments, pattern: int) -> None:
-    item = out.nbytes // len(out)
-    addresses = [part.data_ptr() for part in source.parts]
-    words, unit, vector = _as_words(out, item, *addresses)
-    runs = _runs(np.array([addresses, source.starts[:-1]]), *segments, item, item // unit)
-    size = out.nbytes // unit
-    owners = tile_owners(runs[0], size, TILE)
-    tables = upload_tables([*runs, owners], out.device)
-    launch(_copy_segments, len(owners) - 1, words, *tables, size, pattern, VECTOR=vector, TILE=TILE)
-
-
-@kernel
-def _runs(
-    parts: Indices,  # [2, parts]: each part's address, and its first item
-    starts: Indices,
-    counts: Indices,
-    targets: Indices,
-    item_bytes: int,
-    item_lanes: int,
-) -> tuple[Indices, Indices, Indices]:
-    """The tables of `_copy_segments`, with no more entries to search than it needs."""
-    begins, ends = np.zeros(len(counts) + 1, np.int64), np.zeros(len(counts) + 1, np.int64)
-    origins = np.zeros(len(counts) + 1, np.int64)
-    last = 0  # run 0 is empty, so that every position has a run at or before it
-    for i in range(len(counts)):
-        if counts[i]:
-            part = np.searchsorted(parts[1], starts[i], side="right") - 1
-            origin = parts[0, part] + (starts[i] - parts[1, part] - targets[i]) * item_bytes
-            if origin != origins[last] or targets[i] * item_lanes != ends[last]:
-                last += 1
-                begins[last], origins[last] = targets[i] * item_lanes, origin
-            ends[last] = (targets[i] + counts[i]) * item_lanes
-    return begins[: last + 1], ends[: last + 1], origins[: last + 1]
+def copy_rows(
+    out: Tensor,
+    source: Tensor,
+    rows: Rows,
+    new_rows: Rows,
+    drop_left: PerRow,
+    pad_left: PerRow,
+    fill: int,
+) -> None:
+    unit = unit_for(item := (size := out.nbytes) // new_rows.size, out, source)
+    no_offsets, no_flags = _unused(out.device, torch.int64), _unused(out.device, torch.bool)
+    starts = no_offsets if rows.offsets is None else rows.offsets
+    launch(
+        _copy_rows,
+        -(-size // (unit * TILE)),
+        out,
+        no_offsets if new_rows.offsets is None else new_rows.offsets,
+        new_rows.width,
+        new_rows.size,
+        source,
+        starts,
+        *((starts, 1) if rows.ends is None else (rows.ends, 0)),
+        rows.width,
+        rows.size,
+        rows.number,
+        item // unit,
+        *_option(drop_left, no_flags),
+        *_option(pad_left, no_flags),
+        fill,
+        UNIT=unit,
+        TILE=TILE,
+    )
 
 
 @gpu_kernel
-def _copy_segments(
-    out_ptr: tl.tensor,  # [size, VECTOR] words
-    begins_ptr: tl.tensor,  # [runs] where each starts in the output,
-    ends_ptr: tl.tensor,  # where it ends,
-    origins_ptr: tl.tensor,  # and the address that it would read output position 0 from
-    owners_ptr: tl.tensor,
+def _copy_rows(
+    out_ptr: tl.pi32_t,  # [size, lanes] units
+    offsets_ptr: tl.tensor,  # [rows + 1], read if `width` is -1
+    width: tl.int64,
     size: tl.int64,
-    pattern: tl.int64,
-    VECTOR: tl.constexpr,
+    source_ptr: tl.pi32_t,  # [source_size, lanes] units
+    starts_ptr: tl.tensor,  # read if `source_width` is -1
+    ends_ptr: tl.tensor,
+    ends_shift: tl.int32,  # 1 if both are the same offsets
+    source_width: tl.int64,
+    source_size: tl.int64,
+    rows: tl.int64,
+    lanes: tl.int64,
+    drop_left_ptr: tl.tensor,  # [rows]
+    drop_left: tl.int32,
+    pad_left_ptr: tl.tensor,  # [rows]
+    pad_left: tl.int32,
+    fill: tl.int64,
+    UNIT: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    # A program owns TILE lanes of the output.
-    word: tl.constexpr = out_ptr.dtype.element_ty
     position = tile_positions(TILE)
-    offset = position * (VECTOR * word.primitive_bitwidth // 8)
-    run = find_runs(position, begins_ptr, owners_ptr)
-    copied = position < tl.load(ends_ptr + run)
-    source = _unit_at(tl.load(origins_ptr + run) + offset, word, VECTOR)
-    words = tl.load(source, copied[:, None], tl.cast(pattern, word))
-    target = _unit_at(out_ptr.to(tl.int64) + offset, word, VECTOR)
-    tl.store(target, words, (position < size)[:, None])
+    if width < 0:
+        row = find_rows(offsets_ptr, rows, lanes, TILE)
+        begin = tl.load(offsets_ptr + row, row < rows, 0)
+        slots = tl.load(offsets_ptr + row + 1, row < rows, 0) - begin
+    else:
+        row = even_rows(width * lanes, TILE)
+        begin, slots = row * width, tl.zeros_like(row) + width
+    if source_width < 0:
+        start = tl.load(starts_ptr + row, row < rows, 0)
+        length = tl.load(ends_ptr + ends_shift + row, row < rows, 0) - start
+    else:
+        start, length = row * source_width, tl.zeros_like(row) + source_width
+    count = tl.minimum(length, slots)
+    if drop_left != 0:
+        from_end = tl.load(drop_left_ptr + row, (row < rows) & (drop_left == _PER_ROW), 1)
+        start += tl.where(from_end, length - count, 0)
+    if pad_left != 0:
+        to_end = tl.load(pad_left_ptr + row, (row < rows) & (pad_left == _PER_ROW), 1)
+        begin += tl.where(to_end, slots - count, 0)
+    at = position - begin * lanes
+    taken = start * lanes + at
+    is_copied = is_within(at, count * lanes) & is_within(taken, source_size * lanes)
+    source = units_at(source_ptr.to(tl.int64), taken, UNIT)
+    words = tl.load(source, is_copied[:, None], tl.cast(fill, source.dtype.element_ty))
+    tl.store(
+        units_at(out_ptr.to(tl.int64), position, UNIT), words, (position < size * lanes)[:, None]
+    )
 
 
-def gather_rows(out: Tensor, table: Tensor, indices: Tensor) -> None:
-    row = out.nbytes // len(out)
-    words, unit, vector = _as_words(out, row, table.data_ptr())
-    shape = len(out), row // unit
-    programs, *tiling = matrix_tiles(*shape, TILE)
-    arguments = indices, table.data_ptr(), *shape, *tiling
-    launch(_gather_rows, programs, words, *arguments, VECTOR=vector, TILE=TILE)
+def move_halves(
+    joined: Tensor,
+    left: Tensor,
+    right: Tensor,
+    offsets: Tensor,
+    left_offsets: Tensor,
+    prefix: int,
+    *,
+    joins: bool,
+) -> None:
+    size, left_size = joined.shape[0], left.shape[0]
+    unit = unit_for(item := joined.nbytes // size, joined, left, right)
+    arrays, lanes = (joined, left, right, offsets, left_offsets), item // unit
+    numbers = offsets.shape[0] - 1, lanes, size, left_size, prefix, int(joins)
+    launch(_move_halves, -(-size * lanes // TILE), *arrays, *numbers, UNIT=unit, TILE=TILE)
 
 
 @gpu_kernel
-def _gather_rows(
-    out_ptr: tl.tensor,  # [rows, width, VECTOR] words
-    indices_ptr: tl.tensor,  # [rows]
-    table: tl.int64,  # its address
+def _move_halves(
+    joined_ptr: tl.pi32_t,  # [size, lanes] units
+    left_ptr: tl.pi32_t,  # [left_size, lanes]
+    right_ptr: tl.pi32_t,  # [size - left_size, lanes]
+    offsets_ptr: tl.tensor,  # [rows + 1]
+    left_offsets_ptr: tl.tensor,
     rows: tl.int64,
-    width: tl.int64,
-    shift: tl.int32,
-    chunks: tl.int32,
-    VECTOR: tl.constexpr,
+    lanes: tl.int64,
+    size: tl.int64,
+    left_size: tl.int64,
+    prefix: tl.int64,
+    joins: tl.int32,
+    UNIT: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    # A program owns TILE lanes of the output: several short rows, or part of a long one.
-    word: tl.constexpr = out_ptr.dtype.element_ty
-    unit: tl.constexpr = VECTOR * word.primitive_bitwidth // 8
-    row, column = tile_cells(shift, chunks, TILE)
-    inside = (row < rows) & (column < width)
-    index = tl.load(indices_ptr + row, inside, -1)
-    source = _unit_at(table + (index * width + column) * unit, word, VECTOR)
-    target = _unit_at(out_ptr.to(tl.int64) + (row * width + column) * unit, word, VECTOR)
-    tl.store(target, tl.load(source, (index >= 0)[:, None], 0), inside[:, None])
+    # A program owns a tile of the joined rows, whichever way the items go.
+    position, row = tile_positions(TILE), find_rows(offsets_ptr, rows, lanes, TILE)
+    at = position - (tl.load(offsets_ptr + row) + prefix) * lanes
+    lefts_before = tl.load(left_offsets_ptr + row) * lanes
+    lefts_through = tl.load(left_offsets_ptr + row + 1, row < rows, 0) * lanes
+    is_left = is_within(at, lefts_through - lefts_before)
+    index = tl.where(
+        is_left, lefts_before + at, position - tl.where(at < 0, lefts_before, lefts_through)
+    )
+    half_size = tl.where(is_left, left_size, size - left_size) * lanes
+    inside = ((position < size * lanes) & is_within(index, half_size))[:, None]
+    half = tl.where(is_left, left_ptr.to(tl.int64), right_ptr.to(tl.int64)) + index * UNIT
+    whole = joined_ptr.to(tl.int64) + position * UNIT
+    words = tl.load(units_at(tl.where(joins != 0, half, whole), 0, UNIT), inside)
+    tl.store(units_at(tl.where(joins != 0, whole, half), 0, UNIT), words, inside)
 
 
-def scatter_add_rows(out: Tensor, rows: Tensor, indices: Tensor) -> None:
-    out.zero_()
-    if rows.numel():
-        programs, *tiling = matrix_tiles(len(rows), rows.shape[1], TILE)
-        launch(_scatter_add_rows, programs, out, rows, indices, *rows.shape, *tiling, TILE=TILE)
+def cut_offsets(out: Tensor, offsets: Tensor, keep: PerRow) -> None:
+    option, size = _option(keep, offsets), out.shape[0]
+    launch(_cut_lengths, -(-size // TILE), out, offsets, *option, size, TILE=TILE)
+    out.cumsum_(0)
 
 
 @gpu_kernel
-def _scatter_add_rows(
-    out_ptr: tl.tensor,  # [entries, width], zeros
-    rows_ptr: tl.tensor,  # [rows, width]
-    indices_ptr: tl.tensor,  # [rows]
-    rows: tl.int64,
-    width: tl.int64,
-    shift: tl.int32,
-    chunks: tl.int32,
+def _cut_lengths(
+    out_ptr: tl.tensor,  # [size]: 0, then each row's length
+    offsets_ptr: tl.tensor,
+    keep_ptr: tl.tensor,  # [size - 1]
+    keep: tl.int64,
+    size: tl.int64,
     TILE: tl.constexpr,
 ) -> None:
-    # A program owns TILE elements of the rows.
-    row, column = tile_cells(shift, chunks, TILE)
-    index = tl.load(indices_ptr + row, (row < rows) & (column < width), -1)
-    values = tl.load(rows_ptr + row * width + column, index >= 0)
-    tl.atomic_add(out_ptr + index * width + column, values, index >= 0, sem="relaxed")
+    row = tile_positions(TILE) - 1
+    is_row = is_within(row, size - 1)
+    length = tl.load(offsets_ptr + row + 1, is_row, 0) - tl.load(offsets_ptr + row, is_row, 0)
+    most = tl.load(keep_ptr + row, is_row & (keep == _PER_ROW), keep)
+    tl.store(out_ptr + row + 1, tl.maximum(tl.minimum(length, most), 0), row + 1 < size)
 
 
-def trimmed_lengths(bits: Tensor, mask: int, low: int, high: int) -> Indices:
+def trimmed_lengths(out: Tensor, bits: Tensor, mask: int, low: int, high: int) -> None:
     rows, width = bits.shape
-    lengths = torch.zeros(rows, dtype=torch.int64, device=bits.device)
-    chunks = -(-width // _TRIM_COLUMNS)
-    arguments = bits, rows, width, chunks, mask, low, high
-    programs = -(-rows // _TRIM_ROWS) * chunks
-    launch(_trimmed_lengths, programs, lengths, *arguments, ROWS=_TRIM_ROWS, COLUMNS=_TRIM_COLUMNS)
-    return download(lengths)
+    out.zero_()
+    if chunks := -(-width // _TRIM_COLUMNS):
+        arguments = out, bits, rows, width, chunks, mask, low, high
+        programs = -(-rows // _TRIM_ROWS) * chunks
+        launch(_trimmed_lengths, programs, *arguments, ROWS=_TRIM_ROWS, COLUMNS=_TRIM_COLUMNS)
 
 
 @gpu_kernel

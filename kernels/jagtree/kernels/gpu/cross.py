@@ -1,12 +1,13 @@
 """Hashing every pair of two sides' distinct ids."""
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
-from jagtree.core.arrays import Indices
+from jagtree.core.offsets import offsets_of
+from jagtree.core.tracing import read_sizes
 from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
-from jagtree.kernels.gpu.tiling import find_runs, tile_owners, tile_positions
-from jagtree.kernels.gpu.transfer import upload_tables
+from jagtree.kernels.gpu.tiling import find_rows, tile_positions
 from jagtree.kernels.primitives import hashes
 from jagtree.kernels.primitives.cross import Distinct
 
@@ -16,14 +17,47 @@ _PAIR_START = tl.constexpr(hashes.MURMUR_PAIR_START)
 _SHIFT = tl.constexpr(hashes.MURMUR_SHIFT)
 
 
+def count_pairs(found: Distinct, x: Tensor, y: Tensor) -> tuple[Tensor, int, int]:
+    offsets = offsets_of(x[:, 1] * y[:, 1])
+    size, repeats = read_sizes(torch.stack([offsets[-1], found.repeats]))
+    return offsets, size, repeats
+
+
 def cross(
-    ids: Tensor, weights: Tensor | None, found: Distinct, x: Indices, y: Indices, offsets: Indices
+    ids: Tensor, weights: Tensor | None, found: Distinct, x: Tensor, y: Tensor, offsets: Tensor
 ) -> None:
     weights = found.weights[:0] if weights is None else weights
-    owners = tile_owners(offsets[:-1], len(ids), TILE)
-    tables = upload_tables([offsets, x[:, 0], y[:, 0], y[:, 1], owners], ids.device)
-    arguments = weights, found.ids, found.weights, *tables, len(ids), len(weights)
-    launch(_cross, len(owners) - 1, ids, *arguments, TILE=TILE)
+    arguments = (
+        ids,
+        weights,
+        found.ids,
+        found.weights,
+        x,
+        y,
+        offsets,
+        len(x),
+        len(ids),
+        len(weights),
+    )
+    launch(_cross, -(-len(ids) // TILE), *arguments, TILE=TILE)
+
+
+def pair_slots(out: Tensor, x: Tensor, y: Tensor, offsets: Tensor) -> None:
+    size = out.shape[1]
+    launch(_pair_slots, -(-size // TILE), out, x, y, offsets, len(x), size, TILE=TILE)
+
+
+@device_function
+def _slots(
+    x_ptr: tl.tensor, y_ptr: tl.tensor, offsets_ptr: tl.tensor, rows: tl.tensor, TILE: tl.constexpr
+) -> tl.tensor:
+    # Where the two ids of each pair in this program's tile are.
+    row = find_rows(offsets_ptr, rows, 1, TILE)
+    pair = tile_positions(TILE) - tl.load(offsets_ptr + row)
+    width = tl.maximum(tl.load(y_ptr + 2 * row + 1), 1)
+    # One row can have 2**32 pairs. Below that, the compiled division takes a 32-bit shortcut.
+    x = pair // width
+    return tl.load(x_ptr + 2 * row) + x, tl.load(y_ptr + 2 * row) + pair - x * width
 
 
 @device_function
@@ -38,29 +72,37 @@ def _cross(
     weights_ptr: tl.tensor,
     distinct_ptr: tl.tensor,
     factors_ptr: tl.tensor,
+    x_ptr: tl.tensor,  # [rows, 2] spans
+    y_ptr: tl.tensor,
     offsets_ptr: tl.tensor,  # [rows + 1]
-    x_starts_ptr: tl.tensor,  # [rows]
-    y_starts_ptr: tl.tensor,
-    y_counts_ptr: tl.tensor,
-    owners_ptr: tl.tensor,
+    rows: tl.int64,
     size: tl.int64,
     weighted: tl.int64,  # `size`, or 0
     TILE: tl.constexpr,
 ) -> None:
     # A program owns TILE pairs.
     position = tile_positions(TILE)
-    inside = position < size
-    row = find_runs(position, offsets_ptr, owners_ptr)
-    pair = position - tl.load(offsets_ptr + row)
-    width = tl.maximum(tl.load(y_counts_ptr + row), 1)
-    # One row can have 2**32 pairs. Below that, the compiled division takes a 32-bit shortcut.
-    x = pair // width
-    y = tl.load(y_starts_ptr + row) + pair - x * width
-    x += tl.load(x_starts_ptr + row)
+    inside, wanted = position < size, position < weighted
+    x, y = _slots(x_ptr, y_ptr, offsets_ptr, rows, TILE)
     state = _absorb(tl.load(distinct_ptr + x, inside, 0), _PAIR_START)
     state = _absorb(tl.load(distinct_ptr + y, inside, 0), state)
     state = (state ^ (state >> _SHIFT)) * _MULTIPLIER
     tl.store(ids_ptr + position, (state ^ (state >> _SHIFT)).to(tl.int64, bitcast=True), inside)
-    wanted = position < weighted
     product = tl.load(factors_ptr + x, wanted, 0) * tl.load(factors_ptr + y, wanted, 0)
     tl.store(weights_ptr + position, product, wanted)
+
+
+@gpu_kernel
+def _pair_slots(
+    out_ptr: tl.tensor,  # [2, size]
+    x_ptr: tl.tensor,
+    y_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    rows: tl.int64,
+    size: tl.int64,
+    TILE: tl.constexpr,
+) -> None:
+    position = tile_positions(TILE)
+    x, y = _slots(x_ptr, y_ptr, offsets_ptr, rows, TILE)
+    tl.store(out_ptr + position, x, position < size)
+    tl.store(out_ptr + size + position, y, position < size)

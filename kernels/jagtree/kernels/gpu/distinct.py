@@ -1,109 +1,132 @@
-"""Dropping each row's repeated ids: by comparing all pairs in short rows, else by sorting."""
+"""Dropping each row's repeated ids, through a hash table with two slots for each id of a row.
 
-import numpy as np
+It is the phase-concurrent linear probing of Shun and Blelloch. The earlier of two ids takes a slot
+by `atomic_max`, and the later one moves on, so the table is the same in whatever order lanes run.
+"""
+
+import secrets
+
 import torch
 import triton.language as tl
 
-from jagtree.core.arrays import Indices
-from jagtree.kernels.gpu.launch import gpu_kernel, launch
-from jagtree.kernels.gpu.tiling import tile_positions
-from jagtree.kernels.gpu.transfer import download, upload, upload_tables
+from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
+from jagtree.kernels.gpu.tables import scatter_add_rows
+from jagtree.kernels.gpu.tiling import find_rows, is_within, tile_positions
 from jagtree.kernels.primitives.cross import Distinct, Side
 
-SHORT_ROW = 128
-"""Up to this length, one quadratic launch a side replaces the dozens that sorting takes."""
-ROWS, LANES = 32, 32
+TILE = 128  # with one warp, asking whether any lane is still probing takes no barrier
+# A secret multiplier for the multiply-shift hash, against hash flooding.
+_SALT = secrets.randbits(63) | 1
 
 
 def distinct(x: Side, y: Side, dtype: str, add: bool, with_slots: bool) -> Distinct:
-    """The host waits once, for the counts."""
-    if with_slots or any(np.diff(side.offsets).max(initial=0) > SHORT_ROW for side in (x, y)):
-        return _by_sorting(x, y, dtype, add)
-    return _by_comparing(x, y, dtype, add)
+    ids, offsets = torch.cat([x.ids, y.ids]), torch.cat([x.offsets[:-1], y.offsets + len(x.ids)])
+    size, rows = len(ids), len(offsets) - 1
+    table, before = ids.new_zeros(2 * size), ids.new_zeros(size + 1)
+    kept, slots, spans = torch.empty_like(ids), torch.empty_like(ids), ids.new_empty(rows, 2)
+    if size:
+        programs, arguments = -(-size // TILE), (table, ids, offsets, rows, size, _SALT)
+        launch(_insert, programs, *arguments, TILE=TILE, num_warps=1)
+        launch(_find_firsts, programs, slots, before, *arguments, TILE=TILE, num_warps=1)
+        before.cumsum_(0)
+    if programs := -(-max(size, rows) // TILE):
+        arguments = kept, slots, spans, before, ids, offsets, rows, size, int(add)
+        launch(_compact, programs, *arguments, TILE=TILE)
+    sums = ids.new_empty(size, dtype=getattr(torch, dtype))
+    if size:
+        one = sums.new_ones(1)
+        weights = torch.cat([one.expand(len(own)) if w is None else w for own, w, _ in (x, y)])
+        scatter_add_rows(sums[:, None], weights[:, None], slots)
+    return Distinct(kept, sums, spans, slots, size - before[-1])
 
 
-def _bounds(x: Side, y: Side) -> Indices:
-    """The offsets of both sides, end to end."""
-    return np.concatenate([x.offsets[:-1], y.offsets + len(x.ids)])
-
-
-def _by_comparing(x: Side, y: Side, dtype: str, add: bool) -> Distinct:
-    """Each row's distinct ids stay at the start of that row."""
-    sizes, rows = [len(x.ids), len(y.ids)], [len(x.offsets) - 1, len(y.offsets) - 1]
-    counts, kept = x.ids.new_empty(sum(rows)), x.ids.new_empty(sum(sizes))
-    kept_weights = torch.empty_like(kept, dtype=getattr(torch, dtype))
-    tables = upload_tables([x.offsets, y.offsets], kept.device)
-    outputs = counts.split(rows), kept.split(sizes), kept_weights.split(sizes)
-    for (ids, weights, _), offsets, own, *out in zip((x, y), tables, *outputs):
-        given = ids, out[1] if weights is None else weights, offsets
-        if len(own):
-            arguments = *out, *given, len(own), int(weights is not None), int(add)
-            programs = -(-len(own) // ROWS)
-            launch(_distinct, programs, own, *arguments, ROWS=ROWS, LANES=LANES, num_warps=8)
-    found = download(counts)
-    spans = np.stack([_bounds(x, y)[:-1], found], 1)
-    return Distinct(kept, kept_weights, spans, None, len(kept) - int(found.sum()))
+@device_function
+def _home(
+    ids_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    rows: tl.tensor,
+    size: tl.tensor,
+    salt: tl.tensor,
+    TILE: tl.constexpr,
+) -> tl.tensor:
+    # Each lane's id, its first slot, and its row's part of the table: none, if it has no id.
+    position, row = tile_positions(TILE), find_rows(offsets_ptr, rows, 1, TILE)
+    start, end = tl.load(offsets_ptr + row), tl.load(offsets_ptr + row + 1)
+    has_id = (start >= 0) & (start <= position) & (position < end) & (end <= size)
+    own, slots = tl.load(ids_ptr + position, has_id, 0), tl.where(has_id, 2 * (end - start), 0)
+    mixed = own.to(tl.uint64) * tl.cast(salt, tl.uint64)
+    return own, tl.umulhi(mixed, slots.to(tl.uint64)).to(tl.int64), 2 * start, slots
 
 
 @gpu_kernel
-def _distinct(
-    counts_ptr: tl.tensor,  # [rows]
-    kept_ptr: tl.tensor,  # [total]
-    kept_weights_ptr: tl.tensor,
-    ids_ptr: tl.tensor,
-    weights_ptr: tl.tensor,  # read only if `weighted`
+def _insert(
+    table_ptr: tl.tensor,  # [2 * size], zeros. An entry is `size - position`
+    ids_ptr: tl.tensor,  # [size]
     offsets_ptr: tl.tensor,  # [rows + 1]
     rows: tl.int64,
-    weighted: tl.int32,
-    add: tl.int32,
-    ROWS: tl.constexpr,
-    LANES: tl.constexpr,
+    size: tl.int64,
+    salt: tl.int64,
+    TILE: tl.constexpr,
 ) -> None:
-    # A program owns ROWS rows. LANES ids of each are compared with the whole row in order, so that
-    # weights add up as they do on the CPU.
-    row = tile_positions(ROWS)[:, None]
-    start = tl.load(offsets_ptr + row, row < rows, 0)
-    length = (tl.load(offsets_ptr + row + 1, row < rows, 0) - start).to(tl.int32)
-    count, longest = tl.zeros_like(length), tl.max(length)
-    for first in range(0, longest, LANES):
-        i = first + tl.arange(0, LANES)[None, :]
-        leads = i < length
-        ids = tl.load(ids_ptr + start + i, leads, 0)
-        sums = tl.zeros((ROWS, LANES), weights_ptr.dtype.element_ty)
-        for j in range(longest):
-            # Loaded by every lane, which is a broadcast, so that no warp waits for another.
-            other, present = start + j + tl.zeros_like(i), leads & (j < length)
-            same = present & (tl.load(ids_ptr + other, present, 0) == ids)
-            weight = tl.load(weights_ptr + other, same & (weighted != 0), 1)
-            sums = tl.where(j == i, weight, tl.where(same & (add != 0), sums + weight, sums))
-            leads &= ~same | (j >= i)
-        slot = start + count + tl.cumsum(leads.to(tl.int32), 1) - 1
-        tl.store(kept_ptr + slot, ids, leads)
-        tl.store(kept_weights_ptr + slot, sums, leads)
-        count += tl.sum(leads.to(tl.int32), 1, keep_dims=True)
-    tl.store(counts_ptr + row, count, row < rows)
+    own, slot, first, slots = _home(ids_ptr, offsets_ptr, rows, size, salt, TILE)
+    entry, tries = size - tile_positions(TILE), slots
+    while tl.max((tries > 0).to(tl.int32)) > 0:
+        found = tl.atomic_max(table_ptr + first + slot, entry, tries > 0, sem="relaxed")
+        is_taken = (tries > 0) & (found > 0)
+        other = tl.load(ids_ptr + size - found, is_taken, 0)
+        tries = tl.where(is_taken & (other != own), tries - 1, 0)
+        own, entry = tl.where(found < entry, other, own), tl.minimum(found, entry)
+        slot = tl.where(slot + 1 < slots, slot + 1, 0)
 
 
-def _by_sorting(x: Side, y: Side, dtype: str, add: bool) -> Distinct:
-    """One stable sort of both sides' ids leaves a row's repeats next to each other."""
-    bounds = upload(_bounds(x, y), x.ids.device)
-    ids = torch.cat([x.ids, y.ids])
-    ones = torch.ones(1, dtype=getattr(torch, dtype), device=ids.device)
-    weights = torch.cat([ones.expand(len(own)) if w is None else w for own, w, _ in (x, y)])
+@gpu_kernel
+def _find_firsts(
+    firsts_ptr: tl.tensor,  # [size] where each id first appears in its row
+    is_first_ptr: tl.tensor,  # [size + 1], from 1 on
+    table_ptr: tl.tensor,
+    ids_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    rows: tl.int64,
+    size: tl.int64,
+    salt: tl.int64,
+    TILE: tl.constexpr,
+) -> None:
+    own, slot, first, slots = _home(ids_ptr, offsets_ptr, rows, size, salt, TILE)
+    position = tile_positions(TILE)
+    earliest, tries = position, slots
+    while tl.max((tries > 0).to(tl.int32)) > 0:
+        found = tl.load(table_ptr + first + slot, tries > 0, 0)
+        is_same = (found > 0) & (tl.load(ids_ptr + size - found, found > 0, 0) == own)
+        earliest, tries = tl.where(is_same, size - found, earliest), tl.where(is_same, 0, tries - 1)
+        slot = tl.where(slot + 1 < slots, slot + 1, 0)
+    tl.store(firsts_ptr + position, earliest, position < size)
+    tl.store(is_first_ptr + position + 1, earliest == position, position < size)
 
-    ascending, order = torch.sort(ids, stable=True)
-    row = torch.searchsorted(bounds, order, right=True)
-    leads = torch.ones_like(ids, dtype=torch.bool)
-    leads[1:] = (ascending[1:] != ascending[:-1]) | (row[1:] != row[:-1])
-    run = leads.cumsum(0) - 1
-    first_of_run = torch.full_like(ids, len(ids)).scatter_reduce_(0, run, order, "amin")
-    is_first = torch.empty_like(leads).scatter_(0, order, leads)
-    firsts_before = torch.nn.functional.pad(is_first.cumsum(0), (1, 0))
-    slots = torch.empty_like(ids).scatter_(0, order, firsts_before[first_of_run[run]])
 
-    kept = torch.empty_like(ids).scatter_(0, slots, ids)
-    counted = weights if add else torch.where(is_first, weights, 0)
-    kept_weights = torch.zeros_like(weights).index_add_(0, slots, counted)
-    starts = download(firsts_before[bounds])
-    spans = np.stack([starts[:-1], np.diff(starts)], 1)
-    return Distinct(kept, kept_weights, spans, slots, len(ids) - int(starts[-1]))
+@gpu_kernel
+def _compact(
+    kept_ptr: tl.tensor,  # [size]
+    slots_ptr: tl.tensor,  # [size]: the firsts, which become `Distinct.slots`
+    spans_ptr: tl.tensor,  # [rows, 2]
+    before_ptr: tl.tensor,  # [size + 1] how many ids are kept before each
+    ids_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    rows: tl.int64,
+    size: tl.int64,
+    add: tl.int32,
+    TILE: tl.constexpr,
+) -> None:
+    # A program owns TILE ids, and TILE rows.
+    at = tile_positions(TILE)
+    first = tl.load(slots_ptr + at, at < size, -1)
+    slot = tl.load(before_ptr + first, at < size, 0)
+    tl.store(kept_ptr + slot, tl.load(ids_ptr + at, first == at), first == at)
+    tl.store(slots_ptr + at, tl.where((first == at) | (add != 0), slot, -1), at < size)
+    start, end = (
+        tl.load(offsets_ptr + at, at < rows, 0),
+        tl.load(offsets_ptr + at + 1, at < rows, 0),
+    )
+    is_row = is_within(start, size) & (start < end) & (end <= size)
+    begin = tl.load(before_ptr + start, is_row, 0)
+    tl.store(spans_ptr + 2 * at, begin, at < rows)
+    tl.store(spans_ptr + 2 * at + 1, tl.load(before_ptr + end, is_row, 0) - begin, at < rows)

@@ -1,4 +1,4 @@
-"""Each op's public function and its runner: row arithmetic on the host, then a primitive.
+"""Each op's public function and its runner, which is built from `kernels.functions`.
 
 A module's `__all__` is what `jagtree.kernels` exports of it.
 """

@@ -3,29 +3,43 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
-from itertools import cycle
 from typing import overload
 
 import numpy as np
 
-from jagtree.core.arrays import Array, NDArray, reinterpret
+from jagtree.core.arrays import Array, reinterpret, repeat
 from jagtree.core.coerce import as_scalar
 from jagtree.core.dtypes import FLOATS, NUMBERS, dtype_name
+from jagtree.core.entry_points import traceable
 from jagtree.core.hints import ArrayLike, Offsets, Scalar, Side, Sides, Widths
-from jagtree.core.offsets import expand_ranges, offsets_of
+from jagtree.core.offsets import offsets_of
 from jagtree.core.ops import FromDense, Operand, ToDense, Unpad, as_fill, as_widths
-from jagtree.core.ops.window import Window, entry, for_all_rows, for_batch, ragged_batches, sides
+from jagtree.core.ops.window import (
+    PerRow,
+    entry,
+    for_batch,
+    is_per_row,
+    ragged_batches,
+    sides,
+    spread,
+)
 from jagtree.core.ragged import DenseBatch, Features, Layout, Many, Ragged, RaggedBatch
-from jagtree.core.tracing import compile_disabled
-from jagtree.kernels.budget import require_shape
-from jagtree.kernels.context import Context
+from jagtree.kernels.context import Context, readable
 from jagtree.kernels.executor import call, runs
-from jagtree.kernels.primitives.segments import Segments, cut_rows
+from jagtree.kernels.functions.checks import checked_offsets
+from jagtree.kernels.functions.rows import copy_rows, trimmed_lengths
 
 __all__ = ["from_dense", "to_dense", "unpad"]
 
-RIGHT = np.array([False])
+
+class Selection:
+    """A cut that is not copied yet: the values of its source, and where each kept row is there."""
+
+    def __init__(self, source: Array, starts: Array, ends: Array) -> None:
+        self.source, self.starts, self.ends = source, starts, ends
+        self.dtype, self.shape = source.dtype, source.shape
 
 
 @overload
@@ -36,7 +50,7 @@ def to_dense(
 def to_dense(
     x: Many, widths: Widths = ..., fill: Scalar = ..., drop: Sides = ..., pad: Sides = ...
 ) -> Mapping[str, Array]: ...
-@compile_disabled
+@traceable
 def to_dense(
     x: Ragged | Many,
     widths: Widths = None,
@@ -58,96 +72,103 @@ def _to_dense(context: Context, op: ToDense) -> Array | Features:
     if isinstance(op.x, Features):
         batches = ragged_batches(op.x, NUMBERS)
         return Features(op.x.names, [_batch_to_dense(context, op, batch) for batch in batches])
-    x, values = op.x, op.x.columns[0]
-    widths = _widths(op.widths, x)
-    shape = (x.rows, *widths, *values.shape[1:])
-    require_shape(shape)
-    segments = padded(x.layout, widths, op.drop_left, op.pad_left)
-    return context.copy(values, segments, op.typed_fill).reshape(shape)
+    x = op.x
+    widths = list(op.widths or [None] * x.levels)
+    if widths[0] is None:
+        widths[0] = x.max_len
+    if any(map(_is_longest, widths)):
+        widths = [most if _is_longest(w) else w for w, most in zip(widths, x.layout.longest())]
+    context.require_shape(shape := (x.rows, *widths, *x.columns[0].shape[1:]))
+    by_level = [[width] for width in widths]
+    out = padded(context, x, [x.rows], by_level, op.drop_left, op.pad_left, op.fill_bits)
+    return out if len(widths) == 1 else out.reshape(shape)
 
 
 def _batch_to_dense(context: Context, op: ToDense, batch: RaggedBatch) -> DenseBatch:
-    x, values = batch.packed, batch.packed.columns[0]
+    x, item = batch.packed, batch.packed.columns[0].shape[1:]
     drop_left = for_batch("drop", op.drop, sides, batch)
     pad_left = for_batch("pad", op.pad, sides, batch)
-    if isinstance(op.widths, Mapping):
-        given = [as_widths(entry("widths", n), op.widths[n], x.levels) for n in batch.names]
-    else:
-        given = [as_widths(entry("widths", batch.names[0]), op.widths, x.levels)]
     fill = as_fill(op.fill, x.dtype, entry("fill", batch.names[0]))
-    if x.levels == 1:
-        widths = _row_widths(given, batch)
-        require_shape((x.rows, max(widths), *values.shape[1:]))
-        segments = padded_rows(batch, widths, drop_left, pad_left)
-        shapes: list[tuple[int, ...]] = list(zip(batch.rows.tolist(), widths))
+    widths = _batch_widths(op.widths, batch)
+    shapes = list(zip(batch.counts, *widths))
+    if not context.is_traced:
+        for shape in set(shapes):
+            context.require_shape((*shape, *item))
+    out = padded(context, x, batch.counts, widths, drop_left, pad_left, fill)
+    return DenseBatch(batch.names, out.reshape(sum(map(math.prod, shapes)), *item), shapes)
+
+
+def _is_longest(width: object) -> bool:
+    return width is None or type(width) is str
+
+
+def _batch_widths(option: Operand, batch: RaggedBatch) -> list[Sequence[int]]:
+    """[levels, features], without unpacking any feature."""
+    levels, names = batch.packed.levels, batch.names
+    if isinstance(option, Mapping):
+        given = [as_widths(entry("widths", name), option[name], levels) for name in names]
     else:
-        segments, shapes = _padded_lists(batch, given, drop_left, pad_left)
-    return DenseBatch(batch.names, context.copy(values, segments, fill), shapes)
-
-
-def _widths(given: Sequence[Operand] | None, x: Ragged) -> list[int]:
-    widths = list(given or [None] * x.levels)
-    if widths[0] is None:
-        widths[0] = x.max_len
-    return [w if type(w) is int else x.layout.longest(level) for level, w in enumerate(widths)]
-
-
-def _row_widths(given: Sequence[Operand], batch: RaggedBatch) -> list[int]:
-    """`_widths` for one-level features, without unpacking any. `given` may have one for all."""
-    widths = [each and each[0] for each in given] * (len(batch) // len(given))
-    if None in widths and batch.max_lens:
-        widths = [own if w is None else w for w, own in zip(widths, batch.max_lens)]
-    if set(map(type, widths)) == {int}:
+        given = [as_widths(entry("widths", names[0]), option, levels)] * len(names)
+    widths: list[Sequence[int]] = list(zip(*[each or [None] * levels for each in given]))
+    if batch.max_lens:
+        widths[0] = [own if w is None else w for w, own in zip(widths[0], batch.max_lens)]
+    if {type(None), str}.isdisjoint([kind for level in widths for kind in map(type, level)]):
         return widths
-    return [w if type(w) is int else most for w, most in zip(widths, batch.longest_rows().tolist())]
+    return [
+        [most if _is_longest(w) else w for w, most in zip(*level)]
+        for level in zip(widths, batch.packed.layout.longest_in(batch.counts))
+    ]
 
 
 def padded(
-    layout: Layout, widths: Sequence[int], drop_left: NDArray, pad_left: NDArray
-) -> Segments:
-    """Where each innermost list goes in `[rows, *widths]`, which `require_shape` allowed."""
-    offsets = layout.levels[0]
-    window = Window(for_all_rows(widths[0]), drop_left, pad_left)
-    segments = cut_rows(offsets[:-1], offsets[1:], window, padded=True)
-    for offsets, width in zip(layout.levels[1:], widths[1:]):
-        lists = expand_ranges(segments.starts, segments.counts)
-        slots = expand_ranges(segments.targets[:-1], segments.counts)
-        inherited = [s if len(s) == 1 else s.repeat(segments.counts) for s in window[1:]]
-        window, size = Window(for_all_rows(width), *inherited), segments.size * width
-        segments = cut_rows(offsets[lists], offsets[lists + 1], window, padded=True)
-        segments.targets[:-1] += (slots - np.arange(len(slots))) * width
-        segments.targets[-1] = size
-    return segments
+    context: Context,
+    x: Ragged,
+    counts: Sequence[int],
+    widths: Sequence[Sequence[int]],
+    drop_left: PerRow,
+    pad_left: PerRow,
+    fill: int,
+) -> Array:
+    """Pads features of `counts` rows to `widths`, [levels, features].
+
+    The result is [lists, width, ...] if their last widths are equal, and else [slots, ...]. Each
+    outer level pads the bounds of the next one's lists, as if they were values.
+    """
+    values, levels = readable(x.columns[0]), context.place(x.layout).levels
+    starts, ends = levels[0], None
+    if type(values) is Selection:
+        values, starts, ends = values.source, values.starts, values.ends
+    for offsets, own in zip(levels[1:], widths):
+        new_offsets, size = _slots(context, x.layout, counts, own)
+        starts, ends = [
+            copy_rows(
+                context.inner, bounds, starts, ends, new_offsets, size, drop_left, pad_left, 0
+            ).reshape(-1)
+            for bounds in (offsets[:-1], offsets[1:])
+        ]
+        counts, each = [n * w for n, w in zip(counts, own)], size
+        if new_offsets is not None:
+            each = new_offsets[1:] - new_offsets[:-1]
+        drop_left, pad_left = (
+            repeat(context.inner.to_caller(side), each, sum(counts)) if is_per_row(side) else side
+            for side in (drop_left, pad_left)
+        )
+    new_offsets, size = _slots(context, x.layout, counts, widths[-1])
+    return copy_rows(context, values, starts, ends, new_offsets, size, drop_left, pad_left, fill)
 
 
-def padded_rows(
-    batch: RaggedBatch, widths: list[int], drop_left: NDArray, pad_left: NDArray
-) -> Segments:
-    """`padded` for one-level features, each with a width of its own."""
-    keep = for_all_rows(widths[0]) if len(set(widths)) == 1 else np.repeat(widths, batch.rows)
-    offsets = batch.packed.layout.levels[0]
-    return cut_rows(offsets[:-1], offsets[1:], Window(keep, drop_left, pad_left), padded=True)
+def _slots(
+    context: Context, layout: Layout, counts: Sequence[int], widths: Sequence[int]
+) -> tuple[Array | None, int]:
+    """The `offsets` and `size` of a `copy_rows` that gives each feature's rows its own width."""
+    if len(widths) == 1 or len(set(map(str, widths) if context.is_traced else widths)) == 1:
+        return None, widths[0]
+    context.require_shape((size := sum(map(operator.mul, counts, widths)),))
+    context.budget.reserve_bytes(8 * sum(counts))
+    return offsets_of(context.inner.to_caller(spread(widths, counts, layout))), size
 
 
-def _padded_lists(
-    batch: RaggedBatch, given: Sequence[Operand], drop_left: NDArray, pad_left: NDArray
-) -> tuple[Segments, list[tuple[int, ...]]]:
-    """`padded` for each feature in turn, as one copy."""
-    pieces, shapes, items, size = [], [], 0, 0
-    for index, (x, widths) in enumerate(zip(batch.values(), cycle(given))):
-        shapes.append((x.rows, *_widths(widths, x)))
-        require_shape((*shapes[-1], *x.values.shape[1:]))
-        rows = slice(*batch.row_starts[index : index + 2])
-        own_sides = [side if len(side) == 1 else side[rows] for side in (drop_left, pad_left)]
-        starts, counts, targets = padded(x.layout, shapes[-1][1:], *own_sides)
-        pieces.append((starts + items, counts, targets[:-1] + size))
-        items, size = items + x.layout.size, size + int(targets[-1])
-        require_shape((size,))
-    starts, counts, targets = map(np.concatenate, zip(*pieces))
-    return Segments(starts, counts, np.append(targets, size)), shapes
-
-
-@compile_disabled
+@traceable
 def unpad(dense: ArrayLike, offsets: Ragged | Offsets, pad: Side = "right") -> Ragged:
     """The inverse of `to_dense` for known `offsets`: arrays, or a Ragged that has them."""
     return call(Unpad(dense, offsets, pad))
@@ -156,18 +177,34 @@ def unpad(dense: ArrayLike, offsets: Ragged | Offsets, pad: Side = "right") -> R
 @runs(Unpad)
 def _unpad(context: Context, op: Unpad) -> Ragged:
     context.budget.reserve_bytes(op.offsets.nbytes)
-    return _without_padding(context, op.dense, op.offsets, sides("pad", op.pad))
+    context.require_shape(shape := op.dense.shape)
+    layout, pad_left = context.place(op.offsets), op.pad == "left"
+    levels, sizes = list(layout.levels), [each.shape[0] - 1 for each in layout.levels[1:]]
+    if context.checks_on_host(layout):
+        op.require_fit()
+    else:
+        rule = "unpad: a row is longer than the array is wide"
+        for level, width in enumerate(shape[1 : 1 + len(levels)]):
+            levels[level] = checked_offsets(context, levels[level], -1, 0, width, rule)
+    # Each outer level finds the slots of the next one's lists, by unpadding their numbers.
+    starts = ends = None
+    for level, size in enumerate(sizes):
+        slots = context.arange(math.prod(shape[: level + 2]))
+        slots = slots if level else slots.reshape(shape[:2])
+        found = copy_rows(
+            context.inner, slots, starts, ends, levels[level], size, pad_left, pad_left, 0
+        )
+        starts, ends = found * shape[level + 2], (found + 1) * shape[level + 2]
+    source = op.dense
+    if sizes:
+        source = source.reshape(math.prod(shape[: len(levels) + 1]), *shape[len(levels) + 1 :])
+    values = copy_rows(
+        context, source, starts, ends, levels[-1], layout.capacity, pad_left, pad_left, 0
+    )
+    return context.ragged(values, layout)
 
 
-def _without_padding(context: Context, dense: Array, layout: Layout, pad_left: NDArray) -> Ragged:
-    require_shape(dense.shape)
-    axes = 1 + len(layout.levels)
-    segments = padded(layout, dense.shape[1:axes], RIGHT, pad_left)
-    flat = dense.reshape(segments.size, *dense.shape[axes:])
-    return Ragged.unchecked(context.copy(flat, segments.inverse(layout.size)), layout)
-
-
-@compile_disabled
+@traceable
 def from_dense(dense: ArrayLike, fill: Scalar = 0) -> Ragged:
     """The rows of `dense`, without their trailing `fill`.
 
@@ -178,14 +215,15 @@ def from_dense(dense: ArrayLike, fill: Scalar = 0) -> Ragged:
 
 @runs(FromDense)
 def _from_dense(context: Context, op: FromDense) -> Ragged:
-    rows, width, *item = op.dense.shape
-    context.budget.reserve_bytes(8 * rows)
-    lengths = np.zeros(rows, np.int64)
-    if rows and width and (elements := math.prod(item)):
-        bits = _as_bits(context.to_backend(op.dense).reshape(rows, width * elements))
-        matching = _bits_equal_to(op.fill, dtype_name(op.dense.dtype))
-        lengths = -(-context.backend.trimmed_lengths(bits, *matching) // elements)
-    return _without_padding(context, op.dense, Layout((offsets_of(lengths),)), RIGHT)
+    item = op.dense.shape[2:]
+    context.require_shape(op.dense.shape)
+    matching = _bits_equal_to(op.fill, dtype_name(op.dense.dtype))
+    dense = context.to_caller(op.dense) if context.is_resident else op.dense
+    elements, each = trimmed_lengths(context.inner, dense, *matching), math.prod(item)
+    offsets = offsets_of((elements + (each - 1)) // each if item and each else elements)
+    layout = context.layout([offsets], False, context.size_of(offsets), 0)
+    values = copy_rows(context, dense, None, None, offsets, layout.size, False, False, 0)
+    return context.ragged(values, layout)
 
 
 def _as_bits(array: Array) -> Array:

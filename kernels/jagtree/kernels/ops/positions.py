@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
-
-from jagtree.core.arrays import Indices, first_true, require_within
+from jagtree.core.arrays import Array, Chunks, device_of, first_true, is_gpu, require_within
 from jagtree.core.coerce import as_indices
 from jagtree.core.dtypes import INT64_MAX
+from jagtree.core.entry_points import traceable
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.hints import ArrayLike, Offsets, Side
 from jagtree.core.ops import Sparse, TopkIndex, ToSparse
-from jagtree.core.ragged import Layout, Ragged
-from jagtree.core.tracing import compile_disabled
+from jagtree.core.ragged import Ragged
+from jagtree.core.strings import Strings
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import call, runs
-from jagtree.kernels.jit import kernel, parallel_for, read_only
-from jagtree.kernels.ops.moves import move_column
-from jagtree.kernels.primitives.segments import Segments
+from jagtree.kernels.functions.positions import kept_positions, number_items
+from jagtree.kernels.functions.rows import copy_rows
 
 __all__ = ["to_sparse", "topk_index"]
 
 
-@compile_disabled
+@traceable
 def to_sparse(x: Ragged) -> Sparse:
     """COO coordinates, in the shape `[rows, the longest per level..., item shape...]`.
 
@@ -34,35 +30,32 @@ def to_sparse(x: Ragged) -> Sparse:
 
 @runs(ToSparse)
 def _to_sparse(context: Context, op: ToSparse) -> Sparse:
-    layout, values, weights = op.x.layout, op.x.values, op.x.weights
-    depth, size = len(layout.levels), layout.size
-    indices = context.host.empty((depth + 1, size), "int64")
-    # Row 0 holds each value's list on the current level, and ends as its outermost row.
-    innermost = layout.levels[-1]
-    parallel_for(_number_items, len(innermost) - 1, size, innermost, indices[0], indices[depth])
-    for level in reversed(range(depth - 1)):
-        offsets = layout.levels[level]
-        owner, place = np.empty((2, offsets[-1]), np.int64)
-        _number_items(0, len(offsets) - 1, offsets, owner, place)
-        indices[level + 1], indices[0] = place[indices[0]], owner[indices[0]]
-    everything = Segments(np.array([0]), np.array([size]), np.array([0, size]))
-    return Sparse(
-        context.to_caller(indices),
-        move_column(context, values, everything),
-        (layout.rows, *map(layout.longest, range(depth)), *values.shape[1:]),
-        None if weights is None else context.copy(weights, everything),
-    )
+    context, x = context.for_rows_of(op.x), op.x
+    layout = context.place(x.layout)
+    longest, levels = layout.longest(), layout.levels
+    indices = number_items(context.inner, levels[-1], layout.size)
+    if len(levels) > 1:
+        context.budget.reserve_bytes(8 * (len(levels) - 1) * layout.size)
+        # Each value's list on the current level, which ends as its outermost row.
+        owners, places = indices[0], [indices[1]]
+        for offsets, inner in zip(levels[-2::-1], levels[:0:-1]):
+            owner, place = number_items(context.inner, offsets, inner.shape[0] - 1)
+            owners, places = owner[owners], [place[owners], *places]
+        indices = Chunks([each[None] for each in (owners, *places)]).join()
+    values = _copy(context, x.values)
+    weights = None if x.weights is None else _copy(context, x.weights)
+    shape = (layout.rows, *longest, *values.shape[1:])
+    return Sparse(context.to_caller(indices), values, shape, weights)
 
 
-@kernel
-def _number_items(start: int, stop: int, offsets: Indices, owner: Indices, place: Indices) -> None:
-    for row in range(start, stop):
-        owners, places = owner[offsets[row] : offsets[row + 1]], place[offsets[row] :]
-        for i in range(len(owners)):
-            owners[i], places[i] = row, i
+def _copy(context: Context, column: Array) -> Array:
+    if type(column) is Strings:
+        context.budget.reserve_bytes(column.nbytes)
+        return column.copy()
+    return copy_rows(context, column[None], None, None, None, column.shape[0], False, False, 0)[0]
 
 
-@compile_disabled
+@traceable
 def topk_index(
     offsets: Ragged | Offsets,
     dropped: ArrayLike,
@@ -83,41 +76,29 @@ def topk_index(
 
 @runs(TopkIndex)
 def _topk_index(context: Context, op: TopkIndex) -> Ragged:
-    positions = context.host.empty((math.prod(op.topk.shape),), "int64")
-    context.budget.reserve_bytes(8 * len(op.topk))
-    layout, topk = op.offsets, read_only(context.host.to_backend(as_indices("topk", op.topk)))
+    layout, arrays = context.place(op.offsets), [op.dropped, op.padded, op.rows]
+    on_host = not any(is_gpu(device_of(each)) for each in arrays)
+    if context.checks_on_host(layout) and (on_host or not context.asserts):
+        _require_cut(op)  # and else the kernel checks the rows that it reads
+    topk = op.topk if context.is_resident and device_of(op.topk) else as_indices("topk", op.topk)
+    rows = None if op.rows is None else context.cast(op.rows, "int64")
+    sides = op.drop == "left", op.pad == "left"
+    bounds, found = kept_positions(
+        context.inner, topk, rows, layout.levels[0], op.dropped, op.padded, *sides
+    )
+    kept = context.layout([bounds], layout.narrow, None, found.shape[0])
+    found = found if kept.known_size is None else found[: kept.size]
+    return context.ragged(context.to_caller(found), kept)
+
+
+def _require_cut(op: TopkIndex) -> None:
     dropped, padded = as_indices("dropped", op.dropped), as_indices("padded", op.padded)
-    rows = np.arange(len(topk)) if op.rows is None else as_indices("rows", op.rows).copy()
-    require_within("rows", rows, 0, layout.rows - 1, f"one of the {layout.rows} rows of offsets")
+    rows, lengths = op.offsets.rows, op.offsets.host.lengths()
+    if op.rows is not None:
+        expected = f"one of the {rows} rows of offsets"
+        require_within("rows", as_indices("rows", op.rows), 0, rows - 1, expected)
     require_within("padded", padded, 0, INT64_MAX)
-    lengths = layout.lengths()
     if (at := first_true((dropped < 0) | (dropped > lengths))) is not None:
         raise InvalidArgumentError(
             f"dropped[{at}] is {dropped[at]}; expected 0 to {lengths[at]}, the length of that row"
         )
-    firsts = layout.levels[0][:-1] + dropped * (op.drop == "left")
-    leads = padded * (op.pad == "left")
-    offsets = np.empty(len(topk) + 1, np.int64)
-    _kept_positions(topk, rows, firsts, lengths - dropped, leads, positions, offsets)
-    found = context.to_caller(positions[: offsets[-1]])
-    return Ragged.unchecked(found, Layout((offsets,), layout.narrow))
-
-
-@kernel
-def _kept_positions(
-    topk: Indices,
-    rows: Indices,
-    firsts: Indices,
-    kept: Indices,
-    leads: Indices,
-    positions: Indices,
-    offsets: Indices,
-) -> None:
-    found = offsets[0] = 0
-    for i in range(len(rows)):
-        first, count, lead = firsts[rows[i]], kept[rows[i]], leads[rows[i]]
-        for k in range(topk.shape[1]):
-            item = topk[i, k] - lead
-            positions[np.uint64(found)] = first + item
-            found += int((topk[i, k] >= lead) & (item < count))
-        offsets[i + 1] = found

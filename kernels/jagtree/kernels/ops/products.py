@@ -6,17 +6,18 @@ from functools import reduce
 
 from jagtree.core.arrays import cast
 from jagtree.core.dtypes import dtype_name, wider_float
+from jagtree.core.entry_points import traceable
 from jagtree.core.hints import ArrayLike
 from jagtree.core.ops import BmmAdd
 from jagtree.core.ragged import Ragged
-from jagtree.core.tracing import compile_disabled
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import call, runs
+from jagtree.kernels.functions.products import row_products
 
 __all__ = ["bmm_add"]
 
 
-@compile_disabled
+@traceable
 def bmm_add(x: Ragged, dense: ArrayLike, bias: ArrayLike | None = None) -> Ragged:
     """Row `b` of `x`, `[n, K]`, times `dense[b]`, `[K, N]`, plus `bias[b]`, with no padding.
 
@@ -27,10 +28,10 @@ def bmm_add(x: Ragged, dense: ArrayLike, bias: ArrayLike | None = None) -> Ragge
 
 @runs(BmmAdd)
 def _bmm_add(context: Context, op: BmmAdd) -> Ragged:
-    given = [op.x.values, op.dense] if op.bias is None else [op.x.values, op.dense, op.bias]
-    dtype = reduce(wider_float, [dtype_name(array.dtype) for array in given])
-    if not context.backend.MULTIPLIES_HALVES:
-        dtype = wider_float(dtype, "float32")
-    operands = [context.cast(context.to_caller(array), dtype) for array in given]
-    out = context.row_products(op.x.layout.levels[0], *operands)
+    arrays, offsets = [op.x.values, op.dense, op.bias], context.place(op.x.layout).levels[0]
+    dtypes = {dtype_name(array.dtype) for array in arrays if array is not None}
+    if len(dtypes) > 1:
+        dtype = reduce(wider_float, dtypes)
+        arrays = [None if each is None else context.cast(each, dtype) for each in arrays]
+    out = row_products(context, arrays[0], arrays[1], arrays[2], offsets, False)
     return context.rows_like(op.x, cast(out, op.x.dtype))

@@ -5,30 +5,29 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import overload
 
-import numpy as np
-
-from jagtree.core.arrays import Array, Chunks, is_tensor, require_within, to_host
+from jagtree.core.arrays import Array, Chunks, device_of, is_gpu, require_within, to_host
 from jagtree.core.dtypes import INTEGERS
+from jagtree.core.entry_points import traceable
 from jagtree.core.hints import ArrayLike, Sides, TileWidth
 from jagtree.core.ops import Tile
 from jagtree.core.ops.window import entry, for_batch, ragged_batches, sides
 from jagtree.core.ragged import DenseBatch, Features, Many, Ragged
-from jagtree.core.tracing import compile_disabled
-from jagtree.kernels.budget import require_shape
-from jagtree.kernels.context import Context
+from jagtree.kernels.context import Context, readable
 from jagtree.kernels.executor import call, runs
-from jagtree.kernels.ops.dense import RIGHT, padded, padded_rows
+from jagtree.kernels.functions.checks import checked_indices
+from jagtree.kernels.functions.tables import gather_rows
+from jagtree.kernels.ops.dense import padded
 
 __all__ = ["tile"]
 
-_NO_ROW = np.array([-1])
+_NO_ROW = -1
 
 
 @overload
 def tile(x: Ragged, table: ArrayLike, width: int, pad: Sides = ...) -> Array: ...
 @overload
 def tile(x: Many, table: ArrayLike, width: TileWidth, pad: Sides = ...) -> Mapping[str, Array]: ...
-@compile_disabled
+@traceable
 def tile(x: Ragged | Many, table: ArrayLike, width: TileWidth, pad: Sides = "right") -> object:
     """The rows of `table` at the first `width` indices of each row: `[rows, width, ...]`.
 
@@ -43,10 +42,10 @@ def _tile(context: Context, op: Tile) -> Array | Features:
     if isinstance(op.x, Features):
         return _tile_many(context, op)
     shape = (op.x.rows, op.width, *op.table.shape[1:])
-    require_shape(shape)
-    segments = padded(op.x.layout, [op.width], RIGHT, op.pad_left)
-    indices = context.copy(_indices(context, op.x, op.table, {"": op.x}), segments, _NO_ROW)
-    return context.gather(op.table, indices).reshape(shape)
+    context.require_shape(shape)
+    ids = _indices(context, op.x, op.table, {"": op.x})
+    indices = padded(context.inner, ids, [ids.rows], [[op.width]], False, op.pad_left, _NO_ROW)
+    return gather_rows(context, op.table, indices.reshape(-1)).reshape(shape)
 
 
 def _tile_many(context: Context, op: Tile) -> Features:
@@ -54,28 +53,32 @@ def _tile_many(context: Context, op: Tile) -> Features:
     shapes: list[tuple[int, ...]] = []
     indices = []
     for batch in ragged_batches(op.x, INTEGERS, levels=1, item_ndim=0):
-        widths = [op.width if type(op.width) is int else op.width[name] for name in batch.names]
-        require_shape((batch.packed.rows, max(widths), *op.table.shape[1:]))
-        segments = padded_rows(batch, widths, RIGHT, for_batch("pad", op.pad, sides, batch))
+        widths = [op.width[k] if isinstance(op.width, Mapping) else op.width for k in batch.names]
+        if not context.is_traced:
+            context.require_shape((batch.packed.rows, max(widths), *op.table.shape[1:]))
         ids = _indices(context, batch.packed, op.table, batch)
-        indices.append(context.copy(ids, segments, _NO_ROW))
+        pad_left = for_batch("pad", op.pad, sides, batch)
+        slots = padded(context.inner, ids, batch.counts, [widths], False, pad_left, _NO_ROW)
+        indices.append(slots.reshape(-1))
         names += batch.names
-        shapes += zip(batch.rows.tolist(), widths)
-    out = context.gather(op.table, Chunks(indices or [_NO_ROW[:0]]).join())
+        shapes += zip(batch.counts, widths)
+    out = gather_rows(context, op.table, Chunks(indices or [context.arange(0)]).join())
     return Features(op.x.names, [DenseBatch(tuple(names), out, shapes)])
 
 
-def _indices(context: Context, x: Ragged, table: Array, features: Mapping[str, Ragged]) -> Array:
-    """The values of `x` as int64, all within the table."""
-    ids = context.cast(x.values, "int64")
-    if not len(ids):
-        return ids
-    seen = ids
-    if is_tensor(ids) and ids.is_cuda:  # only the extremes need come to the host
-        seen = Chunks([extreme[None] for extreme in ids.aminmax()])
-    if to_host(seen).view(np.uint64).max() >= len(table):
+def _indices(context: Context, x: Ragged, table: Array, features: Mapping[str, Ragged]) -> Ragged:
+    """`x` with its values as int64, all within the table."""
+    ids, entries = readable(x.columns[0]), table.shape[0]
+    if context.is_traced or (context.asserts and is_gpu(device_of(ids)) and entries):
+        # Any room to spare holds zeros, which pass.
+        checked = checked_indices(context, ids, entries, "tile: an index is outside the table")
+        return Ragged.unchecked(checked, x.layout)
+    seen = x.values
+    if len(seen) and is_gpu(device_of(seen)):  # only the extremes need come to the host
+        seen = Chunks([extreme[None] for extreme in context.cast(seen, "int64").aminmax()])
+    if len(seen := to_host(seen)) and (seen.min() < 0 or seen.max() >= entries):
         for name, feature in features.items():
             label = f"{entry('x', name)}.values" if name else "x.values"
-            expected = f"an index into the table's {len(table)} rows"
-            require_within(label, to_host(feature.values), 0, len(table) - 1, expected)
-    return ids
+            expected = f"an index into the table's {entries} rows"
+            require_within(label, to_host(feature.values), 0, entries - 1, expected)
+    return Ragged.unchecked(context.cast(x.values, "int64"), x.layout)

@@ -1,1 +1,1 @@
-"""The `Backend` protocol, and the host-side plans that its primitives take."""
+"""The `Backend` protocol, and the types and constants that both back ends share."""

@@ -3,57 +3,105 @@
 from typing import Protocol
 
 from jagtree.core.arrays import Array, Chunks, Device, Indices, NDArray
+from jagtree.core.ops.window import PerRow
 from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
 from jagtree.kernels.primitives.cross import Distinct, Side
-from jagtree.kernels.primitives.products import Products
-from jagtree.kernels.primitives.segments import Segments
+from jagtree.kernels.primitives.rows import Rows
 
 
 class Backend(Protocol):
-    """Arrays are contiguous and on the back end's device; `Indices` and plans are on the host.
+    """Arrays are contiguous and on the back end's device, offsets too.
 
-    A primitive fills its first argument, which is never empty, and checks nothing. On a GPU it is
-    queued on the current stream before it returns, so torch code may read its output at once.
+    A primitive fills its first argument, which is never empty. Bad offsets or indices may give any
+    result, but reach no other memory. On a GPU it is queued on the current stream before it
+    returns, so torch code may read its output at once.
     """
 
     MULTIPLIES_HALVES: bool
-    """Whether `multiply` takes float16 and bfloat16."""
+    """Whether the products take float16 and bfloat16."""
 
     def upload(self, array: Array, device: Device) -> Array:
         """Any array, tensor or Chunks, as the primitives read it."""
 
-    def upload_chunks(self, source: Chunks, device: Device) -> Chunks:
-        """The parts as `copy_segments` reads them."""
-
     def download(self, array: Array) -> NDArray:
         """The array on the host."""
 
-    def copy_segments(self, out: Array, source: Chunks, segments: Segments, pattern: int) -> None:
-        """Copies the segments, and fills the gaps with `pattern`: the fill, repeated to 8 bytes."""
+    def check_offsets(
+        self, out: Array, given: Array, size: int, min_len: int, max_len: int, rule: str
+    ) -> None:
+        """Copies them, and fails with `rule` unless they are as `checked_offsets` says."""
+
+    def check_indices(self, out: Array, given: Array, entries: int, rule: str) -> None:
+        """Copies them, and fails with `rule` unless each is from 0 up to `entries`."""
+
+    def copy_rows(
+        self,
+        out: Array,
+        source: Array,
+        rows: Rows,
+        new_rows: Rows,
+        drop_left: PerRow,
+        pad_left: PerRow,
+        fill: int,
+    ) -> None:
+        """Cuts or pads each of the source's rows to the length of its new one."""
+
+    def cut_offsets(self, out: Array, offsets: Array, keep: PerRow) -> None:
+        """The offsets of the same rows, with at most `keep` items each."""
+
+    def move_halves(
+        self,
+        joined: Array,
+        left: Array,
+        right: Array,
+        offsets: Array,
+        left_offsets: Array,
+        prefix: int,
+        *,
+        joins: bool,
+    ) -> None:
+        """Fills `joined` from its halves if `joins`, and else the halves from it."""
 
     def gather_rows(self, out: Array, table: Array, indices: Array) -> None:
-        """`out[i] = table[indices[i]]`, or zeros where the index is -1."""
+        """`out[i] = table[indices[i]]`, or zeros where the index is outside the table."""
 
     def scatter_add_rows(self, out: Array, rows: Array, indices: Array) -> None:
         """`out[j]` is the sum of the `rows[i]` whose index is `j`. Both are [n, width]."""
 
-    def trimmed_lengths(self, bits: Array, mask: int, low: int, high: int) -> Indices:
+    def trimmed_lengths(self, out: Array, bits: Array, mask: int, low: int, high: int) -> None:
         """Per row of signed bits: its length without the last run of `low <= b & mask <= high`."""
+
+    def number_items(self, out: Array, offsets: Array) -> None:
+        """[2, size] The row of each item, and its place in that row."""
+
+    def kept_positions(
+        self,
+        bounds: Array,
+        found: Array,
+        topk: Array,
+        rows: Array,
+        offsets: Array,
+        dropped: Array,
+        padded: Array,
+        drop_left: bool,
+        pad_left: bool,
+    ) -> None:
+        """The offsets of `topk_index`, and its values followed by zeros."""
 
     def distinct(self, x: Side, y: Side, dtype: str, add: bool, with_slots: bool) -> Distinct:
         """Drops each row's repeated ids. Their weights, of `dtype`, are summed if `add`."""
 
+    def count_pairs(self, found: Distinct, x: Array, y: Array) -> tuple[Array, int, int]:
+        """The offsets of a cross of these spans, its size, and `found.repeats`. A GPU waits."""
+
     def cross(
-        self,
-        ids: Array,
-        weights: Array | None,
-        found: Distinct,
-        x: Indices,
-        y: Indices,
-        offsets: Indices,
+        self, ids: Array, weights: Array | None, found: Distinct, x: Array, y: Array, offsets: Array
     ) -> None:
         """Output row `r`, at `offsets[r]`, pairs the spans `x[r]` and `y[r]` of `found`."""
+
+    def pair_slots(self, out: Array, x: Array, y: Array, offsets: Array) -> None:
+        """[2, size] Where in those spans the two ids of each pair are."""
 
     def modulo(self, out: Array, ids: Array, n: int) -> None:
         """Of the ids as uint64. `out` may be `ids`."""
@@ -61,10 +109,13 @@ class Backend(Protocol):
     def bucketize(self, out: Array, values: Array, bounds: Array) -> None:
         """How many of `bounds`, which have the values' dtype, are not above each value."""
 
-    def multiply(
-        self, out: Array, a: Array, b: Array, bias: Array | None, products: Products
+    def row_products(
+        self, out: Array, x: Array, dense: Array, bias: Array, offsets: Array, transposed: bool
     ) -> None:
-        """A grouped GEMM. All four arrays are flat, and of one type."""
+        """`x[row's items] @ dense[row] + bias[row]`, with `dense[row].T` if `transposed`."""
+
+    def outer_sums(self, out: Array, sums: Array, x: Array, y: Array, offsets: Array) -> None:
+        """`x[row's items].T @ y[row's items]`, which may be empty, and the sum of those of y."""
 
     def sample(self, out: Array, tree: Tree, leaves: NDArray, call: Sample) -> None:
         """Fills [rows, width] from the rows' leaves, as `permutation` describes."""

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from jagtree.core.arrays import Array, Indices
+from jagtree.core.arrays import Array
 
 
 class Side(NamedTuple):
     ids: Array
     """int64."""
     weights: Array | None
-    offsets: Indices
+    offsets: Array
 
 
 class Distinct(NamedTuple):
@@ -18,9 +18,9 @@ class Distinct(NamedTuple):
     ids: Array
     """In the form that the back end's `cross` wants."""
     weights: Array
-    spans: Indices
+    spans: Array
     """[rows, 2] Each row's start and count."""
     slots: Array
-    """If asked for: where each of the sides' ids went."""
-    repeats: int
-    """How many ids were dropped."""
+    """If asked for: where the weight of each of the sides' ids went, or -1 if it was dropped."""
+    repeats: Array
+    """How many ids were dropped: a number, or on a GPU a tensor."""

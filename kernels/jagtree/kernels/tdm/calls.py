@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from jagtree.core.arrays import device_of
+from jagtree.core.entry_points import compile_disabled
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.hints import ArrayLike, Counts, Distribution, NodeDType, Step, Unknown, Weighting
 from jagtree.core.ragged import Ragged
@@ -17,7 +18,6 @@ from jagtree.core.tdm.layers import draw_layers
 from jagtree.core.tdm.lookups import Ancestors, Attributes, Children, NodeQuery
 from jagtree.core.tdm.sampling import Draw, Sample, SampleBatch, as_items, columns_for
 from jagtree.core.tdm.search import Q, Retrieved, Score, beam_search
-from jagtree.core.tracing import compile_disabled
 from jagtree.core.tree import Tree
 from jagtree.kernels.context import Context
 from jagtree.kernels.tdm import on_device

@@ -14,6 +14,7 @@ from jagtree.core.wire import graphs, op_calls
 from jagtree.kernels.executor import execute
 from jagtree.server.handlers.plans import Compiled, PlanCache
 from jagtree.server.handlers.request import Handler, RequestContext
+from jagtree.server.handlers.staging import stage
 from jagtree.server.placement import Placement
 from jagtree.v1 import service_pb2 as pb
 
@@ -42,7 +43,9 @@ class OpHandlers:
     ) -> None:
         op = op_calls.read_cross(call.reader, request)
         call.decoded(max(op.x.rows, op.y.rows))
-        call.writer.ragged(response.crossed, self._execute(call, op).map_arrays(call.timed))
+        crossed = self._execute(call, op)
+        crossed.columns = call.timed(crossed.columns[0]), crossed.columns[1]
+        call.writer.ragged(response.crossed, crossed)
 
     def run(self, call: RequestContext, request: pb.RunRequest, response: pb.RunResponse) -> None:
         if request.WhichOneof("program") == "node":
@@ -56,14 +59,20 @@ class OpHandlers:
             given = call.reader.bundle(request.inputs)
             call.decoded(_rows_of(given))
             context = call.run_on(self._placement, work, call.reader.decoded_bytes, is_slow)
-            result = call.compute(plan.run, context, select_inputs(plan.inputs.names, given))
+            inputs = select_inputs(plan.inputs.names, given)
+            if context.triton is not None:
+                call.compute(stage, context, inputs)
+            result = call.compute(plan.run, context, inputs)
             # Outputs may name one large value any number of times, and encoding copies each.
             call.reserve_total(_bytes_of(result))
         call.writer.value(response.result, result)
 
     def _execute(self, call: RequestContext, op: Op[R]) -> R:
         size = op.work_bytes(call.reader.decoded_bytes)
-        return call.compute(execute, op, call.run_on(self._placement, op.work, size, op.is_slow))
+        context = call.run_on(self._placement, op.work, size, op.is_slow)
+        if context.triton is not None:
+            call.compute(stage, context, list(vars(op).values()))
+        return call.compute(execute, op, context)
 
     def _compiled(self, call: RequestContext, request: pb.RunRequest) -> Compiled:
         if request.HasField("digest"):
@@ -78,7 +87,7 @@ class OpHandlers:
 def _rows_of(value: object) -> int:
     """The rows of every Ragged in a value, for the metrics."""
     if type(value) is Features:
-        return sum([b.row_starts.item(-1) for b in value.batches if isinstance(b, RaggedBatch)])
+        return sum([sum(b.counts) for b in value.batches if isinstance(b, RaggedBatch)])
     return value.rows if type(value) is Ragged else 0
 
 

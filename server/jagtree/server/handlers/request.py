@@ -74,6 +74,9 @@ class RequestContext(Budget):
             )
         self.permit.reserve_bytes(count)
 
+    def reserve_scratch(self, count: int) -> None:
+        self.permit.reserve_bytes(count)
+
     def reserve_total(self, size: float) -> None:
         """Reserves whatever `size` has beyond all that the call has reserved."""
         if size > self._reserved:
@@ -87,7 +90,7 @@ class RequestContext(Budget):
         if is_slow:
             self.permit.expect_slow_work()
         context = placement.context(work, size, self)
-        self.writer.download = context.backend.download
+        self.writer.download = context.download
         return context
 
 

@@ -1,0 +1,69 @@
+"""Makes jagtree's containers torch pytrees, so that they pass into and out of traced code."""
+
+import ast
+import functools
+import sys
+from typing import Any, Protocol, TypeVar
+
+
+class Node(Protocol):
+    def _to_fields(self) -> tuple[object, ...]:
+        """All of its state. The class's `_from_fields` makes it again."""
+
+
+N = TypeVar("N", bound=type[Node])
+_CLASSES: list[Any] = []
+_CHILD = "<child>"
+
+
+def pytree(kind: N) -> N:
+    _CLASSES.append(kind)
+    if register_pytrees.cache_info().currsize:
+        _register(kind)
+    return kind
+
+
+@functools.cache
+def register_pytrees() -> None:
+    """Called wherever a container first gets a tensor, since torch may be imported late."""
+    for kind in _CLASSES:
+        _register(kind)
+
+
+def _register(kind: Any) -> None:
+    from torch.utils import _pytree
+
+    def unflatten(children: Any, context: tuple[object, ...]) -> object:
+        rest = iter(children)
+        return kind._from_fields(*[next(rest) if each == _CHILD else each for each in context])
+
+    def flatten_with_keys(node: Node) -> tuple[list[Any], object]:
+        children, context = _flatten(node)
+        return [(_pytree.SequenceKey(at), child) for at, child in enumerate(children)], context
+
+    _pytree.register_pytree_node(
+        kind,
+        _flatten,
+        unflatten,
+        serialized_type_name=f"jagtree.{kind.__name__}",
+        to_dumpable_context=repr,
+        from_dumpable_context=ast.literal_eval,
+        flatten_with_keys_fn=flatten_with_keys,
+    )
+
+
+def _flatten(node: Node) -> tuple[list[object], tuple[object, ...]]:
+    """Constants go in the context, so that the leaves are arrays and symbolic sizes alone."""
+    fields = node._to_fields()
+    context = tuple([each if _is_constant(each) else _CHILD for each in fields])
+    return [each for each in fields if not _is_constant(each)], context
+
+
+def _is_constant(field: object) -> bool:
+    if isinstance(field, tuple):
+        return all(_is_constant(each) for each in field)
+    if isinstance(field, int) and sys.modules["torch"].compiler.is_dynamo_compiling():
+        from torch.fx.experimental.symbolic_shapes import has_static_value
+
+        return has_static_value(field)  # Dynamo shows a symbol as an int
+    return field is None or isinstance(field, int | str) or callable(field)

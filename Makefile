@@ -8,7 +8,7 @@ PINNED := -q -c requirements/constraints.txt
 SERVER := $(VENV)/.server-installed
 DEV := $(VENV)/.dev-installed
 
-.PHONY: demo test lint test-slow test-soak test-install test-peers bench profile docs stubs
+.PHONY: demo test lint test-gpu test-slow test-soak test-install test-peers bench profile docs stubs
 
 demo: $(SERVER)
 	$(VENV)/bin/jagtree demo
@@ -24,6 +24,10 @@ lint: $(DEV)
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 	$(VENV)/bin/buf lint
+
+# Triton's compiled kernels and the code around them, on an emulated GPU. It needs gcc on x86-64.
+test-gpu: $(DEV)
+	EMULATED_GPU=1 $(VENV)/bin/pytest -q -n 2 -m "(emulated or backends) and not slow" tests
 
 # Arrays of more than 2^31 elements, and the like.
 test-slow: $(DEV)

@@ -5,7 +5,7 @@ import torch
 
 from tests.emulator import memory
 
-LARGEST_TABLE = 1 << 16  # elements; a larger tensor is taken to be data
+LARGEST_TABLE = 1 << 20  # elements; a larger tensor is taken to be data
 
 
 def allocations_named_by(arguments, device):

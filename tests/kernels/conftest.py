@@ -1,7 +1,7 @@
 """The back ends that a test runs on.
 
-Triton's interpreter and its compiler cannot share a process, so the suite runs twice: plainly,
-and as `TRITON_INTERPRET=1 pytest -m backends`.
+Triton's interpreter and its compiler cannot share a process, so the suite runs plainly, again as
+`TRITON_INTERPRET=1 pytest -m backends`, and on the emulated GPU as `make test-gpu`.
 """
 
 import numpy as np
@@ -11,11 +11,11 @@ import torch
 from jagtree import kernels
 from jagtree.kernels import context
 from jagtree.kernels.jit import parallel
-from tests.kernels.effort import INTERPRETED
+from tests.kernels.effort import SLOW
 
 POISON = 0xFF  # NaN in every float type, -1 in the signed integers, and not a valid bool
 
-if INTERPRETED:
+if SLOW:
     BACKENDS = ["triton"]
 elif torch.cuda.is_available():
     BACKENDS = ["numba", "triton"]
@@ -53,7 +53,7 @@ def backend(request, monkeypatch):
         yield request.param
 
 
-@pytest.fixture(params=[1] if INTERPRETED else [1, 3], ids="{} threads".format)
+@pytest.fixture(params=[1] if SLOW else [1, 3], ids="{} threads".format)
 def everywhere(request, backend, monkeypatch):
     """As `backend`, and again with even the smallest call split between threads."""
     before = kernels.get_threads()

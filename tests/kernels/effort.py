@@ -1,15 +1,18 @@
-"""How much a test tries: Triton's interpreter is about a thousand times slower than Numba."""
+"""How much a test tries: Triton's interpreter and the emulated GPU are far slower than Numba."""
 
 import os
 
 from hypothesis import settings
 
+from tests import emulator
+
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+SLOW = INTERPRETED or emulator.REQUESTED
 
 
 def scaled(plain, interpreted):
     """A count or size for this run."""
-    return interpreted if INTERPRETED else plain
+    return interpreted if SLOW else plain
 
 
 def examples(plain, interpreted):

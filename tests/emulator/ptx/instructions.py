@@ -99,7 +99,7 @@ def _apply(key, kind, *words):
     if kind and kind.endswith("x2"):
         low = _apply(key, kind[:-2], *words)
         high = _apply(key, kind[:-2], *(f"{word} >> 16" for word in words))
-        return f"{high} << 16 | {low}"
+        return f"(u64){high} << 16 | (u16){low}"
     formulas = FLOAT_FORMULAS if kind in FLOATS else INTEGER_FORMULAS
     if key not in formulas:
         raise NotImplementedError(key)

@@ -3,7 +3,7 @@
 import re
 
 FLOATS = {"f64", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2"}
-TYPE = re.compile(rf"pred|[bsu](8|16|32|64)|({'|'.join(FLOATS)})(x2)?")
+TYPE = re.compile(rf"pred|([bsu](8|16|32|64)|{'|'.join(FLOATS)})(x2)?")
 SPECIAL = {"%tid.x": "(u64)thread", "%laneid": "(u64)LANE", "global_smem": "SHARED_START"}
 for number, axis in enumerate("xyz"):
     SPECIAL |= {f"%ctaid.{axis}": f"block_id[{number}]", f"%nctaid.{axis}": f"grid[{number}]"}

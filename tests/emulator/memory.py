@@ -21,6 +21,7 @@ class Allocation:
         self.home, self.origin = current_stream(device), records.caller()
         self.last_write, self.last_uses = {}, {}  # steps, by stream
         self.recorded_streams = set()
+        self.in_graph_pool = current.graph is not None
         LIVE[self.start] = self
         self.use(write=True)  # on CUDA, earlier work on this stream may still be using the memory
 
@@ -38,6 +39,8 @@ class Allocation:
 
     def __del__(self, hazard=records.hazard):
         # torch's allocator gives the memory to the next tensor on the home stream.
+        if self.in_graph_pool:
+            return
         for stream, step in self.last_uses.items():
             if stream not in self.recorded_streams and not self.home.follows(stream, step):
                 hazard(f"freed while another stream may still be using it: made at {self.origin}")

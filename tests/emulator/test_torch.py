@@ -184,6 +184,8 @@ def test_a_graph_runs_when_replayed_and_not_before(x):
     x.zero_()
     graph.replay()
     assert (out.tolist(), total.tolist()) == ([2, 4, 6, 8], [4, 10, 18, 28])
+    graph.replay()
+    del graph, out  # a graph's own memory may go while it runs
 
 
 def test_a_wait_during_capture(x):
@@ -194,7 +196,7 @@ def test_a_wait_during_capture(x):
 
 class Model(torch.nn.Module):
     def forward(self, x):
-        return doubled(x.float() + 1) * 3
+        return doubled(x[:4].float() + torch.as_tensor(1)) * 3
 
 
 @pytest.mark.parametrize("traced_on", ["cpu", "cuda"])
@@ -208,6 +210,20 @@ def test_a_compiled_module(x):
     with emulator.traffic() as traffic:
         assert compiled(x).tolist() == [6, 12, 18, 24]
     assert traffic.launches == ["double"]
+
+
+def test_a_hazard_fails_its_own_test_and_no_other(tmp_path):
+    (path := tmp_path / "test_race.py").write_text(
+        "import torch\n"
+        "def test_racy():\n"
+        "    pinned = torch.ones(4).pin_memory()\n"
+        "    pinned.cuda(non_blocking=True), pinned.zero_()\n"
+        "def test_next(): pass"
+    )
+    command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", path]
+    output = subprocess.run(command, capture_output=True, text=True).stdout
+    assert "ERROR at teardown of test_racy" in output
+    assert " 1 error in " in output
 
 
 def test_a_hazard_fails_a_script(tmp_path):

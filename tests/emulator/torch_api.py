@@ -1,8 +1,11 @@
 """The parts of torch that never reach its dispatcher, or that need a real driver on the way."""
 
+import ctypes
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
+from torch.autograd import DeviceType
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
@@ -95,6 +98,8 @@ def _built_on_host(construct):
     """`torch.tensor` and its like fill a host tensor and then move it, out of the mode's sight."""
 
     def construct_and_move(data, *args, device=None, pin_memory=False, **kwargs):
+        if torch.compiler.is_compiling():
+            return construct(data, *args, device=device, **kwargs)
         modes = _get_current_function_mode_stack()
         defaults = [mode.device for mode in modes if isinstance(mode, DeviceContext)]
         device = device or next(iter(defaults), None) or getattr(data, "device", "cpu")
@@ -134,6 +139,14 @@ CUDA_FUNCTIONS = {
 }
 
 
+def _lend_cuda_a_device_guard():
+    """Tracers make fake CUDA tensors, which need one. The meta device's does nothing."""
+    cuda, meta = int(DeviceType.CUDA), int(DeviceType.Meta)
+    c10 = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
+    guards = (ctypes.c_void_p * (meta + 1)).in_dll(c10, "_ZN3c104impl26device_guard_impl_registryE")
+    guards[cuda] = guards[meta]
+
+
 def install():
     # Both take note of torch's own functions and classes, so they come first.
     import torch._dynamo
@@ -145,6 +158,7 @@ def install():
             setattr(torch.Tensor, name, method)
     for name in ("tensor", "as_tensor", "asarray"):
         setattr(torch, name, _built_on_host(getattr(torch, name)))
+    _lend_cuda_a_device_guard()
     vars(torch.cuda).update(CUDA_FUNCTIONS)
     torch._C._cuda_getDevice = torch.cuda.current_device
     torch._C._cuda_getCurrentRawStream = lambda device: current_stream(device).cuda_stream

@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given, settings, strategies as st
 
+from jagtree import kernels
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ragged import Ragged, RaggedBatch
 
@@ -166,3 +167,84 @@ def test_no_library_is_imported_before_it_is_used():
         "assert not {'pyarrow', 'torch', 'torchrec'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_from_lengths():
+    x = Ragged.from_lengths(torch.arange(4), torch.tensor([3, 0, 1], dtype=torch.int32), max_len=3)
+    assert (x.to_lists(), x.offsets[0].dtype, x.max_len) == ([[0, 1, 2], [], [3]], torch.int32, 3)
+    assert Ragged.from_lengths([], []).rows == 0
+    for lengths, message in (
+        ([3, -1, 2], r"lengths\[1\] is -1"),
+        ([3, 2], "lengths add up to 5; there are 4 values"),
+        ([[4]], "expected \\[rows\\]"),
+        ([4.0], "expected integers"),
+    ):
+        with pytest.raises(InvalidArgumentError, match=message):
+            Ragged.from_lengths(np.arange(4), lengths)
+
+
+def test_rows_that_are_tensors_keep_their_type_and_gradients():
+    rows = [torch.ones(2, 3, dtype=torch.bfloat16, requires_grad=True), torch.tensor([]), []]
+    x = Ragged.from_lists(rows, levels=1)
+    assert (x.dtype, x.values.shape, x.lengths.tolist()) == ("bfloat16", (2, 3), [2, 0, 0])
+    (2 * x.values).sum().backward()
+    assert rows[0].grad.tolist() == [[2] * 3] * 2
+    nested = Ragged.from_lists([torch.arange(4).view(2, 2), torch.arange(3)[None]])
+    assert (nested.to_lists(), nested.device.type) == ([[[0, 1], [2, 3]], [[0, 1, 2]]], "cpu")
+
+
+def test_rows_that_are_tensors_are_converted_exactly():
+    large = torch.tensor([2**62 + 1])
+    assert Ragged.from_lists([large, torch.ones(1, dtype=torch.int8)]).to_lists() == [
+        [2**62 + 1],
+        [1],
+    ]
+    assert Ragged.from_lists([torch.arange(2)], dtype="int8").values.dtype == torch.int8
+    with pytest.raises(InvalidArgumentError, match="which int32 cannot hold"):
+        Ragged.from_lists([large], dtype="int32")
+    with pytest.raises(InvalidArgumentError, match="would be rounded"):
+        Ragged.from_lists([large, torch.ones(1) / 2])
+
+
+def test_nested_tensors_of_the_same_rows_can_be_added():
+    values, offsets = torch.ones(3, 2), torch.tensor([0, 1, 3])
+    x, theirs = Ragged(values, offsets), torch.nested.nested_tensor_from_jagged(values, offsets)
+    alike = [
+        x.with_values(values * 1),
+        Ragged(values * 1, offsets),
+        Ragged.from_nested(theirs),
+        kernels.bmm_add(x, torch.eye(2).expand(2, 2, 2)),
+        kernels.unpad(kernels.to_dense(x), x),
+        kernels.split(kernels.concat(x, x), x).left,
+    ]
+    assert sum([each.to_nested() for each in alike], theirs).values().tolist() == [[7, 7]] * 3
+
+
+def test_a_nested_tensor_ignores_offsets_that_were_overwritten():
+    x = Ragged(torch.ones(3), offsets := torch.tensor([0, 1, 3]))
+    offsets.numpy()[1] = 2
+    assert x.to_nested().offsets().tolist() == [0, 1, 3]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_data_loader_keeps_a_batch(workers):
+    batch = RaggedBatch(["a", "b"], torch.arange(3), [0, 2, 2, 3], torch.ones(3), rows=[2, 1])
+    [got] = torch.utils.data.DataLoader([batch], batch_size=None, num_workers=workers)
+    assert (type(got), got.rows.tolist()) == (RaggedBatch, [2, 1])
+    assert (got.packed.to_lists(), got.packed.weights.tolist()) == ([[0, 1], [], [2]], [1] * 3)
+
+
+@pytest.mark.parametrize(
+    "sides", [[True, False], np.array([True, False]), torch.tensor([1, 0]) > 0]
+)
+def test_sides_as_bools(sides):
+    cut = kernels.cutoff(Ragged.from_lists([[1, 2], [3, 4]]), 1, drop=sides)
+    assert cut.kept.to_lists() == [[2], [3]]
+
+
+def test_concat_promotes_under_autocast_alone():
+    half, full = Ragged(torch.ones(1, dtype=torch.bfloat16), [0, 1]), torch.full((1, 1), 1.001)
+    with torch.autocast("cpu"):
+        assert torch.equal(kernels.concat(half, full).values, torch.cat([half.values, full[0]]))
+    with pytest.raises(InvalidArgumentError, match="the dtypes of left and right differ"):
+        kernels.concat(half, full)

@@ -10,7 +10,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.cache import get_cache_manager
 
-from tests.emulator import graphs, raw_addresses, records, streams
+from tests.emulator import graphs, records, streams
 from tests.emulator.memory import allocation_of, device_of
 from tests.emulator.ptx.program import Extent, Program
 from tests.emulator.streams import current
@@ -54,10 +54,7 @@ class Launcher:
         def run(stream=None):
             records.count("launches", self.metadata.name)
             allocations = [allocation_of(tensor) for tensor in tensors]
-            allowed = [Extent(*extent, writable=True) for extent in extents]
-            for named in raw_addresses.allocations_named_by(values, current.device):
-                allocations.append(named)
-                allowed.append(Extent(named.start, named.start + named.size))
+            allowed = [Extent(*extent) for extent in extents]
             checked = records.assertions_enabled
             program = self.program if checked else self.program_without_assertions
             for allocation, extent in zip(allocations, program.run(grid, words, allowed)):

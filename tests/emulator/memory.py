@@ -1,7 +1,6 @@
 """Device and pinned memory: marks on CPU storages, checked for races between streams."""
 
 import ctypes
-import weakref
 from contextlib import contextmanager
 
 import torch
@@ -10,19 +9,17 @@ from tests.emulator import records
 from tests.emulator.streams import current, current_stream
 
 POISON = 0xFF  # NaN in every float type, and -1 in the signed integers
-LIVE = weakref.WeakValueDictionary()  # allocations, by address
 
 
 class Allocation:
     """Lives as long as its storage."""
 
     def __init__(self, storage, device):
-        self.device, self.start, self.size = device, storage.data_ptr(), storage.nbytes()
+        self.device, self.size = device, storage.nbytes()
         self.home, self.origin = current_stream(device), records.caller()
         self.last_write, self.last_uses = {}, {}  # steps, by stream
         self.recorded_streams = set()
         self.in_graph_pool = current.graph is not None
-        LIVE[self.start] = self
         self.use(write=True)  # on CUDA, earlier work on this stream may still be using the memory
 
     def use(self, write=False, stream=None):

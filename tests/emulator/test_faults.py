@@ -105,17 +105,14 @@ def test_tensors_and_kernels_of_another_device():
         copy[(1,)](y, y, 8, 8)
 
 
-def test_an_address_allows_reading_but_not_writing():
+def test_an_address_gives_no_memory():
     @triton.jit
-    def follow(out, table, WRITE: tl.constexpr):
-        pointer = tl.load(table).to(tl.pointer_type(tl.int32))
-        tl.store(pointer if WRITE else out, tl.load(pointer + 5))
+    def follow(out, table):
+        tl.store(out, tl.load(tl.load(table).to(tl.pointer_type(tl.int32))))
 
     out, x = numbers(1), numbers(8)
-    follow[(1,)](out, table := torch.tensor([x.data_ptr()], device="cuda"), False)
-    assert out.item() == 5
-    with pytest.raises(RuntimeError, match="a store out of bounds"):
-        follow[(1,)](out, table, True)
+    with pytest.raises(RuntimeError, match="a load out of bounds"):
+        follow[(1,)](out, torch.tensor([x.data_ptr()], device="cuda"))
 
 
 @pytest.mark.parametrize("masked", [False, True])

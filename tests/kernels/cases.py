@@ -14,13 +14,14 @@ from jagtree.kernels import Ragged, RaggedBatch
 ANY_DTYPE = (*NUMBERS, "string")
 SIDES = ["left", "right"]
 ITEM_SHAPES = [(), (), (), (1,), (3,), (4,), (2, 5), (0,)]
+DEVICES = [None, "cpu", *["cuda"] * (4 * torch.cuda.is_available())]
 LENGTHS = [0, 0, 1, 2, 3, 5, 9, 37]
 
 
-def tensor(array):
+def tensor(array, device="cpu"):
     if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16)
-    return torch.from_numpy(array.copy())
+        return tensor(array.view(np.int16), device).view(torch.bfloat16)
+    return torch.from_numpy(array.copy()).to(device)
 
 
 def typed(numbers, dtype):
@@ -66,8 +67,8 @@ ARRAY_FORMS = [
 ]
 TENSOR_FORMS = [
     tensor,
-    lambda array: tensor(array.repeat(2, axis=-1))[..., ::2],
-    lambda array: tensor(np.concatenate([array[:1], array]))[1:],
+    lambda array, device: tensor(array.repeat(2, axis=-1), device)[..., ::2],
+    lambda array, device: tensor(np.concatenate([array[:1], array]), device)[1:],
 ]
 
 
@@ -77,7 +78,8 @@ class Source:
     def __init__(self, data):
         self._data, self.random = data, np.random.default_rng(0)
         self.count(2**32)
-        self.torch = self.flip()
+        self.device = self.pick(DEVICES)
+        self.torch = self.device is not None
 
     def pick(self, choices):
         return choices[self.random.integers(len(choices))]
@@ -102,7 +104,9 @@ class Source:
 
     def given(self, array):
         """The array as this example's kind, laid out in memory in one of the ways callers do."""
-        return self.pick(TENSOR_FORMS if self.torch else ARRAY_FORMS)(array)
+        if self.torch:
+            return self.pick(TENSOR_FORMS)(array, self.device)
+        return self.pick(ARRAY_FORMS)(array)
 
     def bits(self, shape, dtype):
         """Any bits at all, NaN payloads among them."""
@@ -192,7 +196,7 @@ class Source:
         for array in arrays:
             if array is not None and not isinstance(array, Strings):
                 assert type(array) is (torch.Tensor if self.torch else np.ndarray)
-                assert self.torch or array.flags.writeable
+                assert array.device.type == self.device if self.torch else array.flags.writeable
 
 
 def sources():

@@ -17,4 +17,4 @@ def scaled(plain, interpreted):
 
 def examples(plain, interpreted):
     """A decorator that sets a Hypothesis test's number of examples for this run."""
-    return settings(max_examples=scaled(plain, interpreted))
+    return settings(max_examples=scaled(plain, interpreted * (1 if INTERPRETED else 3)))

@@ -56,7 +56,7 @@ def test_compiled_equals_eager(autocast):
         graphs.append(graph)
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
-    compiled = torch.compile(model, backend=counted)
+    compiled = torch.compile(model, backend=counted)  # slicing rows breaks its graph
     with torch.autocast("cpu", torch.bfloat16, enabled=autocast, cache_enabled=False):
         for lengths in [(5, 0, 2), (1, 4, 4, 0, 7)][: 1 if autocast else 2]:
             torch.testing.assert_close(train_step(compiled, lengths), train_step(model, lengths))

@@ -30,7 +30,13 @@ def events(backend, monkeypatch):
 
     def record(owner, name, event):
         original = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *args: log.append(event) or original(*args))
+
+        def recorded(first, *args, **options):
+            if event != "check" or not first.startswith("downloaded"):  # a result, from a GPU
+                log.append(event)
+            return original(first, *args, **options)
+
+        monkeypatch.setattr(owner, name, recorded)
 
     record(layout, "check_level", "check")
     for name in ("copy_rows", "move_halves", "gather_rows", "cross", "modulo", "bucketize"):
@@ -85,7 +91,7 @@ def test_like_ops_on_a_batch_become_one_launch_each(events):
         ids = p.bucketize(p.modulo(p.cross(x, x), 10), [5])
         p.output(name, p.tile(ids, table, 1 + index % 3))
     out = kernels.run(p, {**batch, "table": np.array([7, 8])})
-    assert events == ["cross", "modulo", "bucketize", "copy_rows", "move_halves", "gather_rows"]
+    assert events == ["cross", "modulo", "bucketize", "copy_rows", "gather_rows"]
     [[(id_, _)]] = oracles.cross([[(23, 1)]], [[(23, 1)]])
     assert out["f2"][1:].tolist() == [[0, 0, 0], [7 + (oracles.modulo(id_, 10) >= 5), 0, 0]]
 

@@ -35,27 +35,34 @@ TRACERS = {
     "make_fx, pre-dispatch": lambda call, example: make_fx(call, pre_dispatch=True)(example),
     "export": lambda call, example: torch.export.export(Module(call), (example,)).module(),
 }
-CALLS = {
+OPS = {
     "an op": lambda ids: kernels.modulo(ids, 5),
     "an op on nothing": lambda ids: kernels.modulo(ids[:0], 5),
     "values": lambda ids: kernels.to_dense(X.with_values(ids)),
-    "offsets": lambda ids: Ragged(np.arange(3), ids).lengths,
-    "a number": lambda ids: kernels.cutoff(X, ids[1]).kept.values,
-    "a list of tensors": lambda ids: kernels.modulo([1, ids[1]], 5),
     "a table": lambda ids: kernels.tile(X, ids, 2),
     "a pipeline": lambda ids: kernels.run(PIPELINE, {"ids": ids})["ids"],
+}
+READ_ON_THE_HOST = {
+    "offsets of NumPy values": lambda ids: Ragged(np.arange(3), ids).lengths,
+    "a number": lambda ids: kernels.cutoff(X, ids[1]).kept.values,
+    "a list of tensors": lambda ids: kernels.modulo([1, ids[1]], 5),
+    "lists": lambda ids: X.with_values(ids).to_lists(),
+    "strings": lambda ids: kernels.cutoff(Ragged([*"abc"], [0, 3], ids * 1.0), 1).kept.weights,
     "a sample": lambda ids: kernels.sample(TREE, ids, 1).nodes,
     "children": lambda ids: kernels.children(TREE, ids).nodes,
 }
 
 
 @pytest.mark.parametrize("tracer", TRACERS)
-@pytest.mark.parametrize("name", CALLS)
-def test_a_call_on_traced_tensors_raises(tracer, name, backend):
-    example = torch.tensor([0, 1, 3])
-    CALLS[name](example)
-    with pytest.raises(InvalidArgumentError, match="cannot be traced"):
-        TRACERS[tracer](CALLS[name], example)
+@pytest.mark.parametrize("name", OPS | READ_ON_THE_HOST)
+def test_a_call_on_traced_tensors_follows_them_or_raises(tracer, name, backend):
+    call, example = (OPS | READ_ON_THE_HOST)[name], torch.tensor([0, 1, 3])
+    call(example)
+    if name in OPS and tracer != "jit.trace":
+        assert torch.equal(TRACERS[tracer](call, example)(example + 3), call(example + 3))
+    else:
+        with pytest.raises(InvalidArgumentError, match="cannot be traced"):
+            TRACERS[tracer](call, example)
 
 
 def test_a_call_on_constants_can_be_traced():
@@ -63,11 +70,11 @@ def test_a_call_on_constants_can_be_traced():
     assert traced(torch.tensor([10])).tolist() == [12]
 
 
-def test_a_traced_backward_raises(backend):
+def test_the_backward_of_an_eager_call_can_be_traced(backend):
     values = torch.ones(3, requires_grad=True)
     dense = kernels.to_dense(X.with_values(values))
-    with pytest.raises(InvalidArgumentError, match="cannot be traced"):
-        make_fx(lambda gradient: torch.autograd.grad(dense, values, gradient))(torch.ones(2, 2))
+    traced = make_fx(lambda g: torch.autograd.grad(dense, values, g)[0])(torch.ones(2, 2))
+    assert traced(torch.tensor([[1.0, 2.0], [3.0, 4.0]])).tolist() == [1, 3, 4]
 
 
 def test_a_forward_mode_tangent_is_not_dropped(backend):

@@ -228,16 +228,18 @@ def reinterpret(array: Array, dtype: str) -> Array:
 
 
 def split(array: Array, sizes: Sequence[int]) -> Sequence[Array]:
-    """Views of the runs of items that have these sizes. What is left after them is ignored."""
+    """Views of the runs of items that have these sizes."""
     bounds = list(accumulate(sizes, initial=0))
     if type(array) is Chunks and not is_tensor(array.parts[0]) and array.starts == bounds:
         return array.parts
-    array = array.buffer if type(array) is Unsized and array.starts_buffer else joined(array)
-    if not is_tensor(array):
+    spare = []
+    if type(array) is Unsized and array.starts_buffer:
+        array, spare = array.buffer, [array.shape[0] - bounds[-1]]
+    if not is_tensor(array := joined(array)):
         return [array[start:end] for start, end in pairwise(bounds)]
     with _for_any_reader(array):
         # `split` is one autograd node, where each slice would allocate a full-size gradient.
-        return array.split([*sizes, array.shape[0] - bounds[-1]])[:-1]  # type: ignore[no-any-return]
+        return array.split([*sizes, *spare])[: len(sizes)]  # type: ignore[no-any-return]
 
 
 def repeat(array: Array, counts: Array, total: int) -> Array:

@@ -8,37 +8,42 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map
 
 from jagtree.core.pytrees import pytree, register_pytrees
 from jagtree.core.tracing import state
 
 
 @pytree
-class _Constant:
-    """For None and functions, which may be in a pytree's context but not among its leaves."""
+class _Box:
+    """For what a node cannot take or give as it is: None, a function, or a NamedTuple's fields."""
 
-    def __init__(self, value: object) -> None:
-        self.value = value
+    def __init__(self, constant: Any, *fields: object) -> None:
+        self.constant, self.fields = constant, fields
 
     def _to_fields(self) -> tuple[object, ...]:
-        return (self.value,)
+        return self.constant, *self.fields
 
-    @classmethod
-    def _from_fields(cls, value: object) -> "_Constant":
-        return cls(value)
-
-
-def _boxed(tree: object) -> Any:
-    return tree_map(lambda leaf: _Constant(None) if leaf is None else leaf, tree, _is_opaque)
+    @staticmethod
+    def _from_fields(constant: object, *fields: object) -> "_Box":
+        return _Box(constant, *fields)
 
 
-def _unboxed(tree: object) -> Any:
-    return tree_map(lambda leaf: leaf.value if type(leaf) is _Constant else leaf, tree, _is_opaque)
+def _boxed(value: object) -> object:
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return _Box(type(value), *[_boxed(each) for each in value])
+    return _Box(None) if value is None else _mapped(_boxed, value)
 
 
-def _is_opaque(value: object) -> bool:
-    return not isinstance(value, tuple | list | dict)
+def _unboxed(value: object) -> Any:
+    if type(value) is not _Box:
+        return _mapped(_unboxed, value)
+    return value.constant(*[_unboxed(f) for f in value.fields]) if value.fields else value.constant
+
+
+def _mapped(function: Callable[[object], object], value: object) -> object:
+    if isinstance(value, dict):
+        return {key: function(each) for key, each in value.items()}
+    return tuple([function(each) for each in value]) if isinstance(value, tuple | list) else value
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -57,4 +62,4 @@ register_pytrees()
 
 
 def call_in_graph(function: Callable[..., object], args: object, kwargs: object) -> Any:
-    return _unboxed(_node((_Constant(function), *_boxed((args, kwargs))))[0])
+    return _unboxed(_node((_Box(function), _boxed(args), _boxed(kwargs)))[0])

@@ -1,4 +1,4 @@
-"""Decorators that say what torch's tracers do with a public function. Neither imports torch."""
+"""Decorators that say what torch's tracers do with a public function. None imports torch."""
 
 import functools
 import sys

@@ -2,8 +2,9 @@
 
 import ast
 import functools
-import sys
 from typing import Any, Protocol, TypeVar
+
+from jagtree.core.tracing import is_dynamo_compiling
 
 
 class Node(Protocol):
@@ -62,7 +63,7 @@ def _flatten(node: Node) -> tuple[list[object], tuple[object, ...]]:
 def _is_constant(field: object) -> bool:
     if isinstance(field, tuple):
         return all(_is_constant(each) for each in field)
-    if isinstance(field, int) and sys.modules["torch"].compiler.is_dynamo_compiling():
+    if isinstance(field, int) and is_dynamo_compiling():
         from torch.fx.experimental.symbolic_shapes import has_static_value
 
         return has_static_value(field)  # Dynamo shows a symbol as an int

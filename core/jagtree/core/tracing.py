@@ -33,6 +33,11 @@ def is_tracing() -> bool:
     return bool(found) and not state.is_in_kernel
 
 
+def is_dynamo_compiling() -> bool:
+    """Whether Dynamo is reading this code, which is then not run."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
 def _proxy_mode() -> object:
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
     find: Callable[[], object] | None = getattr(proxies, "get_innermost_proxy_mode", None)

@@ -10,7 +10,7 @@ typedef enum { LOAD, STORE, ATOMIC } Access;
 
 typedef struct {
   u64 start, end;
-  bool writable, touched, written;
+  bool touched, written;
   u16 *writers;  // for each byte, a tag of the block that stored to it, or 0
 } Extent;
 
@@ -31,7 +31,6 @@ static __attribute__((noinline)) void *global_memory(u64 address, int size, Acce
   if (address & (size - 1)) fault("a misaligned address");
   for (Extent *extent = extents; extent < extents + extent_count; extent++) {
     if (address < extent->start || address >= extent->end || extent->end - address < size) continue;
-    if (access != LOAD && !extent->writable) continue;
     if (access == STORE) claim(extent, address, size);
     extent->touched = true;
     extent->written |= access != LOAD;

@@ -24,7 +24,6 @@ class Extent(ctypes.Structure):
     _fields_ = (
         ("start", c_uint64),
         ("end", c_uint64),
-        ("writable", c_bool),
         ("touched", c_bool),
         ("written", c_bool),
         ("writers", ctypes.c_void_p),

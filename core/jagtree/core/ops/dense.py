@@ -162,7 +162,7 @@ class Sparse(NamedTuple):
         import torch
 
         specs.dense("values", self.values, NUMBERS)
-        device = self.values.device if is_tensor(self.values) else "cpu"
+        device = self.values.device if is_tensor(self.values) else torch.device("cpu")
         indices, values = to_device(self.indices, device), to_device(self.values, device)
         return torch.sparse_coo_tensor(
             indices, values, self.shape, is_coalesced=True, check_invariants=False

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from itertools import count
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -15,17 +17,24 @@ from jagtree.core.ragged import Features, Layout, Named, Ragged
 from jagtree.core.ragged.features import AnyBatch
 from jagtree.core.strings import Strings
 
+_revisions = count()
+
 
 class Graph:
     """Ops in topological order. A node's arguments are constants, or Values of earlier nodes."""
+
+    by_revision: ClassVar["WeakValueDictionary[str, Graph]"] = WeakValueDictionary()
+    cache: dict[str, Any]
+    """What was derived from the graph, such as its plan. Any change empties it."""
+    revision = ""
+    """Names this graph as it is now, within the process."""
 
     def __init__(self) -> None:
         self.nodes: list[Op[object]] = []
         self.results: list[Value] = []
         self.inputs: dict[str, Value] = {}
         self.outputs: dict[str, Value] = {}
-        self.cache: dict[str, Any] = {}
-        """What was derived from the graph, such as its plan. Any change empties it."""
+        self._changed()
 
     def output(self, name: str, value: Value) -> None:
         """Makes `value` an entry of the result."""
@@ -38,7 +47,7 @@ class Graph:
                 *parts, last = [f".{part}" for part in value.spec]
                 raise InvalidArgumentError(f"of a {op.op_name}, pick {', '.join(parts)} or {last}")
         self.outputs[name] = value
-        self.cache = {}
+        self._changed()
 
     def add(self, op: Op[object]) -> Value:
         """Adds an op as it is."""
@@ -48,8 +57,13 @@ class Graph:
             raise InvalidArgumentError(f"there is already an input named {short_repr(op.name)}")
         self.nodes.append(op)
         self.results.append(value)
-        self.cache = {}
+        self._changed()
         return value
+
+    def _changed(self) -> None:
+        Graph.by_revision.pop(self.revision, None)
+        self.cache, self.revision = {}, str(next(_revisions))
+        Graph.by_revision[self.revision] = self
 
     def _own(self, name: str, argument: Operand) -> Operand:
         """The argument as the graph keeps it: constants are copied, so that none can change."""
@@ -80,11 +94,20 @@ def node_label(index: int, op: "Op[object] | OpType") -> str:
     return f"node %{index} ({op.op_name})"
 
 
+RUN_TAKES = "run takes a Pipeline and a mapping of its inputs by name"
+
+
+def as_inputs(inputs: Named) -> Named:
+    if not isinstance(inputs, Mapping):
+        raise InvalidArgumentError(RUN_TAKES)
+    return inputs
+
+
 def run_inputs(graph: Graph, inputs: Named) -> Features:
     """The edge of `run`: the caller's values for the graph's inputs."""
-    if not isinstance(graph, Graph) or not isinstance(inputs, Mapping):
-        raise InvalidArgumentError("run takes a Pipeline and a mapping of its inputs by name")
-    return select_inputs(tuple(graph.inputs), inputs)
+    if not isinstance(graph, Graph):
+        raise InvalidArgumentError(RUN_TAKES)
+    return select_inputs(tuple(graph.inputs), as_inputs(inputs))
 
 
 def select_inputs(names: tuple[str, ...], given: Named | Features) -> Features:

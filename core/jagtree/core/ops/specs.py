@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from jagtree.core.arrays import device_of
+from jagtree.core.arrays import device_of, is_gpu
 from jagtree.core.coerce import as_values
 from jagtree.core.dtypes import FLOATS, INTEGERS, NUMBERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.ragged import Layout, Ragged
+from jagtree.core.ragged.layout import TensorLayout
 from jagtree.core.tracing import holds, is_tracing
 
 T = TypeVar("T")
@@ -124,8 +125,13 @@ def offsets(name: str, value: Operand) -> tuple[Operand, int | None]:
     if type(value) is Ragged:
         value = value.layout
     elif not isinstance(value, Layout):
-        device = device_of(value[0] if isinstance(value, list | tuple) and value else value)
+        given = value if isinstance(value, list | tuple) and value else [value]
+        device = device_of(given[0])
         value = Layout.checked(value, None, name, device if device and is_tracing() else None)
+        on_gpu = is_gpu(device) and set(map(device_of, given)) == {device} and given[0].ndim
+        if on_gpu and type(value) is Layout:  # so that they need not go up again
+            levels = tuple([level.long().clone() for level in given])
+            value = TensorLayout(levels, value.narrow, value.size, value)
     return value, len(value.levels)
 
 

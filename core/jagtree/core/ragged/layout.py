@@ -27,12 +27,23 @@ class Layout:
     back the same way.
     """
 
-    __slots__ = ("_extremes", "known_size", "levels", "narrow", "nested", "origin", "rows")
+    __slots__ = (
+        "_extremes",
+        "known_size",
+        "leaves",
+        "levels",
+        "narrow",
+        "nested",
+        "origin",
+        "rows",
+    )
     levels: tuple[Array, ...]
     known_size: int | None
     """Where the innermost offsets end, unless only a device knows."""
     nested: Any
     """The offsets of its nested tensors: torch combines only those that share this tensor."""
+    leaves: tuple[Array, ...] | None
+    """The levels as the leaves of a pytree."""
     origin: tuple[Array, int] | None
     """The caller's tensor that it was copied from, and that tensor's version then."""
 
@@ -41,6 +52,7 @@ class Layout:
         self.rows: int = len(levels[0]) - 1
         self.known_size = levels[-1].item(-1)
         self._extremes: tuple[int, int] | None = None
+        self.leaves = None
 
     @staticmethod
     def checked(
@@ -71,7 +83,8 @@ class Layout:
         if in_place:
             return TensorLayout(tuple(levels), narrow, size)
         layout = Layout(tuple(levels), narrow)
-        layout.require_lengths(*bounds)
+        if bounds != (None, None):
+            layout.require_lengths(*bounds)
         return layout
 
     @staticmethod
@@ -195,7 +208,7 @@ class TensorLayout(Layout):
         narrow: bool,
         size: int | None,
         host: Layout | None = None,
-        room: int = 0,
+        room: int | None = None,
     ) -> None:
         """`room` is an upper bound on a `size` that is not known."""
         self.levels, self.narrow, self.nested, self.origin = levels, narrow, None, None
@@ -221,7 +234,7 @@ class TensorLayout(Layout):
 
     @property
     def capacity(self) -> int:
-        return self._room if self.known_size is None else self.known_size
+        return self.size if self._room is None or self.known_size is not None else self._room
 
     def longest(self) -> list[int]:
         if self.is_on_host:
@@ -272,7 +285,7 @@ class TensorLayout(Layout):
         """They are checked again, as a pytree's leaves may have been anything."""
         flat = sys.modules["torch"].cat(self.levels) if len(self.levels) > 1 else self.levels[0]
         levels = np.split(to_host(flat), offsets_of(list(map(len, self.levels)))[1:-1])
-        host = Layout.checked(levels, self.known_size)
+        host = Layout.checked(levels, self.known_size, "downloaded offsets")
         host.narrow = self.narrow
         return host
 

@@ -301,7 +301,7 @@ class Ragged(Movable):
         return f"Ragged({head}, rows={self.rows}, {self.dtype}{weighted})"
 
     def _to_fields(self) -> tuple[object, ...]:
-        (values, weights), levels = self.columns, self.layout.levels
+        (values, weights), layout, levels = self.columns, self.layout, self.layout.levels
         torch = sys.modules["torch"]
         is_compiling = torch.compiler.is_dynamo_compiling()
         is_sized = not (
@@ -311,11 +311,17 @@ class Ragged(Movable):
             values, weights = joined(values), joined(weights)
         else:  # so that no graph waits for a size just to pass it on
             values, weights = values.buffer, None if weights is None else weights.buffer
-        if not is_compiling and not is_tracing():  # whoever gets the leaves may write to them
-            levels = tuple(map(arrays.copied, self.layout.to(self.device).levels))
-        if isinstance(values, torch.Tensor) and type(self.layout) is Layout:
-            levels = tuple([torch.as_tensor(level, device=values.device) for level in levels])
+        if isinstance(values, torch.Tensor) and type(layout) is Layout:
+            if is_compiling or is_tracing():
+                levels = tuple([torch.as_tensor(level, device=values.device) for level in levels])
+            else:  # copies, as a caller may write to them; kept, as export knows leaves by identity
+                layout.leaves = levels = layout.leaves or self._own_levels()
+        elif not is_compiling and type(layout) is Layout:
+            levels = self._own_levels()
         return values, weights, self.layout.narrow, self._min_len, self._max_len, is_sized, *levels
+
+    def _own_levels(self) -> tuple[Array, ...]:
+        return tuple([to_device(level.copy(), self.device) for level in self.layout.levels])
 
     @staticmethod
     def _from_fields(*fields: Any) -> "Ragged":

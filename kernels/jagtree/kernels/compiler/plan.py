@@ -1,9 +1,13 @@
 """Runs a compiled pipeline."""
 
-from jagtree.core.entry_points import compile_disabled
-from jagtree.core.ops import Graph, Input, Value, device_among, run_inputs
+from collections.abc import Callable
+
+from jagtree.core.entry_points import compile_disabled, traceable
+from jagtree.core.errors import InvalidArgumentError
+from jagtree.core.ops import RUN_TAKES, Graph, Input, Value, as_inputs, device_among, select_inputs
 from jagtree.core.pipeline import Pipeline
 from jagtree.core.ragged import Features, Named
+from jagtree.core.tracing import is_dynamo_compiling
 from jagtree.kernels.compiler import passes
 from jagtree.kernels.compiler.aliases import Aliases
 from jagtree.kernels.compiler.inputs import Inputs
@@ -13,19 +17,36 @@ from jagtree.kernels.context import Context
 _INPUTS = Slot(0, "")
 
 
-@compile_disabled
 def run(pipeline: Pipeline, inputs: Named, *, optimize: bool = True) -> Named:
     """The pipeline's outputs by name.
 
     It is compiled on first use, and inputs that it does not declare are ignored. With
     `optimize=False`, its nodes run as they were written.
     """
-    given = run_inputs(pipeline, inputs)
-    key = "plan" if optimize else "plan as written"
-    if key not in pipeline.cache:
-        pipeline.cache[key] = Plan(pipeline, optimize)
-    plan: Plan = pipeline.cache[key]
-    return plan.aliases.separate(plan.run(Context.for_caller(device_among([given])), given))
+    if not isinstance(pipeline, Graph):
+        raise InvalidArgumentError(RUN_TAKES)
+    if is_dynamo_compiling():  # a graph can hold the revision, and not the pipeline
+        return _run_revision(pipeline.revision, inputs, optimize)
+    return _as_function(pipeline, optimize)(inputs)
+
+
+@traceable
+def _run_revision(revision: str, inputs: Named, optimize: bool) -> Named:
+    return _as_function(Graph.by_revision[revision], optimize)(inputs)
+
+
+@compile_disabled
+def _as_function(pipeline: Graph, optimize: bool) -> Callable[[Named], Named]:
+    if (key := "plan" if optimize else "plan as written") not in pipeline.cache:
+        plan = Plan(pipeline, optimize)
+
+        def run_pipeline(inputs: Named) -> Named:
+            given = select_inputs(plan.inputs.names, as_inputs(inputs))
+            context = Context.for_caller(device_among([given]))
+            return plan.aliases.separate(plan.run(context, given))
+
+        pipeline.cache[key] = traceable(run_pipeline)
+    return pipeline.cache[key]  # type: ignore[no-any-return]
 
 
 class Plan:

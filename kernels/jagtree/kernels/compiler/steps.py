@@ -122,7 +122,7 @@ class Step:
             with error_prefix(entry("", first.names[0])):
                 op = self._kind(**arguments | {k: b.packed for k, b in by_argument.items()})
                 out: Operand = execute(op, context)
-            max_lens = first.max_lens if out.layout is first.packed.layout else None
+            max_lens = first.max_lens if self._kind.shares == "weights" else None  # same rows
             made.append(RaggedBatch.unchecked(first.names, out, first.counts, max_lens))
         return Features(operands[0].names, made)
 

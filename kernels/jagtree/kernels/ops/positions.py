@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from jagtree.core.arrays import Array, Chunks, device_of, first_true, is_gpu, require_within
 from jagtree.core.coerce import as_indices
-from jagtree.core.dtypes import INT64_MAX
+from jagtree.core.dtypes import INT64_MAX, dtype_name
 from jagtree.core.entry_points import traceable
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.hints import ArrayLike, Offsets, Side
 from jagtree.core.ops import Sparse, TopkIndex, ToSparse
 from jagtree.core.ragged import Ragged
+from jagtree.core.ragged.layout import is_resident
 from jagtree.core.strings import Strings
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import call, runs
@@ -80,7 +81,9 @@ def _topk_index(context: Context, op: TopkIndex) -> Ragged:
     on_host = not any(is_gpu(device_of(each)) for each in arrays)
     if context.checks_on_host(layout) and (on_host or not context.asserts):
         _require_cut(op)  # and else the kernel checks the rows that it reads
-    topk = op.topk if context.is_resident and device_of(op.topk) else as_indices("topk", op.topk)
+    topk = op.topk
+    if dtype_name(topk.dtype) == "uint64" and not is_resident(device_of(topk)):
+        topk = as_indices("topk", topk)  # which refuses one beyond int64
     rows = None if op.rows is None else context.cast(op.rows, "int64")
     sides = op.drop == "left", op.pad == "left"
     bounds, found = kept_positions(

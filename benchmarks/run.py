@@ -18,7 +18,16 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.measure import Row
 
-WITH_TARGETS = ["sampling", "features", "sequences", "transport", "trees", "resources"]
+WITH_TARGETS = [
+    "sampling",
+    "features",
+    "sequences",
+    "training",
+    "gpu_host",
+    "transport",
+    "trees",
+    "resources",
+]
 OTHERS = ["load", "large_trees", "sweep"]
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -22,8 +22,6 @@ def rows():
     )
     yield from _padding_rows("4,096 x 200 ids", ids, 200, 4)
     yield from _padding_rows(SHAPE, left, LONGEST, 3)
-    small = inputs.vectors(random.integers(0, 51, 32), 32).to("cpu")
-    yield from _padding_rows("32 x 50 x 32 floats", small, 50, None)
     yield from _joining_rows(left, right)
     yield _bmm_row(left)
     yield _tile_row()
@@ -64,7 +62,7 @@ def _padding_rows(shape, x, width, target):
         ).view_as(x.values),
     }
     require_same(ours().values, *[peer() for peer in peers.values()])
-    yield compare(f"unpad, {shape}", ours, peers, at_least=target and 1)
+    yield compare(f"unpad, {shape}", ours, peers, at_least=1)
     yield from _against_a_copy(f"unpad, {shape}", ours, x.values)
 
 

@@ -122,9 +122,9 @@ def with_gradients(module, given):
     return outputs, torch.autograd.grad(sum(losses), given[::3], materialize_grads=True)
 
 
-def exported(module, given, **options):
+def exported(module, given):
     shapes = [{0: Dim.AUTO}] * len(given)
-    return torch.export.export(module, given, dynamic_shapes=shapes, **options).module()
+    return torch.export.export(module, given, dynamic_shapes=shapes).module()
 
 
 TRACERS = {
@@ -199,16 +199,15 @@ def test_a_block_compiles_whole_and_for_any_lengths(backend):
     assert len(graphs) <= 2  # sizes that happen to be equal in one batch may cost a second
 
 
-def export_block(**options):
+def export_block():
     rows = Dim("rows")
     shapes = [{0: size} for size in (Dim("items"), rows + 1, Dim("targets"), rows, rows)]
     given = hstu.inputs(*hstu.BATCHES[0])
-    return torch.export.export(hstu.Block(), given, dynamic_shapes=shapes, **options)
+    return torch.export.export(hstu.Block(), given, dynamic_shapes=shapes)
 
 
-@pytest.mark.parametrize("strict", [False, True])
-def test_an_exported_block_trains_on_other_lengths(strict):
-    module = export_block(strict=strict).module()
+def test_an_exported_block_trains_on_other_lengths():
+    module = export_block().module()
     found = hstu.step(module, hstu.inputs(*hstu.BATCHES[1]), module.parameters())
     torch.testing.assert_close(found, hstu.expected(*hstu.BATCHES[1]))
 

@@ -109,19 +109,27 @@ def joined(array: Array) -> Array:
     return array.join() if type(array) in (Chunks, Unsized) else array
 
 
+class _TensorTypes(dict[type, bool]):
+    """A cache, since nearly every call asks this of several arguments."""
+
+    def __missing__(self, kind: type) -> bool:
+        torch = sys.modules.get("torch")
+        if found := torch is not None and issubclass(kind, torch.Tensor):
+            register_pytrees()  # no container can hold a tensor before one is seen here
+        return self.setdefault(kind, found)
+
+
+_IS_TENSOR = _TensorTypes()
+
+
 def is_tensor(value: object) -> bool:
-    if type(value) is np.ndarray:
-        return False
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    return _IS_TENSOR[type(value)]
 
 
 def device_of(array: Array) -> Device:
-    if (kind := type(array)) is np.ndarray:
-        return None
-    if kind is Chunks or kind is Unsized:
+    if (kind := type(array)) is Chunks or kind is Unsized:
         return device_of(array.parts[0] if kind is Chunks else array.buffer)
-    return array.device if is_tensor(array) else None
+    return array.device if _IS_TENSOR[kind] else None
 
 
 @functools.cache
@@ -156,9 +164,7 @@ def to_numpy_view(tensor: Array) -> NDArray:
         require_uncaptured("this call reads a GPU's tensor on the host")
     if dtype_name(tensor.dtype) == "bfloat16":
         return to_numpy_view(tensor.detach().view(sys.modules["torch"].int16)).view(BFLOAT16)
-    if tensor.is_cuda or tensor.requires_grad or tensor.is_neg():
-        return tensor.numpy(force=True)  # type: ignore[no-any-return]
-    return tensor.numpy()  # type: ignore[no-any-return]
+    return tensor.numpy(force=True)  # type: ignore[no-any-return]
 
 
 def to_device(array: Array, device: Device, non_blocking: bool = False) -> Array:
@@ -167,9 +173,9 @@ def to_device(array: Array, device: Device, non_blocking: bool = False) -> Array
         return array if type(array) is np.ndarray else to_host(array)
     import torch
 
-    register_pytrees()
-    array = joined(array)
-    if not is_tensor(array):
+    if type(array) is not np.ndarray:
+        array = joined(array)
+    if not _IS_TENSOR[type(array)]:
         # torch has no read-only, unaligned or reversed tensors.
         if not array.flags.carray:
             array = np.array(array, order="C")
@@ -177,6 +183,9 @@ def to_device(array: Array, device: Device, non_blocking: bool = False) -> Array
             array = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         else:
             array = torch.from_numpy(array)
+        register_pytrees()
+        if is_cpu(device):
+            return array
         if is_gpu(device) and not is_tracing():
             require_uncaptured("this call sends an array from the host to the GPU")
             array = array.pin_memory() if non_blocking else array

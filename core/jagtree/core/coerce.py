@@ -12,7 +12,6 @@ from jagtree.core.arrays import Array, Indices, NDArray, cast, first_true, is_te
 from jagtree.core.dtypes import FLOATS, HOST_DTYPES, INT64_MAX, INTEGERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.foreign import EXACT_INTEGERS, to_numpy
-from jagtree.core.pytrees import register_pytrees
 from jagtree.core.strings import Strings
 from jagtree.core.tracing import holds, is_symbolic, require_supported, require_untraced
 
@@ -25,7 +24,6 @@ def as_values(name: str, value: Any) -> Array:
         return value
     elif is_tensor(value):
         require_supported(value)
-        register_pytrees()
         if value.is_nested or value.layout is not sys.modules["torch"].strided:
             raise InvalidArgumentError(f"{name} is a nested or sparse tensor; expected a dense one")
     else:

@@ -62,7 +62,7 @@ def traceable(function: Callable[P, R]) -> Callable[P, R]:
 
 def _disabled(function: Callable[P, R], wrapper: Any) -> Callable[P, R]:
     # Every function shares the wrapper's frame, which Dynamo would otherwise recompile for each.
-    sys.modules["torch._dynamo.eval_frame"].skip_code(wrapper.__code__)  # type: ignore[attr-defined]
+    sys.modules["torch._dynamo.eval_frame"].skip_code(wrapper.__code__)
     return sys.modules["torch"].compiler.disable(function)  # type: ignore[no-any-return]
 
 

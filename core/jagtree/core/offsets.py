@@ -33,7 +33,7 @@ def require_level_type(name: str, offsets: Array) -> None:
     if offsets.ndim != 1 or not holds(offsets.shape[0] > 0):
         raise InvalidArgumentError(f"{name} has shape {tuple(offsets.shape)}; expected [rows + 1]")
     dtype = dtype_name(offsets.dtype)
-    if dtype not in ("int64", "int32", ">i8", ">i4"):
+    if dtype not in ("int64", "int32"):
         raise InvalidArgumentError(f"{name} has dtype {dtype}; expected int32 or int64")
 
 
@@ -42,11 +42,12 @@ def check_level(name: str, offsets: Array, size: int | None, unit: str) -> Indic
     if type(given := offsets) is not np.ndarray:
         require_untraced(offsets)
         try:
-            given = np.asarray(to_numpy_view(offsets) if is_tensor(offsets) else offsets)
+            given = to_numpy_view(offsets) if is_tensor(offsets) else np.asarray(offsets)
         except arrays.NOT_AN_ARRAY:
             message = f"{name} is {short_repr(offsets)}; expected integers"
             raise InvalidArgumentError(message) from None
-    require_level_type(name, given)
+    if given.ndim != 1 or not given.size or given.dtype.kind != "i" or given.itemsize < 4:
+        require_level_type(name, given)
     # Copy before checking, since another thread may still write to the caller's array.
     level: Indices = given.astype(HOST_DTYPES["int64"])
     if level.item(0):

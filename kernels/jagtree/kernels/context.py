@@ -3,14 +3,13 @@
 import functools
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from jagtree.core import buffers
 from jagtree.core.arrays import (
     Array,
-    Chunks,
     Device,
     NDArray,
     Unsized,
@@ -18,7 +17,6 @@ from jagtree.core.arrays import (
     device_of,
     is_gpu,
     joined,
-    nbytes_of,
     to_device,
 )
 from jagtree.core.dtypes import HOST_DTYPES, dtype_name
@@ -30,8 +28,10 @@ from jagtree.core.strings import Strings
 from jagtree.core.tracing import is_tracing, read_sizes
 from jagtree.kernels.budget import UNLIMITED, Budget, require_shape
 from jagtree.kernels.cpu import backend as cpu_backend
-from jagtree.kernels.devices import triton_device_for
+from jagtree.kernels.devices import chosen_device, triton_device_for
 from jagtree.kernels.primitives.backend import Backend
+
+_MOST_UNPOOLED = 1 << 20  # elements. The C allocator reuses such blocks, sooner than the pool does
 
 
 class Context:
@@ -40,36 +40,20 @@ class Context:
     Offsets and other row arithmetic are in the working kind: NumPy for Numba, else tensors.
     """
 
-    __slots__ = ("asserts", "backend", "budget", "device", "find_staged", "is_resident", "triton")
+    __slots__ = ("backend", "budget", "device", "is_resident", "triton")
     is_traced = False
 
     def __init__(self, device: Device = None, budget: Budget = UNLIMITED, triton: Device = None):
         self.device, self.budget, self.triton = device, budget, triton
-        self.backend: Backend = cpu_backend
-        self.is_resident = False
+        self.backend: Backend = cpu_backend if triton is None else _gpu_backend()
+        self.is_resident = triton is not None and is_gpu(device)
         """Whether results keep their offsets in tensors, and so must not be waited for."""
-        self.asserts = False
-        """Whether the device may make a check that the host would have to wait for. A failure
-        there ends the process's use of the GPU, so a server never lets it."""
-        self.find_staged: Callable[[NDArray], Array | None] | None = None
-        """Finds a host array among those that a server sent to the GPU together."""
-        if triton is not None:
-            self.backend, self.is_resident = _gpu_backend(), is_gpu(device)
 
     @staticmethod
     def for_caller(device: Device) -> "Context":
         """For a library call whose tensors, if it has any, are on `device`."""
-        triton = triton_device_for(device)
-        if device is not None and is_tracing():
-            return TracedContext(device)
-        return Context.for_kernels(device, triton)
-
-    @staticmethod
-    def for_kernels(device: Device, triton: Device) -> "Context":
-        """As `for_caller`, below any tracer."""
-        context = Context(device, UNLIMITED, triton)
-        context.asserts = context.is_resident
-        return context
+        context = _library_context(device, chosen_device.get())
+        return TracedContext(device) if device is not None and is_tracing() else context
 
     @property
     def host(self) -> "Context":
@@ -79,9 +63,14 @@ class Context:
     @property
     def inner(self) -> "Context":
         """The same, with results in the working kind."""
-        if self.device == self.triton:
-            return self
-        return Context(self.triton, self.budget, self.triton)
+        return (
+            self if self.device == self.triton else Context(self.triton, self.budget, self.triton)
+        )
+
+    @property
+    def asserts(self) -> bool:
+        """Whether the device may make a check that the host would have to wait for."""
+        return self.is_resident
 
     def for_rows_of(self, x: Ragged) -> "Context":
         """The host moves rows of strings, and only their weights go to the caller's device."""
@@ -93,33 +82,30 @@ class Context:
 
     def to_backend(self, array: Array, dtype: str | None = None) -> Array:
         """The array as a primitive reads it: contiguous, aligned, and on the back end's device."""
-        if self.triton is not None and device_of(array) != self.triton:
-            array = self._upload(array)
-        return self.backend.upload(array if dtype is None else cast(array, dtype), self.triton)
+        array = self.backend.upload(array, self.triton)
+        return array if dtype is None else cast(array, dtype)
 
-    def to_backend_in_parts(self, array: Array) -> Array:
-        """As `to_backend`, but Chunks stay apart for the CPU, which reads them in place."""
-        if self.triton is None and type(array) is Chunks:
-            return cpu_backend.upload_chunks(array)
-        return self.to_backend(array)
+    def to_backend_bytes(self, array: Array) -> Array:
+        """As `to_backend`, for the copies. On the CPU they read tensors and Chunks in place."""
+        return self.to_backend(array) if self.triton is not None else cpu_backend.in_place(array)
 
     def to_caller(self, array: Array) -> Array:
         """The array as the caller's kind."""
-        if self.device is None and type(array) is np.ndarray:
+        if type(array) is np.ndarray:
+            if self.device is None:
+                return array
+            if self.device == self.triton:  # this upload, unlike torch's own, does not wait
+                return self.to_backend(array)
+        elif getattr(array, "device", 0) == self.device:
             return array
-        if self.triton is not None and self.device == self.triton and device_of(array) is None:
-            return self._upload(array)
         return to_device(array, self.device)
+
+    def stage(self, arguments: object) -> None:
+        """Lets a server send all the arrays in a call's arguments to its GPU in one transfer."""
 
     def download(self, array: Array) -> NDArray:
         """The array on the host."""
-        if is_gpu(device_of(array := joined(array))):
-            self.reserve_pinned(array.nbytes)
         return self.backend.download(array)
-
-    def reserve_pinned(self, count: int) -> None:
-        """For a transfer's copy in pinned memory, which torch rounds up to a power of two."""
-        self.budget.reserve_scratch(1 << (count - 1).bit_length())
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         """Reserves and allocates an output for a primitive."""
@@ -128,6 +114,16 @@ class Context:
         if not size:
             require_shape(shape)
         return allocate(shape, dtype, self.triton)
+
+    def empty_like_items(self, shape: tuple[int, ...], items: Array) -> Array:
+        """As `empty`, for a copy of `items`. A small one for a CPU tensor's caller is a tensor."""
+        if (
+            self.device is None
+            or not 0 < math.prod(shape) <= _MOST_UNPOOLED
+            or self.budget is not UNLIMITED
+        ):
+            return self.empty(shape, dtype_name(items.dtype))
+        return allocate(shape, dtype_name(items.dtype), self.triton or self.device)
 
     def must_fill(self, out: Array) -> bool:
         """Whether a primitive is to be called for this output."""
@@ -212,16 +208,6 @@ class Context:
                     return bool(sys.modules["torch"].is_grad_enabled())
         return False
 
-    def _upload(self, array: Array) -> Array:
-        parts = array.parts if type(array) is Chunks else (array,)
-        if self.find_staged and type(parts[0]) is np.ndarray:
-            found = list(map(self.find_staged, parts))
-            if all(part is not None for part in found):
-                return Chunks(found).join()
-        if not is_gpu(device_of(array)):
-            self.reserve_pinned(nbytes_of(array))
-        return self.backend.upload(array, self.triton)
-
 
 class _Unchecked(Budget):
     def reserve_bytes(self, count: float) -> None:
@@ -236,7 +222,7 @@ class TracedContext(Context):
 
     def __init__(self, device: Device) -> None:
         super().__init__(device, _Unchecked())
-        self.is_resident = self.asserts = True
+        self.is_resident = True
 
     @property
     def inner(self) -> Context:
@@ -250,6 +236,9 @@ class TracedContext(Context):
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         return allocate(shape, dtype, self.device)
+
+    def empty_like_items(self, shape: tuple[int, ...], items: Array) -> Array:
+        return self.empty(shape, dtype_name(items.dtype))
 
     def must_fill(self, out: Array) -> bool:
         return False
@@ -274,6 +263,11 @@ def allocate(shape: tuple[int, ...], dtype: str, device: Device) -> Array:
         return buffers.empty(shape, HOST_DTYPES[dtype])
     torch = sys.modules["torch"]
     return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+
+
+@functools.cache
+def _library_context(device: Device, chosen: Device) -> Context:
+    return Context(device, UNLIMITED, triton_device_for(device, chosen))
 
 
 @functools.cache

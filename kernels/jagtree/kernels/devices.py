@@ -11,7 +11,8 @@ from jagtree.core.arrays import Device, is_cpu, is_gpu
 from jagtree.core.coerce import as_choice
 from jagtree.core.errors import DeviceError
 
-_chosen_device: ContextVar[Device] = ContextVar("jagtree_device", default=None)
+chosen_device: ContextVar[Device] = ContextVar("jagtree_device", default=None)
+"""Where `backend` says that host arrays run."""
 
 
 def triton_device(wanted: str = "cuda") -> Device:
@@ -34,17 +35,17 @@ def triton_device(wanted: str = "cuda") -> Device:
 def backend(name: Literal["auto", "triton"]) -> Iterator[None]:
     """Inside, "triton" runs host arrays on the GPU as well. "auto" runs each where it is."""
     as_choice("backend", name, ("auto", "triton"))
-    token = _chosen_device.set(triton_device() if name == "triton" else None)
+    token = chosen_device.set(triton_device() if name == "triton" else None)
     try:
         yield
     finally:
-        _chosen_device.reset(token)
+        chosen_device.reset(token)
 
 
-def triton_device_for(device: Device) -> Device:
+def triton_device_for(device: Device, chosen: Device) -> Device:
     """Where Triton runs a call whose tensors are on `device`, or None if Numba runs it."""
     if is_cpu(device):
-        return _chosen_device.get()
+        return chosen
     if not is_gpu(device):
         raise DeviceError(f"a tensor is on {device}; expected the CPU or a CUDA device")
     return device

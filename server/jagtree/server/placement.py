@@ -15,7 +15,7 @@ from jagtree.core.ops import BmmAdd, Cross, Cutoff, Work
 from jagtree.core.ragged import Ragged
 from jagtree.core.tdm.sampling import Draw, Sample, columns_for
 from jagtree.core.tree import Tree
-from jagtree.kernels.budget import Budget
+from jagtree.kernels.budget import UNLIMITED, Budget
 from jagtree.kernels.context import Context
 from jagtree.kernels.devices import triton_device
 from jagtree.kernels.executor import execute
@@ -43,10 +43,9 @@ class Placement:
         """A `work` of None has no GPU kernel."""
         if self.gpu is None or work is None or size < self.thresholds[work]:
             return Context(None, budget)
-        from jagtree.kernels.gpu.transfer import use_own_stream
+        from jagtree.server.gpu_context import GpuContext
 
-        use_own_stream(self.gpu)
-        return Context(self.gpu, budget, self.gpu)
+        return GpuContext(self.gpu, budget)
 
     def warm_up(self) -> None:
         warm_up(Context())
@@ -72,7 +71,11 @@ class Placement:
             warm_tree(context, tree)
 
     def _contexts(self) -> list[Context]:
-        return [Context()] + ([] if self.gpu is None else [Context(self.gpu, triton=self.gpu)])
+        if self.gpu is None:
+            return [Context()]
+        from jagtree.server.gpu_context import GpuContext
+
+        return [Context(), GpuContext(self.gpu, UNLIMITED)]
 
     def _crossover(self, work: Work) -> float:
         """The size from which the GPU is faster, its transfers included."""

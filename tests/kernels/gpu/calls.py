@@ -14,10 +14,12 @@ from jagtree.core.tree import Tree
 from jagtree.core.wire.incoming import receive
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.writer import Writer
-from jagtree.kernels.context import Context
+from jagtree.kernels.budget import UNLIMITED
 from jagtree.kernels.executor import execute
+from jagtree.kernels.functions.checks import checked_indices, checked_offsets
 from jagtree.kernels.tdm import on_device
 from jagtree.kernels.tdm.sampler import draw
+from jagtree.server.gpu_context import GpuContext
 from jagtree.v1.service_pb2 import RunResponse
 
 # Triton would specialise on 1, on multiples of 16 and on whether a number fits 32 bits.
@@ -27,8 +29,8 @@ NUMBERS_OF_EVERY_WIDTH = (1, 16, 1000, 2**31, 2**32 + 5, 2**63)
 
 def as_served(device, work):
     """What a caller gets of `work(context)`, run as a server with a GPU runs it."""
-    context, writer, response = Context(device, triton=device), Writer(), RunResponse()
-    writer.download = context.backend.download
+    context, writer, response = GpuContext(device, UNLIMITED), Writer(), RunResponse()
+    writer.download = context.download
     writer.value(response.result, work(context))
     header, payload = receive(RunResponse, writer.payload.whole(response))
     return Reader(payload).value(header.result)
@@ -67,8 +69,10 @@ def _ops(device, offsets, skipped):
             yield ops.Tile(ragged("int32"), array(dtype, 2, *item), 3)
         yield from (ops.FromDense(array(dtype, rows, 16)), ops.ToSparse(ragged(dtype)))
         yield ops.Split(ragged(dtype), left=0)
+        yield ops.Cutoff(ragged(dtype), np.arange(rows), np.arange(rows) > 0)
         yield ops.Unpad(array(dtype, rows, 700), offsets)
     yield ops.Cutoff({"a": ragged("int64"), "b": ragged("int64"), "c": ragged("int8")}, 1)
+    yield ops.TopkIndex(offsets, *np.zeros((2, rows), np.int8), array("int32", rows, 3))
     for dtype in (*INTEGERS, *FLOATS):
         yield from (ops.Bucketize(ragged(dtype), np.arange(count)) for count in (0, 1, 16))
     for dtype, n in zip(INTEGERS, NUMBERS_OF_EVERY_WIDTH):
@@ -98,9 +102,12 @@ def _tree_calls(context):
 
 
 def training(context):
-    """What only a model asks for: gradients, TF32, and tree calls on ids that are on the GPU."""
+    """What only a model asks for: gradients, TF32, checks on the GPU, and tree calls there."""
     _tree_calls(context)
     offsets = np.array([0, 1, 3])
+    for dtype in (np.int32, np.int64):
+        checked_offsets(context, offsets.astype(dtype), 3, 0, 3, "offsets")
+        checked_indices(context, offsets.astype(dtype), 4, "indices")
 
     def backward(out):
         out.backward(torch.ones_like(out))

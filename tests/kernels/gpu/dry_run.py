@@ -55,6 +55,17 @@ def describe(compiled):
     }
 
 
+def stand_in(kernel, out, *args, **constants):
+    """For a launch: rows of one item or of none, so that the host has sizes to go on with."""
+    if kernel.__name__ == "_compact":
+        args[1].copy_(torch.tensor([0, 1]))
+    elif kernel.__name__ in ("_child_ranges", "_paths"):
+        out.fill_(1)
+    else:
+        out.zero_()
+        out.view(-1)[1:2] = kernel.__name__ == "_cut_lengths"
+
+
 def main(capability):
     triton.runtime.driver.set_active(AbsentGpu(capability))
     run, found = triton.JITFunction.run, {}
@@ -63,7 +74,7 @@ def main(capability):
         compiled = run(kernel, out, *args, grid=grid, warmup=True, **constants)
         if compiled.hash not in found:
             found[compiled.hash] = describe(compiled) | {"stage": stage}
-        out.fill_(1)  # an op that counts first must have something to go on with
+        stand_in(kernel, out, *args)
 
     triton.JITFunction.run = compile_only
     context = Context(CPU, triton=CPU)

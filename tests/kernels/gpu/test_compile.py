@@ -12,6 +12,7 @@ import pytest
 import triton
 
 from jagtree.kernels import gpu
+from jagtree.kernels.gpu.launch import Kernel
 from tests.shared import ROOT
 
 pytestmark = pytest.mark.timeout(900)  # a hundred compilations, if the cache is cold
@@ -72,7 +73,7 @@ def test_every_kernel_is_compiled(compiled):
         name
         for module in map(importlib.import_module, names)
         for name, value in vars(module).items()
-        if any(parameter.do_not_specialize for parameter in getattr(value, "params", ()))
+        if isinstance(value, Kernel)
     }
     assert {form["name"] for form in compiled()} == declared
 
@@ -87,25 +88,27 @@ def test_nothing_spills_or_needs_more_shared_memory_than_any_gpu_has(compiled):
         assert form["shared"] <= LEAST_SHARED_MEMORY, form["types"]
 
 
-def test_only_cross_divides_in_64_bits(compiled):
-    assert {form["name"] for form in compiled() if form["long_divisions"]} == {"_cross"}
+def test_only_cross_divides_in_64_bits_for_each_lane(compiled):
+    """The others do so twice at most, to find where their tile starts."""
+    often = {form["name"] for form in compiled() if form["long_divisions"] > 3}
+    assert often == {"_cross", "_pair_slots"}
 
 
-@pytest.mark.parametrize("name", ["_copy_segments", "_gather_rows"])
+@pytest.mark.parametrize("name", ["_copy_rows", "_move_halves", "_gather_rows"])
 def test_copies_of_wide_items_move_128_bits_at_a_time(compiled, name):
-    for form in compiled(name, VECTOR=2):
+    for form in compiled(name, UNIT=16):
         assert count(form, "LDG", "128") == count(form, "STG", "128") == count(form, "STG") >= 4
 
 
 def test_streaming_kernels_have_no_barrier(compiled):
-    streaming = "_copy_segments", "_gather_rows", "_scatter_add_rows", "_cross", "_modulo"
-    for form in compiled(*streaming, "_bucketize"):
+    streaming = "_copy_rows", "_move_halves", "_gather_rows", "_scatter_add_rows", "_cross"
+    for form in compiled(*streaming, "_number_items", "_insert", "_modulo", "_bucketize"):
         assert count(form, "BAR") == form["shared"] == 0, form["name"]
 
 
-@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("name", "layouts"), [("_row_products", 2), ("_outer_sums", 1)])
 def test_products_use_tensor_cores_unless_they_must_be_exact_float32(
-    compiled, capability, transposed
+    compiled, capability, name, layouts
 ):
     matrix = {80: "HMMA", 90: "HGMMA"}[capability]
     expected = {
@@ -115,16 +118,17 @@ def test_products_use_tensor_cores_unless_they_must_be_exact_float32(
         ("*fp32", "ieee"): ("FFMA",),
         ("*fp64", "ieee"): ("DMMA",),
     }
-    forms = compiled("_multiply", TRANSPOSED=transposed)
+    forms = compiled(name)
     kinds = [(form["types"]["out_ptr"], form["constants"]["PRECISION"]) for form in forms]
-    assert sorted(kinds) == sorted([*expected] * 2)  # aligned and not
+    assert sorted(kinds) == sorted([*expected] * 2 * layouts)  # aligned and not
     for form, kind in zip(forms, kinds):
         assert count(form, *expected[kind]), kind
         assert bool(count(form, matrix)) == (expected[kind][0] == matrix), kind
 
 
 def test_aligned_products_load_ahead_and_store_128_bits_at_a_time(compiled):
-    for form in compiled("_multiply", PRECISION="ieee"):
+    for form in compiled("_row_products", "_outer_sums", PRECISION="ieee"):
         if form["constants"]["ALIGN"] > 1:
             assert count(form, "LDGSTS", "128") == count(form, "LDGSTS") > 0, form["types"]
-            assert count(form, "STG", "128") == count(form, "STG"), form["types"]
+            narrow = count(form, "STG") - count(form, "STG", "128")
+            assert narrow <= (form["name"] == "_outer_sums"), form["types"]  # its row of sums

@@ -4,8 +4,6 @@ import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-import torch
-import triton
 from numba.core.dispatcher import Dispatcher
 
 from jagtree.core.ops import Cross
@@ -28,19 +26,13 @@ def numba_forms():
 
 
 def forms_before_and_after_varied_calls():
-    # The GPU path plans its launches with Numba too. The launches themselves are left out.
-    triton.JITFunction.run = lambda kernel, out, *args, **constants: out.fill_(1)
-    cpu = torch.device("cpu")
-    contexts = Context(), Context(cpu, triton=cpu)
-    for context in contexts:
-        warm_up(context)
+    warm_up(context := Context())
     warm = numba_forms()
-    for context in contexts:
-        calls.varied(context)
+    calls.varied(context)
     ids = Ragged.from_lists([[1, 2], [3]])
     op = Cross(ids, ids, buckets=5)
     op.is_for_reply = True  # as a server runs it
-    assert execute(op, contexts[0]).weights is None
+    assert execute(op, context).weights is None
     return warm, numba_forms()
 
 

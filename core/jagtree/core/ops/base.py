@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from jagtree.core.arrays import Device, device_of, is_cpu
+from jagtree.core.arrays import Device, device_of, is_cpu, is_tensor
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.specs import Operand, Spec, Value
-from jagtree.core.ragged import Features, Ragged
+from jagtree.core.ragged import Features, Layout, Ragged
 from jagtree.core.ragged.layout import TensorLayout
 
 R = TypeVar("R", covariant=True)
@@ -18,7 +18,9 @@ R = TypeVar("R", covariant=True)
 OpType: TypeAlias = "type[Op[object]]"
 OPS: dict[str, OpType] = {}
 """The ops that a saved pipeline or a request may name."""
-_NEVER_ON_A_DEVICE = frozenset({int, float, str, bool, list, tuple, type(None), np.ndarray})
+_NEVER_ON_A_DEVICE = frozenset(
+    {int, float, str, bool, list, tuple, type(None), np.ndarray, Layout, Spec}
+)
 
 
 class Work(Enum):
@@ -112,6 +114,8 @@ def device_among(arguments: Iterable[Operand]) -> Device:
         elif kind is Features:
             examples = [batch.example for batch in argument.batches]
             device = device_among([*examples, *argument.others.values()])
+        elif is_tensor(argument):
+            device = argument.device
         elif isinstance(argument, Value):
             raise InvalidArgumentError(f"{argument} is a pipeline's Value; expected data")
         elif isinstance(argument, Mapping):

@@ -147,7 +147,10 @@ def agree(what: str, first: T | None, second: T | None) -> T | None:
     if first is None or second is None:
         return second if first is None else first
     if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
-        if all(a is None or b is None or holds(a == b) for a, b in zip(first, second)):
+        for a, b in zip(first, second):
+            if a is not None and b is not None and not holds(a == b):
+                break
+        else:
             return first
     elif holds(first == second):
         return first

@@ -67,6 +67,9 @@ class Layout:
         With a `device`, tensors are checked there. The host checks all else, and may wait for it.
         """
         is_nested = isinstance(offsets, (list, tuple)) and offsets and _is_sequence(offsets[0])
+        if not is_nested and device is None and bounds == (None, None):  # as nearly all are
+            level = check_level(name, offsets, size, "values")
+            return Layout((level,), getattr(offsets, "itemsize", 8) == 4)
         given: Any = offsets if is_nested else (offsets,)
         in_place = device and all(map(is_tensor, given)) and check_in_place
         levels, end, unit = list(given), size, "values"
@@ -269,7 +272,11 @@ class TensorLayout(Layout):
         bounds = self.levels[0][start : stop + 1]
         host = self.host.slice(start, stop) if self.is_on_host else None
         return TensorLayout(
-            (bounds - bounds[:1],), self.narrow, host and host.size, host, self.capacity
+            (bounds - bounds[:1],),
+            self.narrow,
+            None if host is None else host.size,
+            host,
+            self.capacity,
         )
 
     def public(self, offsets: Array) -> Array:

@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 
 from jagtree.core import arrays
-from jagtree.core.arrays import Array, Device, Indices, Unsized, cast, joined, to_device, to_host
+from jagtree.core.arrays import (
+    Array,
+    Device,
+    Indices,
+    Unsized,
+    cast,
+    is_tensor,
+    joined,
+    to_device,
+    to_host,
+)
 from jagtree.core.coerce import as_bounds, as_indices, as_int, as_values
 from jagtree.core.dtypes import FLOATS, INTEGERS, dtype_name
 from jagtree.core.entry_points import compile_disabled, traceable
@@ -23,7 +33,7 @@ from jagtree.core.pytrees import pytree
 from jagtree.core.ragged import lists
 from jagtree.core.ragged.layout import Layout, TensorLayout, is_resident
 from jagtree.core.strings import Strings
-from jagtree.core.tracing import holds, is_tracing
+from jagtree.core.tracing import holds, is_tracing, require_supported
 
 _MOST_SHOWN = 1000
 
@@ -338,21 +348,24 @@ class Ragged(Movable):
 
 @traceable
 def ragged(
-    values: object, offsets: object, weights: object, min_len: int | None, max_len: int | None
+    values: object, offsets: Any, weights: object, min_len: int | None, max_len: int | None
 ) -> Ragged:
     """What `Ragged(...)` does."""
     array = _as_items(values)
     total, device = array.shape[0], arrays.device_of(array)
     if min_len is not None or max_len is not None:
         min_len, max_len = as_bounds(min_len, max_len)
-    place = device if is_resident(device) else None
+    place = device if device is not None and is_resident(device) else None
     if isinstance(layout := offsets, Layout):
         _require_size(layout, total)
         layout.require_lengths(min_len, max_len)
-    else:
+    elif device is None or not is_tensor(offsets):
         layout = Layout.checked(offsets, total, "offsets", place, (min_len, max_len))
-        if device is not None and arrays.is_tensor(offsets):
-            layout.origin = offsets, 0 if offsets.is_inference() else offsets._version  # type: ignore[attr-defined]
+    else:
+        require_supported(offsets)
+        given = offsets if place else arrays.to_numpy_view(offsets)
+        layout = Layout.checked(given, total, "offsets", place, (min_len, max_len))
+        layout.origin = offsets, 0 if not place or offsets.is_inference() else offsets._version
     own_weights = None if weights is None else _as_weights(weights, array)
     return Ragged.unchecked(
         array, layout.to(place) if place else layout, own_weights, max_len, min_len

@@ -112,7 +112,7 @@ class SampleColumns:
     @cached_property
     def bounds(self) -> Indices:
         """[layers + 1] Where each layer's block of columns starts."""
-        return offsets_of(np.array(self.negatives, np.int64) + self.output_positive)
+        return offsets_of(np.array(self.negatives, np.int64) + self.output_positive)  # type: ignore[no-any-return]
 
     @cached_property
     def width(self) -> int:

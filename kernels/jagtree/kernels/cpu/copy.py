@@ -24,29 +24,26 @@ def copy_rows(
     pad_left: PerRow,
     fill: int,
 ) -> None:
-    if type(source) is Chunks and len(source.parts) > 1:
-        target, *addresses = memory.addresses_of(out, *source.parts)
-        parts, address = np.array([*source.starts, *addresses]), 0
+    if type(source) is Chunks:
+        address, parts = 0, np.array([*source.starts, *memory.addresses_of(*source.parts)])
     else:
-        target, address = memory.addresses_of(
-            out, source.parts[0] if type(source) is Chunks else source
-        )
-        parts = _UNUSED
-    starts, size = _UNUSED if rows.offsets is None else rows.offsets, out.nbytes
+        address, parts = memory.address_of(source), _UNUSED
+    (count, starts, ends, source_width, source_size), size = rows, out.nbytes
+    starts = _UNUSED if starts is None else starts
     parallel_for(
         _copy_rows,
         new_rows.size,
-        size * NANOSECONDS_PER_BYTE + rows.number * NANOSECONDS_PER_ROW,
-        target,
+        size * NANOSECONDS_PER_BYTE + count * NANOSECONDS_PER_ROW,
+        memory.address_of(out),
         _UNUSED if new_rows.offsets is None else new_rows.offsets,
         new_rows.width,
         address,
         parts,
         starts,
-        starts[1:] if rows.ends is None else rows.ends,
-        rows.width,
-        rows.size,
-        rows.number,
+        _UNUSED if ends is None else ends,
+        source_width,
+        source_size,
+        count,
         size // new_rows.size,
         _FOR_ALL_ROWS[drop_left] if type(drop_left) is bool else drop_left,
         _FOR_ALL_ROWS[pad_left] if type(pad_left) is bool else pad_left,
@@ -63,9 +60,9 @@ def _copy_rows(
     offsets: Indices,  # read if `width` is -1
     width: int,
     source: int,
-    parts: Indices,  # if it has several: each one's first item, the size, then their addresses
+    parts: Indices,  # for Chunks: each one's first item, the size, then their addresses
     starts: Indices,  # read if `source_width` is -1
-    ends: Indices,
+    ends: Indices,  # empty if `starts` are offsets
     source_width: int,
     source_size: int,
     rows: int,
@@ -77,16 +74,16 @@ def _copy_rows(
 ) -> None:
     # A short run or gap is written as a whole cache line, with no branch on its size; what follows
     # it overwrites the excess.
-    written, limit = start, out + stop * item
+    written, limit, ends = start, out + stop * item, ends if len(ends) else starts[1:]
     part_start, part_end = 0, 0 if len(parts) else source_size
-    first_row = np.searchsorted(offsets, start, side="right") - 1 if width < 0 else start // width
-    for row in range(np.uint64(max(first_row, 0)), np.uint64(rows)):
-        target, slots = np.int64(row) * width, width
+    first_row = row_at(offsets, start) if width < 0 else start // width
+    for row in range(np.uint64(first_row), np.uint64(rows)):
+        target, slots = int(np.int64(row)) * width, width
         if width < 0:
             target, slots = offsets[row], offsets[row + np.uint64(1)] - offsets[row]
         if target >= stop:
             break
-        first, length = np.int64(row) * source_width, source_width
+        first, length = int(np.int64(row)) * source_width, source_width
         if source_width < 0:
             first, length = starts[row], ends[row] - starts[row]
         count = min(length, slots)
@@ -99,7 +96,7 @@ def _copy_rows(
         if begin >= end:
             continue
         if not part_start <= first < part_end and len(parts) and 0 <= first < source_size:
-            part = np.searchsorted(parts[: len(parts) // 2 + 1], first, side="right") - 1
+            part = row_at(parts[: len(parts) // 2 + 1], first)
             part_start, part_end, source = (
                 parts[part],
                 parts[part + 1],
@@ -121,6 +118,12 @@ def _copy_rows(
         written = end
     _fill(out + written * item, (stop - written) * item, fill, limit)
     memory.end_streaming()
+
+
+@inlined
+def row_at(offsets: Indices, item: int) -> int:
+    """The last row that starts at or before the item, or else the first."""
+    return max(int(np.searchsorted(offsets, item, side="right")) - 1, 0)
 
 
 @inlined
@@ -157,9 +160,16 @@ def move_halves(
 ) -> None:
     size = joined.nbytes
     cost = size * NANOSECONDS_PER_BYTE + 2 * len(offsets) * NANOSECONDS_PER_ROW
-    sizes = len(left), len(right), size // len(joined)
-    arguments = *memory.addresses_of(joined, left, right), offsets, left_offsets, *sizes, prefix
-    parallel_for(_move_halves, len(joined), cost, *arguments, joins, size >= _STREAMED_BYTES)
+    left_size, right_size = left.shape[0], right.shape[0]
+    sizes = left_size, right_size, size // (total := left_size + right_size)
+    arguments = (
+        *map(memory.address_of, (joined, left, right)),
+        offsets,
+        left_offsets,
+        *sizes,
+        prefix,
+    )
+    parallel_for(_move_halves, total, cost, *arguments, joins, size >= _STREAMED_BYTES)
 
 
 @kernel
@@ -178,7 +188,7 @@ def _move_halves(
     joins: bool,
     streams: bool,
 ) -> None:
-    for row in range(max(np.searchsorted(offsets, start, side="right") - 1, 0), len(offsets) - 1):
+    for row in range(row_at(offsets, start), len(offsets) - 1):
         at, before, through = offsets[row], left_offsets[row], left_offsets[row + 1]
         if at >= stop:
             break

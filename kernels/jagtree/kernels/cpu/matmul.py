@@ -3,6 +3,7 @@
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
+from jagtree.kernels.cpu.copy import row_at
 from jagtree.kernels.jit import inlined, kernel, parallel_for, read_only, simd
 
 # Four rows of this many float32 sums take half the CPU's vector registers.
@@ -40,7 +41,7 @@ def _row_products(
 ) -> None:
     # Threads split the items, so one long row is shared too.
     turned = np.empty(inner * columns if transposed else 0, out.dtype)
-    for row in range(max(np.searchsorted(offsets, start, side="right") - 1, 0), len(offsets) - 1):
+    for row in range(row_at(offsets, start), len(offsets) - 1):
         first, last = max(offsets[row], start), min(offsets[row + 1], stop)
         if first >= stop:
             break

@@ -30,8 +30,8 @@ def kept_positions(
     drop_left: bool,
     pad_left: bool,
 ) -> None:
-    arrays = map(read_only, (topk, rows, offsets, dropped, padded))
-    _kept_positions(bounds, found, *arrays, drop_left, pad_left)  # type: ignore[call-arg]
+    topk, rows, dropped, padded = map(read_only, (topk, rows, dropped, padded))
+    _kept_positions(bounds, found, topk, rows, offsets, dropped, padded, drop_left, pad_left)
 
 
 @kernel

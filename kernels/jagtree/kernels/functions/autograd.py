@@ -26,7 +26,11 @@ class Jagtree(Function):
         return None, *node.declaration.backward(context, node, node.needs_input_grad[1:], gradients)
 
 
+# `Function.apply` only adds what torch.func needs, whose tensors are refused anyway.
+_apply: Any = super(Function, Jagtree).apply
+
+
 def call(declaration: Declaration, context: Context, arguments: Sequence[object]) -> Any:
     count = declaration.differentiable
     inputs = [None if each is None else context.to_caller(each) for each in arguments[:count]]
-    return Jagtree.apply((declaration, context, arguments[count:]), *inputs)
+    return _apply((declaration, context, arguments[count:]), *inputs)

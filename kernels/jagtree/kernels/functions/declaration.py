@@ -1,10 +1,11 @@
 """All that is known of a function, for autograd and for `torch.library`."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jagtree.core.arrays import Array, is_tensor
+from jagtree.core.arrays import Array
 from jagtree.kernels.context import Context
 
 
@@ -25,19 +26,24 @@ class Declaration:
 
     def save(self, node: Any, arguments: Sequence[Any]) -> None:
         """Keeps what `backward` needs on an autograd node."""
-        kept = list(arguments)
-        if not self.reads_inputs:
-            kept[: self.differentiable] = [each.shape for each in kept[: self.differentiable]]
-        node.places = [at for at, each in enumerate(kept) if is_tensor(each)]
-        if node.places:
-            node.save_for_backward(*[kept[at] for at in node.places])
-        node.arguments = [None if at in node.places else each for at, each in enumerate(kept)]
+        kept, places, tensor = list(arguments), [], sys.modules["torch"].Tensor
+        for at, each in enumerate(arguments):
+            if at < self.differentiable and not self.reads_inputs:
+                kept[at] = each.shape
+            elif isinstance(each, tensor):
+                kept[at] = None
+                places.append(at)
+        if places:
+            node.save_for_backward(*[arguments[at] for at in places])
+        node.kept = kept, places
 
     def backward(
         self, context: Context, node: Any, wanted: Sequence[bool], gradients: Sequence[Array]
     ) -> Sequence[Array | None]:
         assert self.gradient is not None
-        arguments = node.arguments.copy()
-        for at, tensor in zip(node.places, node.saved_tensors):
-            arguments[at] = tensor
+        arguments, places = node.kept
+        if places:
+            arguments = arguments.copy()
+            for at, tensor in zip(places, node.saved_tensors):
+                arguments[at] = tensor
         return self.gradient(context, wanted, *gradients, *arguments)

@@ -12,7 +12,6 @@ from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.ops.window import is_per_row
 from jagtree.core.tracing import state
 from jagtree.kernels.context import Context, TracedContext
-from jagtree.kernels.devices import triton_device_for
 from jagtree.kernels.functions.declaration import Declaration
 
 _LIBRARY = torch.library.Library("jagtree", "DEF")
@@ -61,10 +60,9 @@ class TorchOp:
         arguments = list(self._arguments(flat))
         self._check(arguments)
         device = next(each.device for each in flat if isinstance(each, Tensor))
-        context = Context.for_kernels(device, triton_device_for(device))
         outer, state.is_in_kernel = state.is_in_kernel, True
         try:
-            return self._declaration.run(context, *arguments)
+            return self._declaration.run(Context.for_caller(device), *arguments)
         finally:
             state.is_in_kernel = outer
 

@@ -95,7 +95,7 @@ def cross_ids(
     if context.must_fill(picks):
         context.backend.pair_slots(picks, *pairs[1:4])
     results = ids, pairs.offsets, pairs.found.slots if with_slots else weights, picks
-    return tuple(map(context.to_caller, results))  # type: ignore[return-value]
+    return tuple(map(context.to_caller, results))
 
 
 def _paired_spans(spans: Array, x_rows: int, pairing: Array | str) -> tuple[Array, Array]:

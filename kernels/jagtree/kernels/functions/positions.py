@@ -37,8 +37,8 @@ def kept_positions(
     bounds, found = context.empty((count + 1,), "int64"), context.empty((count * width,), "int64")
     if context.must_fill(bounds):
         rows = context.arange(count) if rows is None else rows
-        arrays = [
-            context.to_backend(each, "int64") for each in (topk, rows, offsets, dropped, padded)
-        ]
-        context.backend.kept_positions(bounds, found, *arrays, drop_left, pad_left)
+        arrays = topk, rows, offsets, dropped, padded
+        topk, rows, offsets, dropped, padded = (context.to_backend(a, "int64") for a in arrays)
+        cut = offsets, dropped, padded, drop_left, pad_left
+        context.backend.kept_positions(bounds, found, topk, rows, *cut)
     return context.to_caller(bounds), context.to_caller(found)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
-from jagtree.core.arrays import Array, reinterpret
-from jagtree.core.dtypes import dtype_name
+from jagtree.core.arrays import Array, joined, reinterpret
 from jagtree.core.ops.window import PerRow, is_per_row
 from jagtree.kernels.context import Context
 from jagtree.kernels.functions.dispatch import function, gradient_of
@@ -12,6 +12,7 @@ from jagtree.kernels.functions.tables import scatter_add_rows
 from jagtree.kernels.primitives.rows import Rows
 
 Shape = tuple[int, ...]
+_rows = partial(tuple.__new__, Rows)  # a third of the cost of calling Rows
 
 
 def _row_counts(
@@ -46,33 +47,35 @@ def copy_rows(
     neither, it is `[rows, width, ...]`. The result is `size` items on `offsets`, or else
     `[rows, size, ...]`. `fill` is the bits of an element, repeated to 64.
     """
-    shape, width = source.shape, -1
+    shape, given = source.shape, context.to_backend
     if source_offsets is None:
-        rows, width, item = shape[0], shape[1], shape[2:]
+        rows, item = shape[0], shape[2:]
     else:
         rows, item = source_offsets.shape[0] - (source_ends is None), shape[1:]
-    out = context.empty(
-        (rows, size, *item) if offsets is None else (size, *item), dtype_name(source.dtype)
+    out = context.empty_like_items(
+        (rows, size, *item) if offsets is None else (size, *item), source
     )
-    if context.must_fill(out):
-        given = context.to_backend
-        context.backend.copy_rows(
-            out,
-            context.to_backend_in_parts(source),
-            Rows(
-                rows,
-                None if source_offsets is None else given(source_offsets),
-                None if source_ends is None else given(source_ends),
-                width,
-                shape[0] if source_offsets is not None else rows * width,
-            ),
-            Rows(rows, None, None, size, rows * size)
-            if offsets is None
-            else Rows(rows, given(offsets), None, -1, size),
-            drop_left if type(drop_left) is bool else given(drop_left, "bool"),
-            pad_left if type(pad_left) is bool else given(pad_left, "bool"),
-            fill,
+    if not context.must_fill(out):
+        return context.to_caller(out)
+    if source_offsets is None:
+        old = rows, None, None, shape[1], rows * shape[1]
+    else:
+        old = (
+            rows,
+            given(source_offsets),
+            source_ends if source_ends is None else given(source_ends),
+            -1,
+            shape[0],
         )
+    new = (
+        (rows, None, None, size, rows * size)
+        if offsets is None
+        else (rows, given(offsets), None, -1, size)
+    )
+    drop_left = drop_left if type(drop_left) is bool else given(drop_left, "bool")
+    pad_left = pad_left if type(pad_left) is bool else given(pad_left, "bool")
+    source = context.to_backend_bytes(source)
+    context.backend.copy_rows(out, source, _rows(old), _rows(new), drop_left, pad_left, fill)
     return context.to_caller(out)
 
 
@@ -125,10 +128,15 @@ def concat_rows(
     context: Context, left: Array, right: Array, offsets: Array, left_offsets: Array, prefix: int
 ) -> Array:
     """The items of both sides on `offsets`. A row has `prefix` of the right's before the left's."""
-    out = context.empty((left.shape[0] + right.shape[0], *left.shape[1:]), dtype_name(left.dtype))
+    size, *item = left.shape
+    out = context.empty_like_items((size + right.shape[0], *item), left)
     if context.must_fill(out):
-        arrays = map(context.to_backend, (left, right, offsets, left_offsets))
-        context.backend.move_halves(out, *arrays, prefix, joins=True)
+        left, right = (
+            context.to_backend_bytes(joined(left)),
+            context.to_backend_bytes(joined(right)),
+        )
+        offsets, left_offsets = context.to_backend(offsets), context.to_backend(left_offsets)
+        context.backend.move_halves(out, left, right, offsets, left_offsets, prefix, joins=True)
     return context.to_caller(out)
 
 
@@ -141,7 +149,8 @@ def _(
     right: Shape,
     *rows: Array,
 ) -> tuple[Array, Array]:
-    return split_rows(context, gradient, *rows, left[0])
+    offsets, left_offsets, prefix = rows
+    return split_rows(context, gradient, offsets, left_offsets, prefix, left[0])
 
 
 @function(
@@ -160,12 +169,13 @@ def split_rows(
     left_size: int,
 ) -> tuple[Array, Array]:
     """The inverse of `concat_rows`."""
-    (total, *item), dtype = source.shape, dtype_name(source.dtype)
-    left = context.empty((left_size, *item), dtype)
-    right = context.empty((total - left_size, *item), dtype)
+    total, *item = source.shape
+    left = context.empty_like_items((left_size, *item), source)
+    right = context.empty_like_items((total - left_size, *item), source)
     if context.must_fill(source):
-        joined, *rows = map(context.to_backend, (source, offsets, left_offsets))
-        context.backend.move_halves(joined, left, right, *rows, prefix, joins=False)
+        source = context.to_backend_bytes(joined(source))
+        offsets, left_offsets = context.to_backend(offsets), context.to_backend(left_offsets)
+        context.backend.move_halves(source, left, right, offsets, left_offsets, prefix, joins=False)
     return context.to_caller(left), context.to_caller(right)
 
 

@@ -30,8 +30,8 @@ def distinct(x: Side, y: Side, dtype: str, add: bool, with_slots: bool) -> Disti
         launch(_find_firsts, programs, slots, before, *arguments, TILE=TILE, num_warps=1)
         before.cumsum_(0)
     if programs := -(-max(size, rows) // TILE):
-        arguments = kept, slots, spans, before, ids, offsets, rows, size, int(add)
-        launch(_compact, programs, *arguments, TILE=TILE)
+        arrays = kept, slots, spans, before, ids, offsets
+        launch(_compact, programs, *arrays, rows, size, int(add), TILE=TILE)
     sums = ids.new_empty(size, dtype=getattr(torch, dtype))
     if size:
         one = sums.new_ones(1)

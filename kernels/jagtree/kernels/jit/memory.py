@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from itertools import repeat
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.mviewbuf import memoryview_get_buffer
 
-from jagtree.core.arrays import NDArray
+from jagtree.core.arrays import Array, NDArray
 from jagtree.kernels.jit.decorators import inlined
 from jagtree.kernels.jit.simd import splat
 
@@ -20,8 +21,12 @@ _BYTE = ir.IntType(8)
 _LINE = ir.VectorType(ir.IntType(64), LINE_BYTES // 8)
 
 
+def address_of(array: Array) -> int:
+    """Of a contiguous array or tensor. The buffer protocol is far quicker than `ctypes.data`."""
+    return memoryview_get_buffer(array, True) if type(array) is np.ndarray else array.data_ptr()  # type: ignore[no-any-return]
+
+
 def addresses_of(*arrays: NDArray) -> Iterator[int]:
-    """Of contiguous arrays, by the buffer protocol: several times quicker than `ctypes.data`."""
     return map(memoryview_get_buffer, arrays, repeat(True))  # True asks only to read
 
 

@@ -30,6 +30,7 @@ from jagtree.kernels.context import Context, readable
 from jagtree.kernels.executor import call, runs
 from jagtree.kernels.functions.checks import checked_offsets
 from jagtree.kernels.functions.rows import copy_rows, trimmed_lengths
+from jagtree.kernels.ops import plain
 
 __all__ = ["from_dense", "to_dense", "unpad"]
 
@@ -64,7 +65,8 @@ def to_dense(
     explicit width cuts, from the `drop` side, and a cut list takes its sublists with it.
     Many features give a mapping by name; `widths` may then be a mapping too.
     """
-    return call(ToDense(x, widths, fill, drop, pad))
+    out = plain.to_dense(x, widths, fill, drop, pad)
+    return call(ToDense(x, widths, fill, drop, pad)) if out is None else out
 
 
 @runs(ToDense)
@@ -73,7 +75,7 @@ def _to_dense(context: Context, op: ToDense) -> Array | Features:
         batches = ragged_batches(op.x, NUMBERS)
         return Features(op.x.names, [_batch_to_dense(context, op, batch) for batch in batches])
     x = op.x
-    widths = list(op.widths or [None] * x.levels)
+    widths: list[Operand] = list(op.widths or [None] * x.levels)
     if widths[0] is None:
         widths[0] = x.max_len
     if any(map(_is_longest, widths)):
@@ -171,7 +173,8 @@ def _slots(
 @traceable
 def unpad(dense: ArrayLike, offsets: Ragged | Offsets, pad: Side = "right") -> Ragged:
     """The inverse of `to_dense` for known `offsets`: arrays, or a Ragged that has them."""
-    return call(Unpad(dense, offsets, pad))
+    out = plain.unpad(dense, offsets, pad)
+    return call(Unpad(dense, offsets, pad)) if out is None else out
 
 
 @runs(Unpad)

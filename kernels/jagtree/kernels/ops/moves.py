@@ -21,6 +21,7 @@ from jagtree.kernels.context import Context, readable
 from jagtree.kernels.executor import call, runs
 from jagtree.kernels.functions.checks import checked_offsets
 from jagtree.kernels.functions.rows import concat_rows, copy_rows, cut_offsets, split_rows
+from jagtree.kernels.ops import plain
 from jagtree.kernels.ops.dense import Selection
 from jagtree.kernels.ops.nesting import move_rows
 
@@ -41,7 +42,7 @@ def cutoff(x: Ragged | Many, keep: Keep, drop: Sides = "right", pad: Sides = "ri
     Many features, as a mapping or a RaggedBatch, give a CutBatch. Their options are one value, a
     mapping by name, or a `[features, rows]` array.
     """
-    return call(ops.Cutoff(x, keep, drop, pad))
+    return plain.cutoff(x, keep, drop, pad) or call(ops.Cutoff(x, keep, drop, pad))
 
 
 @runs(ops.Cutoff)
@@ -98,7 +99,8 @@ def concat(left: Ragged | ArrayLike, right: Ragged | ArrayLike, prefix: int = 0)
 
     Either side may be dense, `[rows, n, ...]`. A side without weights has weights of 1.
     """
-    return call(ops.Concat(left, right, prefix))
+    out = plain.concat(left, right, prefix)
+    return call(ops.Concat(left, right, prefix)) if out is None else out
 
 
 @runs(ops.Concat)
@@ -131,7 +133,7 @@ def split(x: Ragged, left: Half = None, right: Half = None, prefix: int = 0) -> 
 
     The right side includes the prefix.
     """
-    return call(ops.Split(x, left, right, prefix))
+    return plain.split(x, left, right, prefix) or call(ops.Split(x, left, right, prefix))
 
 
 @runs(ops.Split)
@@ -148,7 +150,7 @@ def _split(context: Context, op: ops.Split) -> Halves:
     assert known is not None
     rest, prefix = offsets - known.levels[0], 0 if left is None else op.prefix
     if not checks_on_host:
-        rule = "split: the halves do not fit a row, or its right half is shorter than the prefix"
+        rule = plain.SPLIT_RULE
         rest = checked_offsets(context, rest, -1, prefix, INT64_MAX, rule)
         if right is not None and left is not None:
             rest = rest + checked_offsets(context, rest - right.levels[0], 0, 0, 0, rule)

@@ -115,11 +115,11 @@ def _with_gradient(
     context: Context, op: Cross, rows: Array | str, dtype: str
 ) -> tuple[Array, Array, Array]:
     """Ids, offsets and weights. Those come from a scatter and two gathers, which have gradients."""
-    sides = [each for x in (op.x, op.y) for each in (x.values, context.place(x.layout).levels[0])]
-    pairing = (None, rows) if isinstance(rows, str) else (rows, "equal")
+    x, y = ((side.values, context.place(side.layout).levels[0]) for side in (op.x, op.y))
+    chosen, pairing = (None, rows) if isinstance(rows, str) else (rows, "equal")
     is_weighted = op.x.weights is not None or op.y.weights is not None
-    options = op.duplicates == "sum", op.buckets and op.buckets - 1, is_weighted
-    ids, offsets, slots, picks = cross_ids(context.inner, *sides, *pairing, *options)
+    options = chosen, pairing, op.duplicates == "sum", op.buckets and op.buckets - 1, is_weighted
+    ids, offsets, slots, picks = cross_ids(context.inner, x[0], x[1], y[0], y[1], *options)
     if not is_weighted:
         return ids, offsets, slots
     given = [cast(context.to_caller(context.weights_of(side)), dtype) for side in (op.x, op.y)]

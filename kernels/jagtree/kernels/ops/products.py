@@ -13,6 +13,7 @@ from jagtree.core.ragged import Ragged
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import call, runs
 from jagtree.kernels.functions.products import row_products
+from jagtree.kernels.ops import plain
 
 __all__ = ["bmm_add"]
 
@@ -23,7 +24,8 @@ def bmm_add(x: Ragged, dense: ArrayLike, bias: ArrayLike | None = None) -> Ragge
 
     The float types may differ, and the result has x's. Sums are float32, or float64 if any is.
     """
-    return call(BmmAdd(x, dense, bias))
+    out = plain.bmm_add(x, dense, bias)
+    return call(BmmAdd(x, dense, bias)) if out is None else out
 
 
 @runs(BmmAdd)

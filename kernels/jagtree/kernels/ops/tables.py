@@ -16,6 +16,7 @@ from jagtree.kernels.context import Context, readable
 from jagtree.kernels.executor import call, runs
 from jagtree.kernels.functions.checks import checked_indices
 from jagtree.kernels.functions.tables import gather_rows
+from jagtree.kernels.ops import plain
 from jagtree.kernels.ops.dense import padded
 
 __all__ = ["tile"]
@@ -34,7 +35,8 @@ def tile(x: Ragged | Many, table: ArrayLike, width: TileWidth, pad: Sides = "rig
     Short rows get zeros on the `pad` side. Many features give a mapping by name, filled by one
     launch; `width` may then be a mapping too.
     """
-    return call(Tile(x, table, width, pad))
+    out = plain.tile(x, table, width, pad)
+    return call(Tile(x, table, width, pad)) if out is None else out
 
 
 @runs(Tile)
@@ -71,7 +73,7 @@ def _indices(context: Context, x: Ragged, table: Array, features: Mapping[str, R
     ids, entries = readable(x.columns[0]), table.shape[0]
     if context.is_traced or (context.asserts and is_gpu(device_of(ids)) and entries):
         # Any room to spare holds zeros, which pass.
-        checked = checked_indices(context, ids, entries, "tile: an index is outside the table")
+        checked = checked_indices(context, ids, entries, plain.TILE_RULE)
         return Ragged.unchecked(checked, x.layout)
     seen = x.values
     if len(seen) and is_gpu(device_of(seen)):  # only the extremes need come to the host

@@ -14,7 +14,6 @@ from jagtree.core.wire import graphs, op_calls
 from jagtree.kernels.executor import execute
 from jagtree.server.handlers.plans import Compiled, PlanCache
 from jagtree.server.handlers.request import Handler, RequestContext
-from jagtree.server.handlers.staging import stage
 from jagtree.server.placement import Placement
 from jagtree.v1 import service_pb2 as pb
 
@@ -61,7 +60,7 @@ class OpHandlers:
             context = call.run_on(self._placement, work, call.reader.decoded_bytes, is_slow)
             inputs = select_inputs(plan.inputs.names, given)
             if context.triton is not None:
-                call.compute(stage, context, inputs)
+                call.compute(context.stage, inputs)
             result = call.compute(plan.run, context, inputs)
             # Outputs may name one large value any number of times, and encoding copies each.
             call.reserve_total(_bytes_of(result))
@@ -71,7 +70,7 @@ class OpHandlers:
         size = op.work_bytes(call.reader.decoded_bytes)
         context = call.run_on(self._placement, op.work, size, op.is_slow)
         if context.triton is not None:
-            call.compute(stage, context, list(vars(op).values()))
+            call.compute(context.stage, list(vars(op).values()))
         return call.compute(execute, op, context)
 
     def _compiled(self, call: RequestContext, request: pb.RunRequest) -> Compiled:

@@ -9,8 +9,8 @@ from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.offsets import offsets_of
 from jagtree.core.strings import Strings
 from jagtree.kernels.context import Context
+from jagtree.kernels.functions.rows import copy_rows
 from jagtree.kernels.jit import inlined, kernel
-from jagtree.kernels.primitives.segments import Segments
 
 _VARINT, _FIXED64, _BYTES, FIXED32 = 0, 1, 2, 5
 
@@ -43,8 +43,9 @@ class Spans(NamedTuple):
         return Spans(self.data, self.starts[which], self.ends[which])
 
     def strings(self) -> Strings:
-        segments = Segments(self.starts.copy(), lengths := self.lengths, offsets_of(lengths))
-        return Strings.unchecked(Context().copy(self.data, segments), segments.targets)
+        spans, offsets = (self.starts.copy(), self.ends.copy()), offsets_of(self.lengths)
+        data = copy_rows(Context(), self.data, *spans, offsets, offsets.item(-1), False, False, 0)
+        return Strings.unchecked(data, offsets)
 
     def repeated(self, number: int, *wire_types: int) -> tuple["Spans", Indices]:
         """Every payload of a field, and the offsets that bound each message's."""

@@ -86,6 +86,8 @@ def _copies():
     yield Check("tile of long items", kernels.tile, (ragged([2, 0]), numbers("int8", 100, 1027), 3))
     none, topk = np.zeros(ROWS, np.int64), numbers("int64", ROWS, 3, below=LONGEST)
     yield Check("topk_index", kernels.topk_index, (x, none, none, topk))
+    yield Check("to_dense of lists", kernels.to_dense, (lists,))
+    yield Check("concat of lists", kernels.concat, (lists, lists))
 
 
 def _ids():

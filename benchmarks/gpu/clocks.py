@@ -1,40 +1,55 @@
-"""Median seconds of a call: on the device, in its Triton kernels alone, or as a caller waits."""
+"""Median seconds of a call: as one of many, on the host, in its kernels, or as a caller waits."""
 
 import statistics
 import time
 from unittest import mock
 
 import torch
-from triton.runtime.jit import KernelInterface
+from triton.compiler import CompiledKernel
 
 from benchmarks.gpu.inputs import sized
 
 _HEAD_START_CYCLES = 3_000_000
-_REPEATS = sized(15, 1)
+_REPEATS, _IN_A_ROW = sized(7, 1), sized(10, 1)
 
 
-def device_seconds(call, device):
-    return _median(lambda: _on_device(call, device))
+def call_seconds(call, device):
+    """Of whole calls made back to back, as in training: the host's time or the GPU's, if longer."""
+    return _median(lambda: _on_host(lambda: _in_a_row(call), device)) / _IN_A_ROW
+
+
+def host_seconds(call, device):
+    """Until the call returns, with its work still queued."""
+
+    def once():
+        torch.get_device_module(device).synchronize()
+        start = time.perf_counter()
+        _in_a_row(call)
+        return time.perf_counter() - start
+
+    return _median(once, 5 * _REPEATS) / _IN_A_ROW
 
 
 def kernel_seconds(call, device):
-    """Without the host's planning, the uploads, or the gaps between launches."""
-    launcher = KernelInterface.__getitem__
+    """Of its Triton kernels alone, once they are compiled. It explains a miss, and judges none."""
+    launcher = CompiledKernel.__getitem__
 
     def once():
         spans = []
 
         def timed(kernel, grid):
-            def start(*args, **constants):
-                spans.append(_on_device(lambda: launcher(kernel, grid)(*args, **constants), device))
+            return lambda *args: spans.append(_on_device(lambda: launcher(kernel, grid)(*args)))
 
-            return start
-
-        with mock.patch.object(KernelInterface, "__getitem__", timed):
+        with mock.patch.object(CompiledKernel, "__getitem__", timed):
             call()
         return sum(spans)
 
     return _median(once)
+
+
+def _in_a_row(call):
+    for _ in range(_IN_A_ROW):
+        call()
 
 
 def wall_seconds(call, device):
@@ -54,9 +69,7 @@ def _on_host(call, device):
     return time.perf_counter() - start
 
 
-def _on_device(call, device):
-    if device.type != "cuda":
-        return _on_host(call, device)
+def _on_device(call):
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     torch.cuda._sleep(_HEAD_START_CYCLES)  # all is queued before the GPU reaches `start`
     start.record()

@@ -18,7 +18,7 @@ def arrays_in(result):
     if isinstance(result, Cut | CutBatch):
         return arrays_in(result.kept)
     if isinstance(result, Ragged):
-        return arrays_in([result.values, result.weights, *result.layout.levels])
+        return arrays_in([result.values, result.weights, *result.layout.host.levels])
     if isinstance(result, SampleBatch):
         return [result.nodes, result.labels, result.mask]
     if isinstance(result, Mapping):

@@ -62,7 +62,9 @@ def uneven_tree(nodes):
 def moved(argument, move):
     """The argument with `move` applied to each tensor in it."""
     if isinstance(argument, Ragged):
-        return argument.map_arrays(move)
+        offsets = [move(level) for level in argument.offsets]  # so the host keeps no copy
+        weights = None if argument.weights is None else move(argument.weights)
+        return Ragged(move(argument.values), offsets, weights)
     if isinstance(argument, dict):
         return {name: moved(each, move) for name, each in argument.items()}
     if isinstance(argument, list | tuple):

@@ -9,7 +9,7 @@ import torch
 from benchmarks.gpu.inputs import DEEP, binary_tree, dice, heavy_tailed, numbers, ragged, sized
 
 LAYERS = sized(22, 3)
-COPY_SHARE, COMPUTED_SHARE = 0.7, 0.4
+COPY_SHARE, COMPUTED_SHARE = 0.8, 0.4
 """Targets, as shares of a device-to-device copy's bandwidth."""
 
 
@@ -42,30 +42,23 @@ def _to_dense(rows, longest, dtype, *item):
         ]
 
     x = ragged(heavy_tailed(rows, longest), dtype, *item)
-    return Workload(lambda api, x: api.to_dense(x), (x,), COPY_SHARE, x.values.nbytes, rivals)
+    return Workload(
+        lambda api, x: api.to_dense(x, longest), (x,), COPY_SHARE, x.values.nbytes, rivals
+    )
 
 
 def _unpad(rows, longest, width):
-    def rivals(dense):
-        unpad, offsets = (
-            torch.ops.aten._padded_dense_to_jagged_forward,
-            x.to(dense.device).offsets[0],
-        )
+    def rivals(dense, x):
+        unpad, [offsets] = torch.ops.aten._padded_dense_to_jagged_forward, x.offsets
         return [
             lambda: unpad(dense, [offsets], total),
             lambda: dense[_places(offsets.diff(), total)],
         ]
 
-    x = ragged(heavy_tailed(rows, longest))
-    dense, total, offsets = (
-        numbers("float32", rows, longest, width),
-        x.layout.size,
-        x.layout.levels[0],
-    )
+    x = ragged(heavy_tailed(rows, longest), "int8")
+    arguments, total = (numbers("float32", rows, longest, width), x), x.layout.size
     read = total * width * 4
-    return Workload(
-        lambda api, dense: api.unpad(dense, offsets), (dense,), COPY_SHARE, read, rivals
-    )
+    return Workload(lambda api, *both: api.unpad(*both), arguments, COPY_SHARE, read, rivals)
 
 
 def _cutoff(rows, dtype):
@@ -102,8 +95,8 @@ def _concat(rows, longest, width):
 
 def _split(rows, longest, width):
     lengths = heavy_tailed(rows, longest)
-    x, left = ragged(lengths, "float32", width), ragged(lengths // 3).layout.levels[0]
-    return Workload(lambda api, x: api.split(x, left), (x,), COPY_SHARE, x.values.nbytes)
+    arguments = (x := ragged(lengths, "float32", width)), ragged(lengths // 3, "int8")
+    return Workload(lambda api, *both: api.split(*both), arguments, COPY_SHARE, x.values.nbytes)
 
 
 def _tile(rows, longest, width):
@@ -167,18 +160,19 @@ def tree():
 
 _FLOATS = sized((2048, 512, 64), (3, 9, 4))
 _IDS = sized(2**17, 5)
+# What a model or a service spends most on comes first, in case the run is cut short.
 WORKLOADS = {
+    "concat": lambda: _concat(*_FLOATS),
+    "to_dense, floats": lambda: _to_dense(*_FLOATS[:2], "float32", _FLOATS[2]),
+    "bmm_add, bfloat16": lambda: _bmm_add(*_FLOATS[:2], 2 * _FLOATS[2], "bfloat16"),
+    "cutoff, int64": lambda: _cutoff(2 * _IDS, "int64"),
     "sample, deep": lambda: _sample(sized(65_536, 5)),
     "cross, 8 x 30": lambda: _cross(sized(65_536, 2), 8, sized(30, 3)),
-    "cutoff, int64": lambda: _cutoff(2 * _IDS, "int64"),
-    "cutoff, int32": lambda: _cutoff(2 * _IDS, "int32"),
-    "to_dense, ids": lambda: _to_dense(_IDS, 200, "int64"),
-    "to_dense, floats": lambda: _to_dense(*_FLOATS[:2], "float32", _FLOATS[2]),
-    "unpad": lambda: _unpad(_FLOATS[0] // 2 + 1, *_FLOATS[1:]),
-    "concat": lambda: _concat(*_FLOATS),
     "split": lambda: _split(*_FLOATS),
+    "to_dense, ids": lambda: _to_dense(_IDS, 200, "int64"),
+    "cutoff, int32": lambda: _cutoff(2 * _IDS, "int32"),
+    "unpad": lambda: _unpad(_FLOATS[0] // 2 + 1, *_FLOATS[1:]),
     "tile": lambda: _tile(*_FLOATS),
-    "bmm_add, bfloat16": lambda: _bmm_add(*_FLOATS[:2], 2 * _FLOATS[2], "bfloat16"),
     "bmm_add, float32": lambda: _bmm_add(*_FLOATS, "float32"),
     "modulo": lambda: _map("modulo", "int64", 1_000_003),
     "bucketize": lambda: _map("bucketize", "float32", np.linspace(-3, 3, 100)),

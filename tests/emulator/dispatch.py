@@ -32,7 +32,7 @@ class DeviceMode(TorchDispatchMode):
         kwargs = kwargs or {}
         if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):  # being traced
             return op(*args, **kwargs)
-        if any(kind is not torch.Tensor for kind in types):
+        if any(kind not in (torch.Tensor, torch.nn.Parameter) for kind in types):
             return NotImplemented  # the subclass goes first, and its own ops come back here
         inputs = _tensors((args, kwargs))
         source = next((d for d in map(device_of, inputs) if d is not None), None)

@@ -17,6 +17,7 @@ class _ThreadState(threading.local):
         self.device = 0
         self.streams = {}  # by device, where it is not the default
         self.graph = None  # being captured
+        self.forbids_waits = False
 
 
 current = _ThreadState()
@@ -30,7 +31,13 @@ def index_of(device=None):
     return current.device if index is None or index < 0 else index
 
 
+def set_sync_debug_mode(mode):
+    current.forbids_waits = mode == "error"
+
+
 def host_waits(why):
+    if current.forbids_waits:
+        raise RuntimeError(f"called a synchronizing CUDA operation ({why})")
     if current.graph:
         raise RuntimeError(f"CUDA error: operation not permitted when stream is capturing ({why})")
     records.count("waits", f"{why} at {records.caller()}")

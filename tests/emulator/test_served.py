@@ -8,6 +8,7 @@ import pytest
 
 from jagtree import kernels
 from jagtree.client import RaggedClient, TDMClient
+from jagtree.core.errors import InvalidArgumentError, UnavailableError
 from jagtree.kernels import Pipeline, Ragged
 from jagtree.server.local import LocalServer
 from jagtree.trees import Store, Tree
@@ -81,3 +82,55 @@ def test_results_match_the_cpu_and_nothing_races(tmp_path):
         server.stop()
         assert "hazards: []" in server.log
         assert "Traceback" not in server.log
+
+
+def offsets_from_a_node():
+    """Its `make_ragged` gets offsets that the GPU computed, from the caller's numbers."""
+    p = Pipeline()
+    offsets = p.modulo(p.input("offsets", dense=True), 100)
+    p.output("x", p.make_ragged(p.input("values", dense=True), offsets))
+    return p
+
+
+def on_kept(call):
+    """The op's rows come from a cutoff, so that only the GPU has their offsets."""
+    p = Pipeline()
+    p.output("y", call(p, p.cutoff(p.input("x"), 2).kept))
+    return p
+
+
+def test_bad_input_is_refused_on_the_host_and_the_gpu_lives_on():
+    x = Ragged.from_lists([[5, 1, 2], [3]])
+    refusals = {
+        "expected at least the prefix": lambda p, kept: p.concat(kept, kept, 2),
+        "right takes 2 items of row 1": lambda p, kept: p.split(kept, right=2).left,
+        "axis 1 of dense is only 1 wide": lambda p, kept: p.unpad(np.ones((2, 1)), kept),
+        "an index into the table's 4 rows": lambda p, kept: p.tile(kept, np.ones(4), 1),
+        "expected 0 to 1": lambda p, kept: p.topk_index(kept, [0, 2], [0, 0], [[0], [0]]),
+    }
+    flags = "--device", "cuda", "--gpu-threshold", "0"
+    with (
+        LocalServer(*flags, env=emulator.child_env()) as server,
+        RaggedClient(server.address) as ops,
+    ):
+        for message, call in refusals.items():
+            with pytest.raises(InvalidArgumentError, match=message):
+                ops.run(on_kept(call), {"x": x})
+        with pytest.raises(InvalidArgumentError, match="offsets never decrease"):
+            ops.run(offsets_from_a_node(), {"offsets": [0, 2, 1, 3], "values": [1, 2, 3]})
+        check_ops(ops, 0)
+        assert "Traceback" not in server.log
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_a_gpu_that_fails_its_warm_up(device, tmp_path):
+    (unwritable := tmp_path / "file").touch()
+    env = emulator.child_env() | {"TRITON_CACHE_DIR": str(unwritable)}
+    if device == "cuda":
+        with pytest.raises(UnavailableError, match="cuda:0 failed its warm-up"):
+            LocalServer("--device", device, env=env)
+        return
+    with LocalServer("--device", device, env=env) as server, RaggedClient(server.address) as ops:
+        assert server.device == "cpu"
+        assert "device auto chose the CPU: cuda:0 failed its warm-up" in server.log
+        check_ops(ops, 0)

@@ -134,6 +134,7 @@ CUDA_FUNCTIONS = {
     "set_device": streams.set_device,
     "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
     "set_stream": streams.set_stream,
+    "set_sync_debug_mode": streams.set_sync_debug_mode,
     "stream": streams.on_stream,
     "synchronize": streams.synchronize,
 }

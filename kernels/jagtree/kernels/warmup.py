@@ -47,7 +47,7 @@ def _example_ops() -> list[Op[object]]:
     ]
     for width in (1, 2, 4, 8, 16):  # copies go by the bytes in an item
         x = _ragged("int8", width)
-        examples += [ops.Cutoff(x, 1), ops.Concat(x, x), ops.Tile(ids, x.values, 1)]
+        examples += [ops.Cutoff(x, 1), ops.ToDense(x), ops.Concat(x, x), ops.Tile(ids, x.values, 1)]
     for dtype in ("int8", "int16", "int32", "int64"):
         examples.append(ops.FromDense(np.ones((2, 2), dtype)))
     for dtype in ("int64", "float32", "float64"):

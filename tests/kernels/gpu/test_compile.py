@@ -100,6 +100,11 @@ def test_copies_of_wide_items_move_128_bits_at_a_time(compiled, name):
         assert count(form, "LDG", "128") == count(form, "STG", "128") == count(form, "STG") >= 4
 
 
+def test_copies_leave_registers_for_three_blocks_of_eight_warps(compiled):
+    for form in compiled("_copy_rows", "_move_halves", "_gather_rows"):
+        assert form["registers"] <= 80, form["constants"]
+
+
 def test_streaming_kernels_have_no_barrier(compiled):
     streaming = "_copy_rows", "_move_halves", "_gather_rows", "_scatter_add_rows", "_cross"
     for form in compiled(*streaming, "_number_items", "_insert", "_modulo", "_bucketize"):

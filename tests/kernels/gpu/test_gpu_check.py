@@ -9,6 +9,7 @@ import sysconfig
 import pytest
 import torch
 
+from benchmarks.gpu.model_checks import model_checks
 from tests.shared import ROOT
 
 SCRIPT = ROOT / "benchmarks" / "gpu_check.py"
@@ -42,8 +43,8 @@ def test_it_passes_from_a_bare_checkout_and_states_no_figure(tmp_path):
     done = gpu_check("--interpret", folder=tmp_path, before=BARE)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "gRPC is left out" in done.stdout
-    assert re.search(r"Timed \d\d workloads\..*\n\d{3} passed, 0 failed", done.stdout)
-    assert not re.search("GB/s|%|milliseconds", done.stdout)
+    assert re.search(r"Timed \d\d workloads\.\n\d{3} passed, 0 failed", done.stdout)
+    assert not re.search("GB/s|%|milliseconds|µs", done.stdout)
 
 
 def test_it_times_a_server_when_one_is_installed(tmp_path):
@@ -58,6 +59,19 @@ def test_it_carries_on_after_a_wrong_result_and_then_fails(tmp_path):
     assert done.returncode == 1
     for dtype in ("int64", "float32", "float64"):
         assert f"FAILED bucketize {dtype}" in done.stdout
+
+
+@pytest.mark.emulated
+def test_its_checks_of_a_model_pass_on_the_emulator():
+    """But for those that need a real driver: Inductor's, and the assertion in a child process."""
+    checks = list(model_checks(device := torch.device("cuda", 0)))
+    for check in checks[:3]:
+        check.run(device)
+    assert [check.name for check in checks[:3]] == [
+        "a block, no waits",
+        "a block, captured",
+        "a block, exported",
+    ]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")

@@ -58,16 +58,18 @@ def copy_rows(
         *_option(drop_left, no_flags),
         *_option(pad_left, no_flags),
         fill,
+        TO_DENSE=new_rows.offsets is None,
         UNIT=unit,
         TILE=TILE,
+        num_warps=8,  # four units a thread: with eight, registers leave an SM a fifth full
     )
 
 
 @gpu_kernel
 def _copy_rows(
     out_ptr: tl.pi32_t,  # [size, lanes] units
-    offsets_ptr: tl.tensor,  # [rows + 1], read if `width` is -1
-    width: tl.int64,
+    offsets_ptr: tl.tensor,  # [rows + 1], unless TO_DENSE
+    width: tl.int64,  # if TO_DENSE
     size: tl.int64,
     source_ptr: tl.pi32_t,  # [source_size, lanes] units
     starts_ptr: tl.tensor,  # read if `source_width` is -1
@@ -82,17 +84,18 @@ def _copy_rows(
     pad_left_ptr: tl.tensor,  # [rows]
     pad_left: tl.int32,
     fill: tl.int64,
+    TO_DENSE: tl.constexpr,
     UNIT: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     position = tile_positions(TILE)
-    if width < 0:
+    if not TO_DENSE:
         row = find_rows(offsets_ptr, rows, lanes, TILE)
         begin = tl.load(offsets_ptr + row, row < rows, 0)
         slots = tl.load(offsets_ptr + row + 1, row < rows, 0) - begin
     else:
         row = even_rows(width * lanes, TILE)
-        begin, slots = row * width, tl.zeros_like(row) + width
+        begin, slots = row * width, width
     if source_width < 0:
         start = tl.load(starts_ptr + row, row < rows, 0)
         length = tl.load(ends_ptr + ends_shift + row, row < rows, 0) - start

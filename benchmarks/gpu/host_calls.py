@@ -36,10 +36,8 @@ def _rows(device, lengths, dtype, *item):
 
 def never_waiting(device):
     """The bare launch, and each op that never waits."""
-    lengths = heavy_tailed(ROWS, LONGEST)
-    left, right = (
-        _rows(device, n, torch.bfloat16, WIDTH) for n in (lengths, dice.poisson(10, ROWS))
-    )
+    lengths, few = heavy_tailed(ROWS, LONGEST), dice.integers(1, 20, ROWS)
+    left, right = (_rows(device, each, torch.bfloat16, WIDTH) for each in (lengths, few))
     ids, [lefts], [rights] = _rows(device, lengths, torch.int64), left.offsets, right.offsets
     joined, dense = kernels.concat(left, right), kernels.to_dense(left, LONGEST)
     matrices, values, others = dense[:, :WIDTH].contiguous(), left.values, right.values

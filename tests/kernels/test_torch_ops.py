@@ -67,8 +67,12 @@ def embedded(x, ids, dense):
     return kernels.to_dense(kernels.concat(vectors, x), 9)
 
 
+def batch_of(x):
+    return RaggedBatch(["a", "b"], x.values, x.offsets[0])
+
+
 def cut_batch(x, ids, dense):
-    cuts = kernels.cutoff(RaggedBatch(["a", "b"], x.values, x.offsets[0]), {"a": 1, "b": 3})
+    cuts = kernels.cutoff(batch_of(x), {"a": 1, "b": 3})
     return cuts.to_dense()["b"], cuts.dropped["a"], cuts.kept["b"].values, cuts["a"].padded
 
 
@@ -92,6 +96,12 @@ CALLS = {
     "to_dense of many": lambda x, ids, dense: kernels.to_dense(
         {"a": x, "b": x}, {"a": 2, "b": None}
     )["b"],
+    "to_dense of a feature": lambda x, ids, dense: kernels.to_dense({"a": batch_of(x)["b"]}, 2)[
+        "a"
+    ],
+    "from_features": lambda x, ids, dense: parts(
+        RaggedBatch.from_features({"a": x, "b": kernels.cutoff(x, 1).kept})["b"]
+    ),
     "unpad": lambda x, ids, dense: parts(kernels.unpad(dense, x, "left")),
     "unpad by offsets": lambda x, ids, dense: parts(kernels.unpad(dense, x.offsets[0])),
     "from_dense": lambda x, ids, dense: parts(kernels.from_dense(dense.relu())),
@@ -147,6 +157,18 @@ def test_a_trace_gives_the_eager_result_on_other_lengths(name, tracer):
     for lengths in (EXAMPLE, OTHER):
         expected = with_gradients(module, inputs(lengths))
         torch.testing.assert_close(with_gradients(traced, inputs(lengths)), expected)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_size_may_be_a_symbol_in_one_run_of_a_call_and_a_number_in_the_next(backend):
+    def model(x, ids, dense):
+        made = kernels.to_dense(batch_of(x), 2)["a"], kernels.cutoff(x, len(dense)).to_dense()
+        return *made, made[0].flatten() + torch.ones(12) if len(dense) == 4 else None
+
+    module = Module(model)
+    compiled = torch.compile(module, fullgraph=True, dynamic=True, backend=backend)
+    for given in map(inputs, (EXAMPLE, OTHER)):
+        torch.testing.assert_close(compiled(*given), module(*given))
 
 
 class Recorder(TorchDispatchMode):
@@ -283,9 +305,8 @@ def test_a_graph_checks_its_inputs_as_it_runs():
         traced(floats, ids + 5, offsets, dense)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_an_op_that_is_called_directly_with_wild_offsets_does_not_crash(samples, seed):
-    dice, refused = np.random.default_rng(seed), 0
+def test_an_op_that_is_called_directly_with_wild_offsets_does_not_crash(samples):
+    dice, refused = np.random.default_rng(0), 0
 
     def wild(tensor):
         if tensor.dtype != torch.int64 or tensor.ndim != 1 or dice.random() < 0.5:
@@ -293,7 +314,7 @@ def test_an_op_that_is_called_directly_with_wild_offsets_does_not_crash(samples,
         numbers = dice.choice([-(2**63), -(2**40), -1, 0, 2, 5, 10**9, 2**63 - 1], len(tensor))
         return torch.from_numpy(numbers[: len(numbers) - (dice.random() < 0.1)])
 
-    for op, forms in samples.items():
+    for op, forms in [*samples.items()] * 500:
         for arguments in forms.values():
             try:
                 op(*pytree.tree_map_only(torch.Tensor, wild, arguments))

@@ -1,12 +1,18 @@
 """Runs inside a test's server, as its `sitecustomize`, and makes some modulo calls misbehave."""
 
+import gc
 import os
 import sys
 import time
 from pathlib import Path
 
-HELD, HOST_FULL, GPU_FULL, GPU_LOST, BUG = range(1001, 1006)
-"""Divisors. A HELD call notes its process and size in the journal, then waits for the gate."""
+import numpy as np
+
+HELD, HOST_FULL, GPU_FULL, GPU_LOST, BUG, LIVE_CALLS = range(1001, 1007)
+"""Divisors. A HELD call notes its process and size in the journal, then waits for the gate.
+
+LIVE_CALLS stops the garbage collector, and gives the number of calls that are still in memory.
+"""
 
 FORGERY = 'bad\n2030-01-01T00:00:00 INFO [1] forged\r\x1b[2J\u2028{"level": "INFO"}'
 
@@ -14,6 +20,7 @@ FORGERY = 'bad\n2030-01-01T00:00:00 INFO [1] forged\r\x1b[2J\u2028{"level": "INF
 def install():
     from jagtree.core.ops import Modulo
     from jagtree.kernels import executor
+    from jagtree.server.handlers.meter import Meter
     from jagtree.server.placement import Placement
 
     folder, modulo = Path(os.environ["FAULTY_FOLDER"]), executor._RUNNERS[Modulo]
@@ -37,6 +44,11 @@ def install():
             lose_gpu()
         elif op.n == BUG:
             raise KeyError(1) from ValueError(FORGERY)
+        elif op.n == LIVE_CALLS:
+            if gc.isenabled():
+                gc.disable()
+                gc.collect()
+            return np.array([sum(type(each) is Meter for each in gc.get_objects())])
         return modulo(context, op)
 
     def lose_gpu(*_, **__):

@@ -8,11 +8,20 @@ import pytest
 import torch
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from jagtree.client import JagtreeError, OverloadedError, RaggedClient, UnavailableError
+from jagtree.client import (
+    JagtreeError,
+    OverloadedError,
+    Pipeline,
+    Ragged,
+    RaggedClient,
+    TDMClient,
+    UnavailableError,
+)
 from jagtree.core.ops import Modulo
 from jagtree.server.local import LocalServer
-from tests.served import scrape
-from tests.server.faulty import BUG, GPU_FULL, GPU_LOST, HELD, HOST_FULL
+from jagtree.trees import Store
+from tests.served import TREES, scrape
+from tests.server.faulty import BUG, GPU_FULL, GPU_LOST, HELD, HOST_FULL, LIVE_CALLS
 from tests.server.running import (
     COMMAND,
     NOT_SERVING,
@@ -101,3 +110,21 @@ def test_lack_of_memory_and_bugs_fail_one_call_and_a_lost_gpu_ends_the_process(f
         assert list(statuses) == [NOT_SERVING]
         assert server.process.wait(30) == 1
         assert "illegal memory access" in server.log
+
+
+def test_a_call_is_freed_without_the_garbage_collector(faults, tmp_path):
+    Store(trees := tmp_path / "trees").publish("binary", TREES["binary"])
+    row, p = Ragged(np.arange(1000), [0, 1000]), Pipeline()
+    p.output("kept", p.cutoff(p.input("x"), 2).kept)
+    with (
+        on_cpu("--trees", trees, env=faults.env) as server,
+        RaggedClient(server.address) as ops,
+        TDMClient(server.address) as tdm,
+    ):
+        for _ in range(2):  # compiling a kernel leaves garbage, so the first round does not count
+            ops.cutoff(row, 2), ops.run(p, {"x": row}), tdm.children([0]), tdm.sample(IDS, 2)
+            ops.cross(row, row), tdm.sample(np.arange(4096), 100)  # both are made as they are sent
+            for refused in (lambda: tdm.sample([-1], 2), lambda: ops.to_dense(row, 2**40)):
+                with pytest.raises(JagtreeError):
+                    refused()
+            eventually(lambda: ops.modulo(IDS, LIVE_CALLS).tolist() == [1], seconds=5)

@@ -114,7 +114,7 @@ BAD = [
     (cutoff(row_drop_left=tensor([1, 0])), INVALID, "expected 2 of bool"),
     (cutoff(drop=7), INVALID, "drop is 7"),
     (
-        cutoff(values_pb2.Ragged(values=tensor([1]), offsets=[tensor([0, 1])] * 2), keep=2**62),
+        cutoff(values_pb2.Ragged(values=tensor([1]), offsets=[tensor([0, 1])] * 2), keep=2**40),
         TOO_LARGE,
         "the limit is 1.0 GiB",
     ),

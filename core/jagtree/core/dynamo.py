@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils import _pytree
 
 from jagtree.core.pytrees import pytree, register_pytrees
 from jagtree.core.tracing import state
@@ -46,13 +47,23 @@ def _mapped(function: Callable[[object], object], value: object) -> object:
     return tuple([function(each) for each in value]) if isinstance(value, tuple | list) else value
 
 
+class _Flattened:
+    """A result that is flattened while its call still runs, when sizes are leaves."""
+
+    def __init__(self, result: object) -> None:
+        self.parts = _pytree.tree_flatten(result)
+
+
+_pytree.register_pytree_node(_Flattened, lambda result: result.parts, _pytree.tree_unflatten)
+
+
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _run(call: object) -> tuple[object, list[int]]:
     """Also gives every size that was read from a tensor, as Dynamo must find each in an output."""
     function, args, kwargs = _unboxed(call)
     outer, state.numbers_read = state.numbers_read, []
     try:
-        return _boxed(function(*args, **kwargs)), state.numbers_read
+        return _Flattened(_boxed(function(*args, **kwargs))), state.numbers_read
     finally:
         state.numbers_read = outer
 

@@ -4,7 +4,7 @@ import ast
 import functools
 from typing import Any, Protocol, TypeVar
 
-from jagtree.core.tracing import is_dynamo_compiling
+from jagtree.core.tracing import is_dynamo_compiling, state
 
 
 class Node(Protocol):
@@ -54,7 +54,7 @@ def _register(kind: Any) -> None:
 
 
 def _flatten(node: Node) -> tuple[list[object], tuple[object, ...]]:
-    """Constants go in the context, so that the leaves are arrays and symbolic sizes alone."""
+    """Constants go in the context, so that a caller's leaves are arrays alone."""
     fields = node._to_fields()
     context = tuple([each if _is_constant(each) else _CHILD for each in fields])
     return [each for each in fields if not _is_constant(each)], context
@@ -63,8 +63,7 @@ def _flatten(node: Node) -> tuple[list[object], tuple[object, ...]]:
 def _is_constant(field: object) -> bool:
     if isinstance(field, tuple):
         return all(_is_constant(each) for each in field)
-    if isinstance(field, int) and is_dynamo_compiling():
-        from torch.fx.experimental.symbolic_shapes import has_static_value
-
-        return has_static_value(field)  # Dynamo shows a symbol as an int
-    return field is None or isinstance(field, int | str) or callable(field)
+    if type(field) is int:
+        # A compiled call is run several times, and a size may be a symbol in only some of them.
+        return not is_dynamo_compiling() and state.numbers_read is None
+    return field is None or isinstance(field, bool | str) or callable(field)

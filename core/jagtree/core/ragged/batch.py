@@ -236,19 +236,19 @@ class RaggedBatch(Batch[Ragged]):
     def _views(self) -> tuple[Sequence[Array], Sequence[Array] | None]:
         values, weights = self.packed.columns
         sizes = self.packed.layout.sizes_in(self.counts)
-        self.packed.layout.known_size = self.packed.layout.known_size or sum(sizes)
+        if self.packed.layout.known_size is None:
+            self.packed.layout.known_size = sum(sizes)
         return split(values, sizes), None if weights is None else split(weights, sizes)
 
     def _to_fields(self) -> tuple[object, ...]:
         """An even split is left out, so that a trace does not fix the batch size."""
         is_even = all(count == self.counts[0] for count in self.counts)
-        max_lens = tuple(self.max_lens) if self.max_lens else None
-        return self.names, self.packed, None if is_even else self.counts, max_lens
+        return self.names, self.packed, None if is_even else self.counts, *(self.max_lens or ())
 
     @staticmethod
-    def _from_fields(names: Any, packed: Ragged, counts: Any, max_lens: Any) -> "RaggedBatch":
+    def _from_fields(names: Any, packed: Ragged, counts: Any, *max_lens: Any) -> "RaggedBatch":
         counts = counts or (packed.rows // len(names),) * len(names)
-        return RaggedBatch.unchecked(names, packed, counts, max_lens)
+        return RaggedBatch.unchecked(names, packed, counts, max_lens or None)
 
     def __reduce__(self) -> tuple[object, ...]:
         return RaggedBatch.unchecked, (self.names, self.packed, self.counts, self.max_lens)

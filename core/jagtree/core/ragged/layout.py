@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jagtree.core.arrays import Array, Device, Indices, is_gpu, is_tensor, to_device, to_host
+from jagtree.core.coerce import as_values
 from jagtree.core.dtypes import INT32_MAX
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.offsets import check_level, offsets_of, require_level_type
@@ -76,7 +77,7 @@ class Layout:
         for depth in reversed(range(len(given))):
             label = f"{name}[{depth}]" if len(given) > 1 else name
             if in_place:
-                require_level_type(label, given[depth])
+                require_level_type(label, as_values(label, given[depth]))
                 own = (None, None) if depth else bounds
                 levels[depth] = in_place(to_device(given[depth], device), end, *own)
             else:

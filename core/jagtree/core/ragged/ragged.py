@@ -33,7 +33,7 @@ from jagtree.core.pytrees import pytree
 from jagtree.core.ragged import lists
 from jagtree.core.ragged.layout import Layout, TensorLayout, is_resident
 from jagtree.core.strings import Strings
-from jagtree.core.tracing import holds, is_tracing, require_supported
+from jagtree.core.tracing import holds, is_tracing
 
 _MOST_SHOWN = 1000
 
@@ -362,8 +362,7 @@ def ragged(
     elif device is None or not is_tensor(offsets):
         layout = Layout.checked(offsets, total, "offsets", place, (min_len, max_len))
     else:
-        require_supported(offsets)
-        given = offsets if place else arrays.to_numpy_view(offsets)
+        given = offsets if place else arrays.to_numpy_view(as_values("offsets", offsets))
         layout = Layout.checked(given, total, "offsets", place, (min_len, max_len))
         layout.origin = offsets, 0 if not place or offsets.is_inference() else offsets._version
     own_weights = None if weights is None else _as_weights(weights, array)

@@ -42,9 +42,10 @@ def _row_products(
     # Threads split the items, so one long row is shared too.
     turned = np.empty(inner * columns if transposed else 0, out.dtype)
     for row in range(row_at(offsets, start), len(offsets) - 1):
-        first, last = max(offsets[row], start), min(offsets[row + 1], stop)
+        first = max(offsets[row], start)
         if first >= stop:
             break
+        last = min(max(offsets[row + 1], first), stop)
         matrix, own_bias = dense[row * inner * columns :], bias[row * columns :]
         for n in range(columns if transposed and first < last else 0):
             for k in range(inner):

@@ -52,5 +52,5 @@ def _check_indices(
 ) -> None:
     at = tile_positions(TILE)
     index = tl.load(given_ptr + at, at < count, 0).to(tl.int64)
+    tl.store(out_ptr + at, index, at < count)  # first, so that no register outlives the assertion
     tl.device_assert((at >= count) | is_within(index, entries), RULE)
-    tl.store(out_ptr + at, index, at < count)

@@ -31,7 +31,9 @@ def outer_sums(out: Tensor, sums: Tensor, x: Tensor, y: Tensor, offsets: Tensor)
     rows, inner, columns = out.shape
     tiles, chunks = max(-(-inner // TILE), 1), -(-columns // TILE)
     arguments = sums, out, x, y, offsets, x.shape[0], inner, columns, tiles, chunks
-    launch(_outer_sums, rows * tiles * chunks, *arguments, **_form(inner, columns, out, x, y))
+    # Left to itself, the assembler aims at 96 registers for float32, and spills.
+    form = _form(inner, columns, out, x, y) | {"maxnreg": 255 if out.itemsize == 8 else 128}
+    launch(_outer_sums, rows * tiles * chunks, *arguments, **form)
 
 
 def _form(inner: int, columns: int, *matrices: Tensor) -> dict[str, object]:
@@ -141,7 +143,7 @@ def _outer_sums(
             left, right, products, input_precision=PRECISION, out_dtype=products.dtype
         )
         items += right.to(items.dtype)
-    target = _aligned(out_ptr, row * inner * columns, ALIGN) + k * columns + column
-    tl.store(target, products.to(number), (k < inner) & (column < columns))
     sums = tl.sum(items, 0, keep_dims=True).to(number)
     tl.store(sums_ptr + row * columns + column, sums, (tile == 0) & (column < columns))
+    target = _aligned(out_ptr, row * inner * columns, ALIGN) + k * columns + column
+    tl.store(target, products.to(number), (k < inner) & (column < columns))

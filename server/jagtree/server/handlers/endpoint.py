@@ -57,7 +57,7 @@ class Endpoint:
         request, payload = receive(self.rpc.request, first, more)
         call = RequestContext(permit, self.limits, payload, len(first or b""))
         self.handler(call, request, response := self.rpc.response())
-        call.reserve_total(call.writer.payload.size)
+        call.meter.reserve_total(call.writer.payload.size)
         return call, response
 
     def _failure(self, permit: Permit, error: Exception) -> JagtreeError:

@@ -43,7 +43,7 @@ class OpHandlers:
         op = op_calls.read_cross(call.reader, request)
         call.decoded(max(op.x.rows, op.y.rows))
         crossed = self._execute(call, op)
-        crossed.columns = call.timed(crossed.columns[0]), crossed.columns[1]
+        crossed.columns = call.meter.timed(crossed.columns[0]), crossed.columns[1]
         call.writer.ragged(response.crossed, crossed)
 
     def run(self, call: RequestContext, request: pb.RunRequest, response: pb.RunResponse) -> None:
@@ -60,18 +60,18 @@ class OpHandlers:
             context = call.run_on(self._placement, work, call.reader.decoded_bytes, is_slow)
             inputs = select_inputs(plan.inputs.names, given)
             if context.triton is not None:
-                call.compute(context.stage, inputs)
-            result = call.compute(plan.run, context, inputs)
+                call.meter.compute(context.stage, inputs)
+            result = call.meter.compute(plan.run, context, inputs)
             # Outputs may name one large value any number of times, and encoding copies each.
-            call.reserve_total(_bytes_of(result))
+            call.meter.reserve_total(_bytes_of(result))
         call.writer.value(response.result, result)
 
     def _execute(self, call: RequestContext, op: Op[R]) -> R:
         size = op.work_bytes(call.reader.decoded_bytes)
         context = call.run_on(self._placement, op.work, size, op.is_slow)
         if context.triton is not None:
-            call.compute(context.stage, list(vars(op).values()))
-        return call.compute(execute, op, context)
+            call.meter.compute(context.stage, list(vars(op).values()))
+        return call.meter.compute(execute, op, context)
 
     def _compiled(self, call: RequestContext, request: pb.RunRequest) -> Compiled:
         if request.HasField("digest"):

@@ -72,7 +72,7 @@ class TreeHandlers:
         query = tree_calls.read_nodes(call.reader, request, tree_calls.read_dtype(request))
         call.decoded(len(query.ids))
         response.version = tree.version
-        found = call.compute(child_table, Context(None, call), tree, query)
+        found = call.meter.compute(child_table, Context(None, call.meter), tree, query)
         tree_calls.write_children(call.writer, response, found)
 
     def attributes(
@@ -83,7 +83,9 @@ class TreeHandlers:
         query = tree_calls.read_nodes(call.reader, request)
         call.decoded(len(query.ids))
         response.version = tree.version
-        columns = call.compute(attribute_columns, Context(None, call), tree, query, names)
+        columns = call.meter.compute(
+            attribute_columns, Context(None, call.meter), tree, query, names
+        )
         tree_calls.write_columns(call.writer, response, columns)
 
     def read_tree(
@@ -96,7 +98,7 @@ class TreeHandlers:
             tree_copy.write_contents(response, tree)
             return
         part = tree_copy.part_of(tree, request, self._limits.result_bytes)
-        call.reserve_bytes(len(part))
+        call.meter.reserve_bytes(len(part))
         call.writer.tensor(response.data, part)
 
     def _tree(self, wanted: pb.TreeId) -> Tree:
@@ -114,15 +116,15 @@ class TreeHandlers:
         slots = len(sample.items) * sample.columns.width
         stored = "int32" if fits_int32(tree) else "int64"
         if is_widened := (stored, sample.dtype) == ("int32", "int64"):
-            call.reserve_bytes(4 * slots)  # the limit on results is on what the client gets
+            call.meter.reserve_bytes(4 * slots)  # the limit on results is on what the client gets
         is_uniform = sample.distribution == "uniform"
         work = Work.SAMPLE if is_uniform else None
         context = call.run_on(self._placement, work, 4 * slots, is_slow=not is_uniform)
-        drawn = call.compute(draw, context, tree, sample, stored, streams=True)
+        drawn = call.meter.compute(draw, context, tree, sample, stored, streams=True)
         response.version = tree.version
         if drawn.depths is not None:
             call.writer.tensor(response.depths, drawn.depths)
-        call.writer.tensor(response.nodes, call.timed(drawn.nodes), is_widened)
+        call.writer.tensor(response.nodes, call.meter.timed(drawn.nodes), is_widened)
         return drawn
 
 

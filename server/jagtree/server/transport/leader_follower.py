@@ -66,9 +66,12 @@ class LeaderFollowerPool:
 
     def hand_off(self) -> None:
         """Makes a follower the leader, if this thread is. A job calls it before long work."""
-        for entry in self._leader[:]:
-            if entry[0] == threading.get_ident():
-                self.spawn(partial(self._take_over, entry))
+        if (entry := self._running()) and entry[0] == threading.get_ident():
+            self.spawn(partial(self._take_over, entry))
+
+    def _running(self) -> tuple[int, int] | None:
+        # Not a slice: CPython 3.11 can crash if another thread empties a list as it is copied.
+        return next(iter(self._leader), None)
 
     def _lead(self) -> None:
         for number in itertools.count():
@@ -121,10 +124,10 @@ class LeaderFollowerPool:
         """Replaces a leader whose job runs long without a `hand_off`, such as a tree load."""
         while self._has_work.wait():
             for _ in range(_WATCHDOG_CHECKS):
-                before = self._leader[:]
+                before = self._running()
                 time.sleep(_LONG_JOB_SECONDS)
-                if before and before == self._leader:
-                    self.spawn(partial(self._take_over, *before))
+                if before and before == self._running():
+                    self.spawn(partial(self._take_over, before))
             self._has_work.clear()
             if self._leader:
                 self._has_work.set()

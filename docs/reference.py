@@ -9,10 +9,10 @@ import pdoc.render
 
 PACKAGES = ["jagtree.client", "jagtree.kernels", "jagtree.trees"]
 INTERNAL = {
-    "*": ["connection", "of", "unchecked"],
+    "*": ["connection", "map_arrays", "of", "unchecked"],
     "Pipeline": ["add", "cache", "nodes", "results"],
-    "Ragged": ["columns", "layout", "map_arrays", "stacking_key"],
-    "RaggedBatch": ["example", "first_out_of_bounds", "renamed", "select", "shared"],
+    "Ragged": ["columns", "layout", "sized_columns", "stacking_key"],
+    "RaggedBatch": ["counts", "example", "first_out_of_bounds", "renamed", "select", "shared"],
     "SampleBatch": ["columns"],
     "Value": ["graph", "node", "part", "spec", "with_part"],
 }

@@ -36,6 +36,9 @@ values = torch.ones(3, requires_grad=True)
 kernels.last_item(x.with_values(values)).sum().backward()
 assert values.grad.tolist() == [0, 1, 1]
 
+compiled = torch.compile(kernels.last_item, fullgraph=True, backend="aot_eager")
+assert compiled(x.to("cpu")).tolist() == expected
+
 on_triton = "--device", "cuda", "--gpu-threshold", "0"
 for flags, env in ((("--device", "cpu"), {}), (on_triton, {"TRITON_INTERPRET": "1"})):
     with LocalServer(*flags, env=env) as server:

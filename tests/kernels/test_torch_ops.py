@@ -159,14 +159,14 @@ def test_a_trace_gives_the_eager_result_on_other_lengths(name, tracer):
         torch.testing.assert_close(with_gradients(traced, inputs(lengths)), expected)
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-def test_a_size_may_be_a_symbol_in_one_run_of_a_call_and_a_number_in_the_next(backend):
+@pytest.mark.parametrize("compiler", ["eager", "aot_eager"])
+def test_a_size_may_be_a_symbol_in_one_run_of_a_call_and_a_number_in_the_next(compiler):
     def model(x, ids, dense):
         made = kernels.to_dense(batch_of(x), 2)["a"], kernels.cutoff(x, len(dense)).to_dense()
         return *made, made[0].flatten() + torch.ones(12) if len(dense) == 4 else None
 
     module = Module(model)
-    compiled = torch.compile(module, fullgraph=True, dynamic=True, backend=backend)
+    compiled = torch.compile(module, fullgraph=True, dynamic=True, backend=compiler)
     for given in map(inputs, (EXAMPLE, OTHER)):
         torch.testing.assert_close(compiled(*given), module(*given))
 
@@ -206,13 +206,13 @@ def test_opcheck(samples, op, device):
         assert set(verdicts.values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("backend", ["eager", "inductor"])
-def test_a_block_compiles_whole_and_for_any_lengths(backend):
+@pytest.mark.parametrize("compiler", ["eager", "inductor"])
+def test_a_block_compiles_whole_and_for_any_lengths(compiler):
     block, graphs = hstu.Block(), []
 
     def counted(graph, given):
         graphs.append(graph)
-        return torch._dynamo.lookup_backend(backend)(graph, given)
+        return torch._dynamo.lookup_backend(compiler)(graph, given)
 
     compiled = torch.compile(block, fullgraph=True, dynamic=True, backend=counted)
     for lengths in hstu.BATCHES:

@@ -10,6 +10,7 @@ from jagtree import kernels
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.kernels import Pipeline, Ragged
 from jagtree.trees import build_by_category
+from tests import emulator
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -53,7 +54,13 @@ READ_ON_THE_HOST = {
 }
 
 
-@pytest.mark.parametrize("tracer", TRACERS)
+# torch runs the emulator's dispatch mode before make_fx's, which then never sees the op.
+sees_real_ops = pytest.mark.skipif(emulator.REQUESTED, reason="the emulator hides ops from make_fx")
+
+
+@pytest.mark.parametrize(
+    "tracer", [pytest.param(k, marks=sees_real_ops) if k == "make_fx" else k for k in TRACERS]
+)
 @pytest.mark.parametrize("name", OPS | READ_ON_THE_HOST)
 def test_a_call_on_traced_tensors_follows_them_or_raises(tracer, name, backend):
     call, example = (OPS | READ_ON_THE_HOST)[name], torch.tensor([0, 1, 3])
@@ -70,6 +77,7 @@ def test_a_call_on_constants_can_be_traced():
     assert traced(torch.tensor([10])).tolist() == [12]
 
 
+@sees_real_ops
 def test_the_backward_of_an_eager_call_can_be_traced(backend):
     values = torch.ones(3, requires_grad=True)
     dense = kernels.to_dense(X.with_values(values))

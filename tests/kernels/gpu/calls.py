@@ -108,6 +108,8 @@ def training(context):
     for dtype in (np.int32, np.int64):
         checked_offsets(context, offsets.astype(dtype), 3, 0, 3, "offsets")
         checked_indices(context, offsets.astype(dtype), 4, "indices")
+        out, given, bounds = map(torch.tensor, (offsets, offsets.astype(dtype), offsets))
+        context.backend.check_and_pad(out, given, bounds, 1, False, 4, "indices")
 
     def backward(out):
         out.backward(torch.ones_like(out))

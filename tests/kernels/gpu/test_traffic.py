@@ -71,7 +71,7 @@ NEVER_WAIT = {
     "split": (lambda d: kernels.split(kernels.concat(d.v, d.v), d.v), 3),
     "split by a length": (lambda d: kernels.split(kernels.concat(d.v, d.dense), right=5), 3),
     "bmm_add": (lambda d: kernels.bmm_add(d.v, d.dense[:, :4], d.dense[:, 4]), 1),
-    "tile": (lambda d: kernels.tile(d.x, d.floats, 3), 3),
+    "tile": (lambda d: kernels.tile(d.x, d.floats, 3), 2),
     "tile of a batch": (lambda d: kernels.tile(d.batch, d.floats, KEEPS), 3),
     "modulo": (lambda d: kernels.modulo(d.x, 2), 1),
     "cutoff into to_dense": (lambda d: kernels.cutoff(d.v, 2, "left").to_dense(), 3),

@@ -1,6 +1,6 @@
 """The `Backend` of a GPU."""
 
-from jagtree.kernels.gpu.checks import check_indices, check_offsets
+from jagtree.kernels.gpu.checks import check_and_pad, check_indices, check_offsets
 from jagtree.kernels.gpu.children import child_ranges, children
 from jagtree.kernels.gpu.copy import copy_rows, cut_offsets, move_halves, trimmed_lengths
 from jagtree.kernels.gpu.cross import count_pairs, cross, pair_slots

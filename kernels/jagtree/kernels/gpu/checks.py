@@ -4,7 +4,7 @@ import triton.language as tl
 from torch import Tensor
 
 from jagtree.kernels.gpu.launch import asserting_kernel, launch
-from jagtree.kernels.gpu.tiling import is_within, tile_positions
+from jagtree.kernels.gpu.tiling import even_rows, is_within, tile_positions
 
 TILE = 512
 
@@ -53,4 +53,37 @@ def _check_indices(
     at = tile_positions(TILE)
     index = tl.load(given_ptr + at, at < count, 0).to(tl.int64)
     tl.store(out_ptr + at, index, at < count)  # first, so that no register outlives the assertion
+    tl.device_assert((at >= count) | is_within(index, entries), RULE)
+
+
+def check_and_pad(
+    out: Tensor, given: Tensor, offsets: Tensor, width: int, pad_left: bool, entries: int, rule: str
+) -> None:
+    numbers = (count := given.shape[0]), offsets.shape[0] - 1, width, int(pad_left), entries
+    programs = -(-max(count, out.shape[0]) // TILE)
+    launch(_check_and_pad, programs, out, given, offsets, *numbers, RULE=rule, TILE=TILE)
+
+
+@asserting_kernel
+def _check_and_pad(
+    out_ptr: tl.tensor,  # [rows * width]
+    given_ptr: tl.tensor,  # [count]
+    offsets_ptr: tl.tensor,  # [rows + 1]
+    count: tl.int64,
+    rows: tl.int64,
+    width: tl.int64,
+    pad_left: tl.int32,
+    entries: tl.int64,
+    RULE: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    # A program fills one tile of the slots, and checks one tile of the indices.
+    at, row = tile_positions(TILE), even_rows(width, TILE)
+    start = tl.load(offsets_ptr + row, row < rows, 0)
+    kept = tl.minimum(tl.load(offsets_ptr + row + 1, row < rows, 0) - start, width)
+    item = at - row * width - pad_left * (width - kept)
+    is_kept = is_within(item, kept) & is_within(start + item, count)
+    index = tl.load(given_ptr + start + item, is_kept, 0).to(tl.int64)
+    tl.store(out_ptr + at, tl.where(is_kept, index, -1), row < rows)
+    index = tl.load(given_ptr + at, at < count, 0).to(tl.int64)
     tl.device_assert((at >= count) | is_within(index, entries), RULE)

@@ -5,6 +5,7 @@ gives None for any call that is not plain or not valid, and the Op then handles 
 """
 
 import sys
+from typing import cast
 
 from jagtree.core.arrays import Array, is_tensor
 from jagtree.core.dtypes import FLOATS, INTEGERS, NUMBERS, dtype_name
@@ -15,10 +16,11 @@ from jagtree.core.ragged.layout import TensorLayout
 from jagtree.core.tracing import require_supported
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import call
-from jagtree.kernels.functions.checks import checked_indices, checked_offsets
+from jagtree.kernels.functions.checks import checked_offsets
 from jagtree.kernels.functions.products import row_products
 from jagtree.kernels.functions.rows import concat_rows, copy_rows, cut_offsets, split_rows
 from jagtree.kernels.functions.tables import gather_rows
+from jagtree.kernels.primitives.backend import DeviceBackend
 
 SPLIT_RULE = "split: the halves do not fit a row, or its right half is shorter than the prefix"
 TILE_RULE = "tile: an index is outside the table"
@@ -113,9 +115,11 @@ def tile(x: Operand, table: Operand, width: Operand, pad: Operand) -> Array | No
         return None
     if type(width) is not int or not 0 < width < _MOST or not (shape := table.shape)[0]:
         return None
-    checked = checked_indices(context, ids, shape[0], TILE_RULE)
-    indices = copy_rows(context, checked, x.layout.levels[0], None, None, width, *sides, -1)
-    return gather_rows(context, table, indices.view(-1)).view(x.layout.rows, width, *shape[1:])
+    rows, gpu = x.layout.rows, cast("DeviceBackend", context.backend)
+    if context.must_fill(indices := context.empty((rows * width,), "int64")):
+        given = ids.contiguous(), x.layout.levels[0]
+        gpu.check_and_pad(indices, *given, width, sides[1], shape[0], TILE_RULE)
+    return gather_rows(context, table, indices).view(rows, width, *shape[1:])
 
 
 def bmm_add(x: Operand, dense: Operand, bias: Operand) -> Ragged | None:

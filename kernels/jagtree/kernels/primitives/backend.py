@@ -127,6 +127,18 @@ class DeviceBackend(Backend, Protocol):
     Ids are flat, of any integer type, and may have any value.
     """
 
+    def check_and_pad(
+        self,
+        out: Array,
+        given: Array,
+        offsets: Array,
+        width: int,
+        pad_left: bool,
+        entries: int,
+        rule: str,
+    ) -> None:
+        """`check_indices`, and their rows cut or padded with -1 to `width`, in one launch."""
+
     def paths(self, out: Array, tree: Tree, ids: Array, are_items: bool) -> None:
         """[layers, rows] The positions above each item, or else leaf. -1 where there is none."""
 

@@ -46,6 +46,8 @@ def _subclasses(kind: type[errors.JagtreeError]) -> Iterator[type[errors.Jagtree
 
 
 _BY_NAME = {kind.__name__: kind for kind in _subclasses(errors.JagtreeError)}
+STATUSES = sorted({kind.status for kind in _BY_NAME.values()})
+"""All that a call can fail with."""
 # For statuses that gRPC itself sends, and for kinds from a later release.
 _BY_STATUS: dict[str, type[errors.JagtreeError]] = {
     kind.status: kind

@@ -2,6 +2,7 @@
 
 from prometheus_client import Histogram
 
+from jagtree.core.wire.rpcs import STATUSES
 from jagtree.server.metrics.exposition import ProcessMetrics
 
 _PHASES = ("decode", "compute", "encode", "total")
@@ -28,6 +29,7 @@ class Metrics(ProcessMetrics):
         self.calls_in_flight = self.gauge("calls_in_flight", "Calls running or queued", ["method"])
         self.bytes_in_flight = self.gauge("bytes_in_flight", "Their requests and results")
         self.calls_queued = self.gauge("calls_queued", "Large calls that wait to run")
+        self.limits = self.gauge("limit", "What the flag of each name allows", ["limit"])
         self.tree_version = self.gauge(
             "tree_version", "1 for each tree's current version", ["tree", "version"]
         )
@@ -41,6 +43,8 @@ class MethodMetrics:
     def __init__(self, metrics: Metrics, method: str) -> None:
         self._calls, self._method = metrics.calls, method
         self._ok = metrics.calls.labels(method, "OK")
+        for status in STATUSES:  # or `increase` would miss a first burst of failures
+            metrics.calls.labels(method, status)
         self._phases = [metrics.seconds.labels(method, phase) for phase in _PHASES]
         self._rows = metrics.rows.labels(method)
         self._bytes_in = metrics.payload_bytes.labels(method, "in")

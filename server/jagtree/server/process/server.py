@@ -69,6 +69,8 @@ class _Server:
         add_reflection(router)
         self._add_service(metrics)
         metrics.ready.set_function(lambda: self.health.serving)
+        metrics.limits.labels("calls_in_flight").set(settings.limits.calls_in_flight)
+        metrics.limits.labels("bytes_in_flight").set(settings.limits.bytes_in_flight)
         metrics.bytes_in_flight.set_function(admission.bytes_in_flight)
         metrics.calls_queued.set_function(lambda: admission.semaphore.queued)
         self.metrics_address = expose(settings.metrics, metrics.registry)

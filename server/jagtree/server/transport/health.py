@@ -82,5 +82,6 @@ def add_reflection(router: Router) -> None:
         replies = servicer.ServerReflectionInfo(requests, None)
         yield from permit.send(reply.SerializeToString() for reply in replies)
 
-    path = f"/{reflection.SERVICE_NAME}/ServerReflectionInfo"
-    router.add(path, Route("reflection", ConcurrencyLimit(_REFLECTIONS), streaming=reflect))
+    route = Route("reflection", ConcurrencyLimit(_REFLECTIONS), streaming=reflect)
+    for release in ("v1", "v1alpha"):  # their messages are the same on the wire
+        router.add(f"/grpc.reflection.{release}.ServerReflection/ServerReflectionInfo", route)

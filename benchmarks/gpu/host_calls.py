@@ -11,7 +11,7 @@ from jagtree import kernels
 from jagtree.core.offsets import offsets_of
 from jagtree.kernels import Ragged, RaggedBatch
 
-ROWS, LONGEST, WIDTH = sized((128, 1024, 256), (2, 4, 8))
+ROWS, LONGEST, WIDTH = sized((128, 1024, 256), (2, 32, 8))
 
 
 @triton.jit

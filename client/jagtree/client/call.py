@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -10,9 +10,17 @@ import grpc
 
 from jagtree.client.connection import Connection
 from jagtree.core.arrays import Device
-from jagtree.core.errors import JagtreeError, NotFoundError, UnavailableError, UnknownPlanError
+from jagtree.core.errors import (
+    CancelledError,
+    CorruptTreeError,
+    DeadlineExceededError,
+    JagtreeError,
+    NotFoundError,
+    UnavailableError,
+    UnknownPlanError,
+)
 from jagtree.core.limits import MESSAGE_BYTES, PIECE_BYTES
-from jagtree.core.wire.incoming import gather, receive
+from jagtree.core.wire.incoming import receive
 from jagtree.core.wire.payload import Payload
 from jagtree.core.wire.reader import Reader
 from jagtree.core.wire.rpcs import ERROR_TRAILER, Rpc, error_from
@@ -21,7 +29,7 @@ R = TypeVar("R")
 
 _FRAMING_BYTES = 16
 _MIN_BACKOFF, _MAX_BACKOFF = 0.005, 1.0
-_MAX_NOT_FOUND_RETRIES = 6
+_MAX_RETRIES_ELSEWHERE = 6
 _BROKEN_STREAM = ("RST_STREAM", "Stream removed")
 _jitter = random.SystemRandom()  # leaves the caller's seeded generator alone, and differs in forks
 
@@ -40,6 +48,9 @@ class PreparedCall(Generic[R]):
     """For a pipeline sent by its digest: the same call with the graph."""
     sends_pieces: bool = field(init=False)
     in_pieces: bool = field(init=False)
+    is_cancelled = False
+    stream: Any = field(default=None, init=False)
+    """The reply that is being read in pieces."""
 
     def __post_init__(self) -> None:
         # A stream of requests needs a thread, so a request that fits one message goes as one.
@@ -55,27 +66,60 @@ class PreparedCall(Generic[R]):
         payload = self.payload
         return payload.pieces(self.request) if self.sends_pieces else payload.whole(self.request)
 
-    def result(self, first: Any, more: Iterable[bytes] = ()) -> R:
-        """From the reply's messages."""
-        response, payload = receive(self.rpc.response, first, more)
-        return self.read(Reader(payload, device=self.device), response)
-
-    async def awaited_result(self, frames: AsyncIterable[bytes]) -> R:
-        response, payload = await gather(self.rpc.response, frames)
-        return self.read(Reader(payload, device=self.device), response)
+    def cancel(self) -> None:
+        """From any thread. A wait for a single message still runs to its end."""
+        self.is_cancelled = True
+        if (stream := self.stream) is not None:
+            stream.cancel()
 
 
 class RetryState(Generic[R]):
     """Exponential backoff with jitter, under one deadline. Every call is idempotent."""
 
+    silences = 0
+    """How many attempts ended as a replica left a ping unanswered."""
+
     def __init__(self, connection: Connection, call: PreparedCall[R]) -> None:
-        self.call = call
+        self.call = self._first = call
         self._connection, self._failures = connection, 0
-        self._deadline = time.monotonic() + connection.timeout
+        self._start = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
 
     @property
     def timeout(self) -> float:
-        return self._deadline - time.monotonic()
+        return self._start + self._connection.timeout - time.monotonic()
+
+    def require_wanted(self) -> None:
+        if self._first.is_cancelled:
+            raise CancelledError("the call was cancelled")
+
+    def require_time(self) -> None:
+        self.require_wanted()
+        if self.timeout <= 0:
+            raise self._explained(DeadlineExceededError())
+
+    def read(self, reply: Any) -> R:
+        """From a blocking call's one message, or its stream of them."""
+        if not self.call.in_pieces:
+            return self.result(reply)
+        self._first.stream = reply
+        try:
+            result = self.result(next(reply, None), reply)
+            for _ in reply:  # to the final status
+                pass
+            return result
+        finally:
+            self._first.stream = None
+            reply.cancel()
+
+    def result(self, first: Any, more: Iterable[bytes] = ()) -> R:
+        response, payload = receive(self.call.rpc.response, first, more)
+        reader = Reader(payload, device=self.call.device)
+        reader.require_time = self.require_time
+        return self.call.read(reader, response)
 
     def backoff_after(self, failure: grpc.RpcError) -> float:
         """Seconds to wait after a gRPC error. One that is final is raised as a JagtreeError."""
@@ -93,9 +137,10 @@ class RetryState(Generic[R]):
         return backoff
 
     def _may_be_elsewhere(self, error: JagtreeError) -> bool:
-        """A replica that started after a prune lacks a version that the others still hold."""
+        """A replica that started after a file was pruned or damaged lacks what the others hold."""
         is_missing = isinstance(error, NotFoundError) and self.call.rpc.name != "Info"
-        return is_missing and self._failures <= _MAX_NOT_FOUND_RETRIES
+        is_lacking = is_missing or isinstance(error, CorruptTreeError)
+        return is_lacking and self._failures <= _MAX_RETRIES_ELSEWHERE
 
     def _explained(self, error: JagtreeError) -> JagtreeError:
         address = self._connection.address

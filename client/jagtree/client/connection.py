@@ -1,5 +1,7 @@
 """Where a client's server is, and how to reach it."""
 
+import functools
+import ipaddress
 import json
 import os
 import socket
@@ -15,19 +17,21 @@ import grpc
 from jagtree.client.tokens import Token, TokenFile
 from jagtree.core.coerce import as_int
 from jagtree.core.errors import InvalidArgumentError, UnavailableError, short_repr
-from jagtree.core.wire.rpcs import KEEPALIVE_MILLISECONDS
 from jagtree.core.wire.tokens import HEADER, SCHEME
 
 File = str | os.PathLike[str]
 
+SHORTEST_PING_MS, LONGEST_PING_MS = 80, 2560
+_PING_SHARE = 0.4  # of the timeout. With half as long again between pings, a retry has the rest
+
 _CHANNEL_OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),  # or a forked child would take its parent's connection
     ("grpc.max_receive_message_length", -1),  # the server's limit on results is the one that counts
-    ("grpc.keepalive_time_ms", KEEPALIVE_MILLISECONDS),
+    ("grpc.http2.max_pings_without_data", 0),  # no limit, so that a long call stays watched
+    ("grpc.min_reconnect_backoff_ms", 4000),  # which is the time that a handshake may take
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.dns_min_time_between_resolutions_ms", 2000),  # a restarted replica may have moved
-    ("grpc.enable_retries", 0),  # they would keep a copy of each request; `RetryState` retries
     ("SingleThreadedUnaryStream", 1),  # the calling thread reads the pieces itself
     ("grpc.service_config", json.dumps({"loadBalancingConfig": [{"round_robin": {}}]})),
 ]
@@ -110,6 +114,14 @@ class Connection:
     def is_list(self) -> bool:
         return not isinstance(self.address, str) and len(self.address) > 1
 
+    @functools.cached_property
+    def ping_ms(self) -> int:
+        """How long a ping may go unanswered. It goes by doublings, so that timeouts share it."""
+        ping_ms = LONGEST_PING_MS
+        while ping_ms > max(1000 * _PING_SHARE * self.timeout, SHORTEST_PING_MS):
+            ping_ms //= 2
+        return ping_ms
+
     def target(self) -> str:
         """gRPC's lists hold numeric addresses of one family, so their names are resolved here."""
         if not self.is_list:
@@ -122,13 +134,25 @@ class Connection:
         mapped = [(host if ":" in host else f"::ffff:{host}", port) for host, port in found]
         return "ipv6:" + ",".join(f"[{host}]:{port}" for host, port in mapped)
 
-    def open(self, api: ModuleType, target: str) -> Any:
+    def open(self, api: ModuleType, target: str, ping_ms: int = LONGEST_PING_MS) -> Any:
         """A channel of `grpc`, or of `grpc.aio`."""
+        options = [
+            *_CHANNEL_OPTIONS,
+            ("grpc.keepalive_time_ms", ping_ms // 2),
+            ("grpc.http2.ping_timeout_ms", ping_ms),
+            # TCP_USER_TIMEOUT, since a ping that is stuck behind a large request is not timed.
+            ("grpc.keepalive_timeout_ms", ping_ms),
+            ("grpc.enable_http_proxy", int(_may_be_proxied(target))),
+            # gRPC itself resends a call that no server saw, as when a connection is renewed. That
+            # keeps a copy of each request, so it is only for those whose own retries are capped.
+            ("grpc.enable_retries", int(self.retries is not None)),
+            ("grpc.per_rpc_retry_buffer_size", 2**31 - 1),
+        ]
         if (credentials := self.credentials()) is None:
-            return api.insecure_channel(target, _CHANNEL_OPTIONS)
+            return api.insecure_channel(target, options)
         name = self.tls_server_name or (_split(self.address[0])[0] if self.is_list else None)
         override = [("grpc.ssl_target_name_override", name)] if name else []
-        return api.secure_channel(target, credentials, _CHANNEL_OPTIONS + override)
+        return api.secure_channel(target, credentials, options + override)
 
     def credentials(self) -> grpc.ChannelCredentials | None:
         """Read again for each channel, so that rotated certificates are picked up."""
@@ -156,6 +180,14 @@ def _pem(name: str, file: File | None) -> bytes | None:
         if b"-----BEGIN" in (text := Path(file).read_bytes()):
             return text
     raise InvalidArgumentError(f"{name} is not the path of a readable PEM file")
+
+
+def _may_be_proxied(target: str) -> bool:
+    """gRPC would send `https_proxy` a list of addresses as one name, and this machine's own too."""
+    host, _ = _split(target)
+    with suppress(ValueError):
+        return not ipaddress.ip_address(host).is_loopback
+    return host != "localhost" and "," not in target
 
 
 def _split(address: str) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Generic, TypeVar
 
 from jagtree.client import forks
@@ -13,6 +13,8 @@ from jagtree.core.errors import InvalidArgumentError
 S = TypeVar("S")
 R = TypeVar("R")
 F = TypeVar("F")
+
+_LEAVING_SECONDS = 0.2
 
 
 class _Window(Generic[S, F]):
@@ -55,14 +57,23 @@ def prefetch_sync(
     depth: int,
 ) -> Generator[tuple[S, R], None, None]:
     """Each call blocks a thread of its own, so it retries and passes the fork gate as any does."""
-    pool = ThreadPoolExecutor(depth, "jagtree-prefetch")
-    generation = forks.generation
+    pool, generation = ThreadPoolExecutor(depth, "jagtree-prefetch"), forks.generation
+
+    def start(source: S) -> tuple[PreparedCall[R], Future[R]]:
+        return (prepared := prepare(source)), pool.submit(call, prepared)
+
+    window = _Window(sources, start, depth)
     try:
-        for source, reply in _Window(sources, lambda each: pool.submit(call, prepare(each)), depth):
+        for source, (_, reply) in window:
             yield source, reply.result()
     finally:
         if forks.generation == generation:  # a forked child has none of the threads
-            pool.shutdown(cancel_futures=True)
+            started = [each for _, each in window.calls if not each[1].cancel()]
+            for prepared, reply in started:
+                if not reply.done():
+                    prepared.cancel()
+            # A thread that waits for a hung replica is left to end when its attempt does.
+            pool.shutdown(wait=not wait([reply for _, reply in started], _LEAVING_SECONDS).not_done)
 
 
 async def prefetch_async(

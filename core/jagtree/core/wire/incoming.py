@@ -1,8 +1,8 @@
 """A received message, and its payload: whole, or in pieces that are still to come."""
 
 from bisect import bisect_right
-from collections.abc import AsyncIterable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
@@ -53,18 +53,6 @@ def receive(kind: type[M], frame: bytes | None, more: Iterable[bytes] = ()) -> "
     return header, _InPieces(first, size, (unframe(kind, frame)[1] for frame in more))
 
 
-async def gather(kind: type[M], frames: AsyncIterable[bytes]) -> "tuple[M, Incoming]":
-    """As `receive`, for asyncio."""
-    header: Any = None
-    async for frame in frames:
-        message, piece = unframe(kind, frame)
-        if header is None:
-            header = message
-            payload = _Gathered(header.payload_size or len(piece))
-        payload.add(piece)
-    return receive(kind, None) if header is None else (header, payload)
-
-
 class Incoming:
     """A payload that came in one message."""
 
@@ -81,25 +69,6 @@ class Incoming:
 
     def finish(self) -> None:
         """Reads to the end of the payload, and raises if it was truncated."""
-
-
-class _Gathered(Incoming):
-    """For asyncio, where a read cannot block: the pieces are first copied into one buffer.
-
-    Nothing else refers to that buffer, so arrays are views of it.
-    """
-
-    def __init__(self, size: int) -> None:
-        self._buffer, self.size = buffers.empty((size,), np.dtype(np.uint8)), 0
-
-    def add(self, piece: Buffer) -> None:
-        if (end := self.size + len(piece)) > len(self._buffer):
-            raise _too_long(len(self._buffer))
-        self._buffer[self.size : end], self.size = np.frombuffer(piece, np.uint8), end
-
-    def read(self, offset: int, count: int, stored: DType, dtype: DType, own: bool) -> NDArray:
-        array = self._buffer[offset : offset + count * stored.itemsize].view(stored)
-        return array if stored is dtype else buffers.converted(array, dtype)
 
 
 class _InPieces(Incoming):
@@ -153,11 +122,7 @@ class _InPieces(Incoming):
 
     def _append(self, piece: Buffer) -> None:
         if self._bounds[-1] + len(piece) > self.size:
-            raise _too_long(self.size)
+            raise InvalidArgumentError(f"the payload is longer than payload_size, {self.size}")
         self._pieces.append(piece)
         self._bounds.append(self._bounds[-1] + len(piece))
         self._unread.append(len(piece))
-
-
-def _too_long(size: int) -> InvalidArgumentError:
-    return InvalidArgumentError(f"the payload is longer than payload_size, {size}")

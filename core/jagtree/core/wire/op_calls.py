@@ -6,6 +6,7 @@ from jagtree.core import buffers
 from jagtree.core.arrays import to_device
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.hints import Duplicates
+from jagtree.core.limits import PIECE_BYTES
 from jagtree.core.ops import Cross, Cutoff, Operand
 from jagtree.core.ragged import Ragged
 from jagtree.core.wire.reader import Reader
@@ -97,6 +98,10 @@ def read_crossed(reader: Reader, response: pb.CrossResponse) -> Ragged:
     if response.crossed.HasField("weights"):
         return reader.ragged(response.crossed, "crossed")
     size = reader.offsets(response.crossed.offsets, "crossed.offsets").size
-    ones = buffers.filled((size,), np.float32(1))  # first, while the server hashes the ids
+    ones = buffers.empty((size,), np.dtype(np.float32))
+    for start in range(0, size, PIECE_BYTES):  # first, while the server hashes the ids
+        if start and reader.require_time:
+            reader.require_time()
+        ones[start : start + PIECE_BYTES] = 1
     crossed = reader.ragged(response.crossed, "crossed")
     return Ragged.unchecked(crossed.values, crossed.layout, to_device(ones, reader.device))

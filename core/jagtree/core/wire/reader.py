@@ -40,6 +40,8 @@ class Reader:
     """Set while a pipeline is read."""
     reserve_bytes: Callable[[int], None] | None = None
     """Given `decoded_bytes` before that grows past the payload's size. It may raise to refuse."""
+    require_time: Callable[[], None] | None = None
+    """Called during long work that reads nothing. It raises once the call's time is up."""
 
     def __init__(
         self,

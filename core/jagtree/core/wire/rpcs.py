@@ -11,9 +11,6 @@ SERVICE = service_pb2.DESCRIPTOR.services_by_name["JagtreeService"]
 IN_PIECES = "InPieces"
 ERROR_TRAILER = "jagtree-error"
 
-KEEPALIVE_MILLISECONDS = 30_000
-"""How often a client pings a server that has gone quiet during a call. Servers allow it."""
-
 
 @dataclass(frozen=True, eq=False)
 class Rpc:

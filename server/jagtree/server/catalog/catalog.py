@@ -1,13 +1,17 @@
 """The trees that a server holds: each name's current version, and others that clients ask for."""
 
 import logging
+import math
 import threading
+from collections.abc import Callable
+from contextlib import nullcontext
 from time import monotonic
 
 from jagtree.core import errors
 from jagtree.core.errors import CorruptTreeError, JagtreeError, NotFoundError, short_repr
 from jagtree.core.limits import format_bytes
 from jagtree.core.tree import Tree
+from jagtree.server.catalog.fetches import Fetches, Pause
 from jagtree.server.catalog.loader import TreeLoader
 from jagtree.server.catalog.retention import ResidentTree, within_budget
 from jagtree.server.catalog.shared_trees import Key, SharedCopies, Usage, latest_usage
@@ -15,6 +19,7 @@ from jagtree.server.metrics.calls import Metrics
 from jagtree.server.placement import Placement
 from jagtree.server.settings import Settings
 from jagtree.trees import Store
+from jagtree.trees.store.history import listed_versions
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +27,8 @@ log = logging.getLogger(__name__)
 class Catalog:
     """Lookups take no lock: the mappings are copy-on-write, and a call keeps its own tree alive.
 
-    One lock serialises loads, so that each version is loaded once.
+    One lock serialises loads, so that each version is loaded once. No call's thread takes it, or
+    reads the store.
     """
 
     def __init__(
@@ -43,7 +49,9 @@ class Catalog:
         self._settings, self._store, self._copies = settings, Store(folder or ""), copies
         self._loader = TreeLoader(self._store, placement, self._failures, copies)
         self._loading, self._stopping = threading.Lock(), threading.Event()
-        self._watcher = threading.Thread(target=self._watch, name="jagtree-trees", daemon=True)
+        self._fetches = Fetches(self._fetch, max(settings.limits.calls_in_flight // 8, 1))
+        self._poll_started = math.inf
+        metrics.store_lag.set_function(lambda: max(monotonic() - self._poll_started, 0))
         self._older: dict[Key, ResidentTree] = {}
         self._current: dict[str, ResidentTree] = {}
 
@@ -55,19 +63,25 @@ class Catalog:
         """Every version that this worker or another has loaded."""
         return sorted(latest_usage([*self._shared_usage().values(), *self._own_usage()]).values())
 
-    def start(self) -> None:
-        """Loads and warms the current version of each tree, and then watches the store."""
+    def start(self, when_whole: Callable[[], None]) -> None:
+        """Loads and warms the current version of each tree, and then watches the store.
+
+        `when_whole` is called after each look that finds every tree of the store loaded.
+        """
+        if self._settings.trees is None or self._poll():
+            when_whole()
+        else:
+            log.error("reporting NOT_SERVING until every tree in the store has been loaded")
         if self._settings.trees is not None:
-            self._poll()
-            self._watcher.start()
+            threading.Thread(target=self._watch, args=(when_whole,), daemon=True).start()
 
     def stop(self) -> None:
+        """It does not wait, as the store may hang."""
         self._stopping.set()
-        if self._watcher.is_alive():
-            self._watcher.join()
-        self._retain({}, {})
 
-    def find(self, name: str, version: str) -> tuple[str, Tree]:
+    def find(
+        self, name: str, version: str, pause: Pause = lambda: nullcontext(math.inf)
+    ) -> tuple[str, Tree]:
         """An empty name stands for the only tree, and an empty version for the current one."""
         current = self._current
         if not name and len(current) == 1:
@@ -76,7 +90,7 @@ class Catalog:
             asked = f"no tree is named {short_repr(name)}" if name else "pass tree="
             raise NotFoundError(f"{asked}; this server has {short_repr(list(current), 200)}")
         try:
-            loaded = self._lookup(name, version) or self._fetch(name, version)
+            loaded = self._lookup(name, version) or self._fetches.result((name, version), pause)
         except OSError as error:  # its text would show the caller a path
             raise _unreadable(name, error) from None
         loaded.last_call = monotonic()
@@ -103,6 +117,7 @@ class Catalog:
                 )
             loaded = ResidentTree.of(self._loader.load(name, version))
             loaded.last_call, loaded.is_stored = monotonic(), is_stored
+            loaded.is_pruned = not is_stored and self._is_pruned(name, version)
             self._retain(self._current, self._older | {(name, version): loaded})
             log.info("loaded version %s of tree %r for a client", version, name)
             return loaded
@@ -112,9 +127,14 @@ class Catalog:
         try:
             return self._store.size(name, version or None), True
         except NotFoundError:
-            if (usage := self._shared_usage().get((name, version))) is None:
-                raise
-            return usage.size, False
+            if usage := self._shared_usage().get((name, version)):
+                return usage.size, False
+            if name in self._current and not self._is_pruned(name, version):
+                raise errors.UnavailableError(
+                    f"version {short_repr(version)} of tree {name!r} is missing from the store, "
+                    "and was not pruned: the store may be being restored"
+                ) from None
+            raise
 
     def _shared_usage(self) -> dict[Key, Usage]:
         return self._copies.exchange_usage() if self._copies else {}
@@ -125,18 +145,18 @@ class Catalog:
         except (CorruptTreeError, NotFoundError):  # a named version loads without the pointer
             return False
 
-    def _watch(self) -> None:
+    def _watch(self, when_whole: Callable[[], None]) -> None:
         while not self._stopping.wait(self._settings.poll_seconds):
             try:
-                self._poll()
+                if self._poll():
+                    when_whole()
             except Exception:
                 log.exception("looking for new versions failed")
 
-    def _poll(self) -> None:
-        """Follows the store. A tree that vanishes, as when a volume unmounts, stays served."""
-        for name in sorted({*self._store.names(), *self._current}):
-            if self._stopping.is_set():
-                return
+    def _poll(self) -> bool:
+        """Follows the store, and says whether every tree is loaded. One that vanishes stays so."""
+        self._poll_started = min(self._poll_started, monotonic())
+        for name in (names := sorted({*self._store.names(), *self._current})):
             self._failures.labels(name)  # export 0, or an alert would miss the first failure
             with self._loading:
                 try:
@@ -150,7 +170,10 @@ class Catalog:
         with self._loading:
             for key, loaded in self._older.items():
                 loaded.is_stored = self._is_stored(*key)
+                loaded.is_pruned = not loaded.is_stored and self._is_pruned(*key)
             self._retain(self._current, self._older)
+        self._poll_started = math.inf
+        return self._current.keys() >= set(names)
 
     def _is_stored(self, name: str, version: str) -> bool:
         try:
@@ -159,13 +182,18 @@ class Catalog:
             return False
         return True
 
+    def _is_pruned(self, name: str, version: str) -> bool:
+        """For a version with no file. Without a history that leaves it out, it is only missing."""
+        listed = listed_versions(self._store.folder / name)
+        return listed is not None and version not in listed
+
     def _switch(self, name: str, version: str) -> ResidentTree:
         """Makes a version current. The one before stays loaded for the clients bound to it."""
         old = self._current.get(name)
         if old is not None and old.tree.version == version:
             return old
         loaded = self._lookup(name, version) or ResidentTree.of(self._loader.load(name, version))
-        loaded.is_stored = True
+        loaded.is_stored, loaded.is_pruned = True, False
         older = {key: each for key, each in self._older.items() if key != (name, version)}
         if old is not None:
             old.is_stored = self._is_stored(name, old.tree.version)
@@ -195,7 +223,7 @@ class Catalog:
 
     def _own_usage(self) -> list[Usage]:
         named = [*self._current.items(), *((key[0], each) for key, each in self._older.items())]
-        return [Usage(name, e.tree.version, e.size, e.last_call, e.is_stored) for name, e in named]
+        return [Usage(name, e.tree.version, e.size, e.last_call, e.is_pruned) for name, e in named]
 
 
 def _unreadable(name: str, error: OSError) -> CorruptTreeError:

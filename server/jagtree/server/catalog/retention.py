@@ -19,6 +19,8 @@ class ResidentTree:
     size: int
     last_call: float = -math.inf
     is_stored: bool = True
+    is_pruned: bool = False
+    """One that is neither may come back, as when the store is being restored."""
 
     @classmethod
     def of(cls, tree: Tree) -> "ResidentTree":
@@ -30,7 +32,7 @@ class ResidentTree:
 
     @property
     def is_abandoned(self) -> bool:
-        return not self.is_stored and monotonic() - self.last_call > PRUNED_SECONDS
+        return self.is_pruned and monotonic() - self.last_call > PRUNED_SECONDS
 
     def is_irreplaceable(self, budget: int) -> bool:
         """Whether it could not be loaded again."""

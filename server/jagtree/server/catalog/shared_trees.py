@@ -36,7 +36,7 @@ class Usage(NamedTuple):
     size: int
     last_call: float
     """By `time.monotonic`, which all processes of a machine share. -inf if there was none."""
-    is_stored: bool
+    is_pruned: bool
 
 
 def latest_usage(reports: Iterable[Usage]) -> dict[Key, Usage]:

@@ -39,7 +39,7 @@ class TreeHandlers:
     ) -> None:
         call.decoded(0)
         if request.HasField("tree"):
-            trees, usage = dict([self._catalog.find(request.tree.name, request.tree.version)]), []
+            trees, usage = dict([self._find(call, request.tree)]), []
         else:
             trees, usage = self._catalog.current, self._catalog.usage()
         facts = {name: tree.info() for name, tree in trees.items()}
@@ -50,7 +50,7 @@ class TreeHandlers:
     def sample(
         self, call: RequestContext, request: pb.SampleRequest, response: pb.SampleResponse
     ) -> None:
-        tree = self._tree(request.tree)
+        tree = self._find(call, request.tree)[1]
         sample = tree_calls.read_sample(call.reader, request, tree.layer_sizes)
         drawn = self._draw(call, tree, sample, response)
         if drawn.fills is not None:
@@ -61,14 +61,14 @@ class TreeHandlers:
     def ancestors(
         self, call: RequestContext, request: pb.AncestorsRequest, response: pb.AncestorsResponse
     ) -> None:
-        tree = self._tree(request.tree)
+        tree = self._find(call, request.tree)[1]
         positives = tree_calls.read_ancestors(call.reader, request, tree.layer_sizes)
         self._draw(call, tree, positives, response)
 
     def children(
         self, call: RequestContext, request: pb.ChildrenRequest, response: pb.ChildrenResponse
     ) -> None:
-        tree = self._tree(request.tree)
+        tree = self._find(call, request.tree)[1]
         query = tree_calls.read_nodes(call.reader, request, tree_calls.read_dtype(request))
         call.decoded(len(query.ids))
         response.version = tree.version
@@ -78,7 +78,7 @@ class TreeHandlers:
     def attributes(
         self, call: RequestContext, request: pb.AttributesRequest, response: pb.AttributesResponse
     ) -> None:
-        tree = self._tree(request.tree)
+        tree = self._find(call, request.tree)[1]
         names = attribute_names(tuple(tree.attributes), request.names[:] or None)
         query = tree_calls.read_nodes(call.reader, request)
         call.decoded(len(query.ids))
@@ -91,7 +91,7 @@ class TreeHandlers:
     def read_tree(
         self, call: RequestContext, request: pb.ReadTreeRequest, response: pb.ReadTreeResponse
     ) -> None:
-        tree = self._tree(request.tree)
+        tree = self._find(call, request.tree)[1]
         call.decoded(0)
         response.version = tree.version
         if not request.section:
@@ -101,8 +101,8 @@ class TreeHandlers:
         call.meter.reserve_bytes(len(part))
         call.writer.tensor(response.data, part)
 
-    def _tree(self, wanted: pb.TreeId) -> Tree:
-        return self._catalog.find(wanted.name, wanted.version)[1]
+    def _find(self, call: RequestContext, wanted: pb.TreeId) -> tuple[str, Tree]:
+        return self._catalog.find(wanted.name, wanted.version, call.permit.paused)
 
     def _draw(
         self,
@@ -130,4 +130,4 @@ class TreeHandlers:
 
 def _loaded_version(usage: Usage) -> tree_calls.LoadedVersion:
     idle = monotonic() - usage.last_call if math.isfinite(usage.last_call) else None
-    return tree_calls.LoadedVersion(*usage[:3], idle, pruned=not usage.is_stored)
+    return tree_calls.LoadedVersion(*usage[:3], idle, pruned=usage.is_pruned)

@@ -34,6 +34,7 @@ class Metrics(ProcessMetrics):
             "tree_version", "1 for each tree's current version", ["tree", "version"]
         )
         self.tree_bytes = self.gauge("tree_loaded_bytes", "The size of all loaded versions")
+        self.store_lag = self.gauge("store_lag_seconds", "How long a look at the store has taken")
         self.load_failures = self.counter("tree_load_failures", "Loads that failed", ["tree"])
 
 

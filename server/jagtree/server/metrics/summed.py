@@ -17,6 +17,7 @@ _SCRAPE_SECONDS = 3
 # All other metrics are summed.
 _AGGREGATES: dict[str, Callable[[float, float], float]] = {
     "jagtree_ready": max,
+    "jagtree_store_lag_seconds": max,
     "jagtree_tree_loaded_bytes": max,  # workers share one copy
     "jagtree_tree_version": max,
     "process_start_time_seconds": min,

@@ -9,7 +9,7 @@ from functools import partial
 
 from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import MESSAGE_BYTES
-from jagtree.core.wire.rpcs import KEEPALIVE_MILLISECONDS, RPCS
+from jagtree.core.wire.rpcs import RPCS
 from jagtree.kernels.jit.parallel import get_threads
 from jagtree.server.catalog.catalog import Catalog
 from jagtree.server.catalog.shared_trees import SharedCopies
@@ -22,6 +22,7 @@ from jagtree.server.metrics.exposition import expose
 from jagtree.server.placement import Placement
 from jagtree.server.process import ready_line
 from jagtree.server.process.allocator import keep_freed_memory
+from jagtree.server.process.descriptors import most_connections
 from jagtree.server.process.stopping import Stop
 from jagtree.server.settings import UNIX, Settings, split_address
 from jagtree.server.transport.access import Certificates, Tokens
@@ -47,9 +48,10 @@ def serve(settings: Settings, stop: Stop, copies: SharedCopies | None = None) ->
         address = address or server.listen()
         log.info("serving", extra={"listen": address, "device": server.placement.name})
         ready_line.write(address, server.metrics_address, server.placement.name)
+        # Not on this thread, which must hear a signal even if the file's volume hangs.
+        threading.Thread(target=server.follow_tokens, daemon=True).start()
         while not stop.wait(settings.poll_seconds):
-            if server.tokens:
-                server.tokens.refresh()
+            pass
     server.drain(_FLUSH_SECONDS if stop.fault else settings.drain_seconds)
 
 
@@ -92,10 +94,16 @@ class _Server:
         self.placement.warm_up()
         gc.collect()
         gc.freeze()  # a full collection would walk the compilers' objects, and stall every call
-        self._catalog.start()
+        self._catalog.start(self.health.note_trees_loaded)
+
+    def follow_tokens(self) -> None:
+        while self.tokens:
+            time.sleep(self._settings.poll_seconds)
+            self.tokens.refresh()
 
     def drain(self, seconds: float) -> None:
         self.health.close()
+        self._catalog.stop()
         log.info("draining")
         listener, deadline = self._router.listener, time.monotonic() + seconds
         listener.close()
@@ -106,8 +114,6 @@ class _Server:
             log.info("closing", extra={"unfinished": len(self._admission.permits)})
             listener.cancel_calls()
             listener.closed.wait(_FLUSH_SECONDS)
-        if self.health.has_served and not self._stop.fault:
-            self._catalog.stop()
         log.info("stopped")
 
     def _add_service(self, metrics: Metrics) -> None:
@@ -136,7 +142,8 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.so_reuseport", int(settings.workers > 1)),  # gRPC enables it by default
         ("grpc.max_receive_message_length", MESSAGE_BYTES),
         ("grpc.compression_enabled_algorithms_bitset", 1),  # none, so no decompression bombs
-        ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MILLISECONDS // 2),
+        ("grpc.http2.max_ping_strikes", 0),  # any pings, as they are how clients notice a hang
+        ("grpc.max_allowed_incoming_connections", most_connections()),
         ("grpc.max_connection_age_ms", int(1000 * settings.reconnect_seconds)),
     ]
 

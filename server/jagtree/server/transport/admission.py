@@ -10,6 +10,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 
 from jagtree.core.errors import CancelledError, OverloadedError, TooLargeError
@@ -137,6 +138,15 @@ class Permit:
     def require_caller(self) -> None:
         if not self.caller.active:
             raise CancelledError("the call was cancelled, or its deadline passed")
+
+    @contextmanager
+    def paused(self) -> Iterator[float]:
+        """Lets other calls work while this one blocks. It gives the seconds until its deadline."""
+        if self._hand_off:
+            self._hand_off()
+        self._admission.semaphore.release(self)
+        yield self.caller.deadline - time.time()
+        self._acquire_if_large()
 
     def receive(self, frames: Iterator[bytes]) -> Iterator[bytes]:
         while True:

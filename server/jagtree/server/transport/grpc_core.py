@@ -29,11 +29,16 @@ class ServerCall:
     """Until the call is cancelled or expires, or its status has gone out."""
     _has_headers = is_sending = False
 
-    def __init__(self, call: cygrpc.Call) -> None:
-        self._call = call
+    def __init__(self, call: cygrpc.Call, details: cygrpc.CallDetails) -> None:
+        self._call, self._details = call, details
         self._callbacks: list[Callable[[], None]] = []
         self._events: SimpleQueue[cygrpc.BatchOperationEvent] = SimpleQueue()
         call.start_server_batch((cygrpc.ReceiveCloseOnServerOperation(_NO_FLAGS),), self._on_close)
+
+    @property
+    def deadline(self) -> float:
+        """By `time.time`. It is far off if the caller set none."""
+        return float(self._details.deadline)
 
     def when_ended(self, callback: Callable[[], None]) -> None:
         self._callbacks.append(callback)
@@ -158,5 +163,5 @@ class Listener:
     def _on_call(self, event: cygrpc.RequestCallEvent) -> None:
         self._request_call()
         if event.success:
-            caller = ServerCall(event.call)
+            caller = ServerCall(event.call, event.call_details)
             self._accept(event.call_details.method, event.invocation_metadata, caller)

@@ -21,7 +21,7 @@ class Health:
     """Replaces grpcio's servicer, which keeps every name ever watched and delays a drain."""
 
     def __init__(self, router: Router) -> None:
-        self.has_served = self._closed = False
+        self.has_served = self._has_trees = self._closed = False
         self._changed = threading.Condition()
         path = f"/{health.SERVICE_NAME}/"
         check = Route("health", ConcurrencyLimit(_CHECKS), self._check, public=True)
@@ -31,7 +31,12 @@ class Health:
 
     @property
     def serving(self) -> bool:
-        return self.has_served and not self._closed
+        return self.has_served and self._has_trees and not self._closed
+
+    def note_trees_loaded(self) -> None:
+        """Until then it is NOT_SERVING, so that no rollout takes it for a replica that has them."""
+        self._has_trees = True
+        self._wake()
 
     def open(self) -> None:
         self.has_served = True

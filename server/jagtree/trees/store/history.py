@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,8 +23,7 @@ class Release(NamedTuple):
 def read_history(home: Path, stored: Collection[str]) -> list[Release]:
     """The `stored` versions, oldest first. Files that were copied in by hand count as oldest."""
     try:
-        logged = [Release(**each) for each in json.loads((home / _FILE).read_bytes())]
-        logged = [release for release in logged if release.version in stored]
+        logged = [release for release in _logged(home) if release.version in stored]
     except FileNotFoundError:
         logged = []
     except (ValueError, TypeError):
@@ -34,8 +34,22 @@ def read_history(home: Path, stored: Collection[str]) -> list[Release]:
     return [*map(Release, sorted(set(stored) - {each.version for each in logged})), *logged]
 
 
-def write_history(home: Path, earlier: Sequence[Release], newest: Release) -> None:
-    releases = [*(each for each in earlier if each.version != newest.version), newest]
+def listed_versions(home: Path) -> set[str] | None:
+    """What the history names, with or without a file. None if there is no history to read."""
+    with suppress(OSError, ValueError, TypeError):
+        return {release.version for release in _logged(home)}
+    return None
+
+
+def _logged(home: Path) -> list[Release]:
+    return [Release(**each) for each in json.loads((home / _FILE).read_bytes())]
+
+
+def add_release(home: Path, earlier: Sequence[Release], newest: Release) -> None:
+    write_history(home, [*(each for each in earlier if each.version != newest.version), newest])
+
+
+def write_history(home: Path, releases: Sequence[Release]) -> None:
     write_line(home / _FILE, json.dumps([each._asdict() for each in releases], indent=1))
 
 

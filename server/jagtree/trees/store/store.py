@@ -15,7 +15,7 @@ from jagtree.core.tree import Tree
 from jagtree.trees.io.atomic import DRAFT_PREFIX, sync, write_line
 from jagtree.trees.io.tree_file import map_tree, read_next_id, read_tree, write_tree
 from jagtree.trees.store import history
-from jagtree.trees.store.history import Release, read_history, write_history
+from jagtree.trees.store.history import Release, add_release, read_history, write_history
 
 # Names and versions can come from a remote caller. These patterns rule out path traversal.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -156,7 +156,7 @@ class Store:
             elif tree.version != previous:
                 write_line(self._file(name, tree.version, _STAGED), replaces or "")
                 if is_new:
-                    write_history(home, self._releases(name), Release(tree.version, _now()))
+                    add_release(home, self._releases(name), Release(tree.version, _now()))
         return tree.version
 
     def promote(self, name: str, version: str | None = None, *, force: bool = False) -> str:
@@ -224,6 +224,7 @@ class Store:
                 write_line(home / _ID_FLOOR, str(self._id_floor(name)))  # outlives the versions
             for version in deleted:
                 self._file(name, version, _TREE).unlink()
+            write_history(home, self._releases(name))  # which tells a server pruned from missing
         return deleted
 
     def _prunable(self, name: str, keep: int) -> list[str]:
@@ -236,7 +237,7 @@ class Store:
     def _make_current(self, name: str, version: str) -> None:
         home, previous = self.folder / name, self._pointer(name)
         if version != previous:
-            write_history(home, self._releases(name), Release(version, _now(), previous))
+            add_release(home, self._releases(name), Release(version, _now(), previous))
             write_line(home / _POINTER, version)
         self._file(name, version, _STAGED).unlink(missing_ok=True)
 

@@ -1,0 +1,123 @@
+"""The channels that a client's calls share, and how they get rid of a replica that hangs.
+
+gRPC pings a replica that stays silent during a call, and drops it if no answer comes. A new
+channel sends calls only to the replicas that complete a handshake, so the pool then starts afresh.
+"""
+
+import math
+import re
+import threading
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from jagtree.client import forks, headroom
+from jagtree.client.call import RetryState
+from jagtree.client.connection import LONGEST_PING_MS, Connection
+from jagtree.core.errors import UnavailableError
+
+_RESOLVE_SECONDS = 30  # for the names in a list; gRPC looks after a single one
+_RELAXED_SECONDS = 10
+_UNANSWERED = re.compile("ping timeout|keepalive (watchdog )?timeout|Connection timed out")
+
+
+class PooledChannel:
+    """A channel, and so one connection to each replica."""
+
+    def __init__(self, channel: Any) -> None:
+        self.channel, self.calls, self.generation = channel, 0, forks.generation
+        self._methods: dict[tuple[str, bool, bool], Any] = {}
+        forks.channels.add(self)
+        forks.keep_grpc_running()
+
+    def start(self, connection: Connection, retry: RetryState[Any]) -> Any:
+        call = retry.call
+        if call.payload.size + call.reply_bytes >= headroom.WORTH_BYTES:
+            headroom.keep()
+        key = _, in_pieces, sends_pieces = (call.rpc.name, call.in_pieces, call.sends_pieces)
+        if (method := self._methods.get(key)) is None:
+            # On the wire one message is a stream of one, and this way needs no thread to send it.
+            shape = "_".join("stream" if many else "unary" for many in (sends_pieces, in_pieces))
+            method = self._methods[key] = getattr(self.channel, shape)(call.rpc.path(in_pieces))
+        return method(call.frames(), timeout=retry.timeout, metadata=connection.metadata())
+
+
+class ChannelPool:
+    """The channels of one process and, for asyncio, one event loop. Busy clients have several."""
+
+    def __init__(
+        self,
+        api: ModuleType,
+        owner: object,
+        ping_ms: int,
+        retire: Callable[[list[PooledChannel]], None],
+    ) -> None:
+        """`retire` gets the channels that are dropped, whose calls may still run."""
+        self.owner, self.channels = owner, list[PooledChannel]()
+        self._api, self._target, self._resolve_at = api, "", 0.0
+        self._ping_ms = self._usual_ping_ms = ping_ms
+        self._relaxed_until, self._retire = 0.0, retire
+        self._lock = threading.Lock()
+
+    def acquire(self, connection: Connection) -> PooledChannel:
+        """The least busy one. The caller hands it to `release`."""
+        if time.monotonic() >= self._resolve_at:
+            self._resolve(connection)
+        with self._lock:
+            for pooled in self.channels:
+                if not pooled.calls:
+                    break
+            else:
+                if len(self.channels) < connection.connections:
+                    channel = connection.open(self._api, self._target, self._ping_ms)
+                    self.channels.append(PooledChannel(channel))
+                pooled = min(self.channels, key=lambda pooled: pooled.calls)
+            pooled.calls += 1
+            return pooled
+
+    def release(self, pooled: PooledChannel) -> None:
+        with self._lock:
+            pooled.calls -= 1
+
+    def renew(self, pooled: PooledChannel, ping_ms: int | None = None) -> None:
+        """Drops every channel, unless `pooled` is gone already."""
+        with self._lock:
+            if pooled in self.channels:
+                self._retire(self.channels)
+                self.channels, self._ping_ms = [], ping_ms or self._ping_ms
+
+    def note_success(self, pooled: PooledChannel, retry: RetryState[Any]) -> None:
+        """Pings get their usual time again once a call has shown that the link is quick."""
+        is_due = self._ping_ms > self._usual_ping_ms and time.monotonic() > self._relaxed_until
+        if is_due and 1000 * retry.elapsed < self._usual_ping_ms / 4:
+            self.renew(pooled, self._usual_ping_ms)
+
+    def note_failure(self, pooled: PooledChannel, retry: RetryState[Any], failure: Any) -> None:
+        """Pings get more time wherever the link, and no replica, may be what is slow."""
+        status, longer = failure.code().name, min(4 * self._usual_ping_ms, LONGEST_PING_MS)
+        if status == "UNAVAILABLE" and _UNANSWERED.search(failure.details() or ""):
+            retry.silences += 1
+            self._relax(pooled, self._ping_ms * min(retry.silences, 2))
+        elif status == "DEADLINE_EXCEEDED" and self._ping_ms < longer:
+            self._relax(pooled, longer)
+        with self._lock:  # so that a retry reaches another worker
+            self.channels = self.channels[1:] + self.channels[:1]
+        if self._resolve_at < math.inf:
+            self._resolve_at = min(self._resolve_at, time.monotonic() + 1)
+
+    def _relax(self, pooled: PooledChannel, ping_ms: int) -> None:
+        self._relaxed_until = time.monotonic() + _RELAXED_SECONDS
+        self.renew(pooled, ping_ms)
+
+    def _resolve(self, connection: Connection) -> None:
+        try:
+            target = connection.target()
+        except UnavailableError:
+            if not (target := self._target):
+                raise
+        with self._lock:
+            if target != self._target:
+                self._retire(self.channels)
+                self._target, self.channels = target, []
+        self._resolve_at = time.monotonic() + _RESOLVE_SECONDS if connection.is_list else math.inf

@@ -4,11 +4,12 @@ VENV := .venv
 PEERS := .venvs/peers
 STUBS := .venvs/stubs
 PINNED := -q -c requirements/constraints.txt
+OWN_NETWORK := unshare --map-root-user --net
 
 SERVER := $(VENV)/.server-installed
 DEV := $(VENV)/.dev-installed
 
-.PHONY: demo test lint test-gpu test-slow test-soak test-install test-peers bench profile docs stubs
+.PHONY: demo test lint test-gpu test-slow test-soak test-chaos test-install test-peers bench profile docs stubs
 
 demo: $(SERVER)
 	$(VENV)/bin/jagtree demo
@@ -35,6 +36,10 @@ test-slow: $(DEV)
 
 test-soak: $(DEV)
 	$(VENV)/bin/pytest -q -s -m slow tests/server/test_soak.py
+
+# Replicas that freeze, lose their network and their store, and die. It needs unshare and ip.
+test-chaos: $(DEV)
+	$(OWN_NETWORK) $(VENV)/bin/pytest -q -s -m external tests/chaos
 
 # The wheel, a git URL, the oldest dependencies, and the op of CONTRIBUTING.md.
 test-install: $(DEV)

@@ -1,6 +1,7 @@
 """Ways to start, disturb and watch a real server."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -91,6 +92,15 @@ def memory(server, figure):
     """A line of the process's status, such as VmHWM, in bytes."""
     lines = Path(f"/proc/{server.process.pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) << 10 for line in lines if line.startswith(figure))
+
+
+@contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 def children(pid):

@@ -1,4 +1,7 @@
-"""Versions of one tree to swap between, and a way to damage one."""
+"""Versions of one tree to swap between, and ways to damage one or to hang its store."""
+
+import os
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -22,3 +25,31 @@ def point_at_damaged(store, name, tree, damage):
 
 def flipped(data):
     return data[:-1000] + bytes([data[-1000] ^ 1]) + data[-999:]
+
+
+class HangingStore:
+    """`path` leads to a store, or for a while to one whose pointers are pipes that nobody fills."""
+
+    def __init__(self, store, folder):
+        self._store, self._pipes, self.path = store, folder / "pipes", folder / "link"
+        self._lead_to(store.folder)
+
+    def _lead_to(self, target):
+        (draft := self.path.with_name("draft")).symlink_to(target)
+        draft.replace(self.path)
+
+    @contextmanager
+    def hung(self):
+        pointers = {name: self._pipes / name / "current" for name in self._store.names()}
+        for pointer in pointers.values():
+            pointer.parent.mkdir(parents=True, exist_ok=True)
+            os.mkfifo(pointer)
+        self._lead_to(self._pipes)
+        yield
+        self._lead_to(self._store.folder)
+        for name, pointer in pointers.items():
+            with suppress(OSError):  # nobody is reading it
+                pipe = os.open(pointer, os.O_WRONLY | os.O_NONBLOCK)
+                os.write(pipe, self._store.current(name).encode())
+                os.close(pipe)
+            pointer.unlink()

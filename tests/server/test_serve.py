@@ -1,10 +1,17 @@
 """The server as an operator meets it."""
 
+import resource
+import socket
+import time
+import urllib.request
+from contextlib import ExitStack
+
 import grpc
 import numpy as np
 import pytest
 import torch
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
@@ -28,6 +35,7 @@ from jagtree.server.settings import Settings
 from jagtree.trees import Store
 from tests.plain import plain
 from tests.served import TREES, scrape
+from tests.server.running import SERVING, connect, eventually, health, on_cpu
 
 
 def test_health_and_reflection(server):
@@ -43,6 +51,43 @@ def test_health_and_reflection(server):
     assert {"Info", "Sample", "Cutoff", "Cross", "Run"} <= {
         method.name for method in service.method
     }
+
+
+@pytest.mark.parametrize("release", ["v1", "v1alpha"])
+def test_either_release_of_reflection_answers(server, release):
+    path = f"/grpc.reflection.{release}.ServerReflection/ServerReflectionInfo"
+    request = reflection_pb2.ServerReflectionRequest(list_services="").SerializeToString()
+    with grpc.insecure_channel(server.address) as channel:
+        [reply] = channel.stream_stream(path)(iter([request]), 10)
+    assert b"jagtree.v1.JagtreeService" in reply
+
+
+def test_more_connections_than_the_usual_limit_on_files_and_any_pings():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    pings = [("grpc.keepalive_time_ms", 200), ("grpc.keepalive_permit_without_calls", 1)]
+    with ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
+        server = stack.enter_context(on_cpu())
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        idle = connect(server.address, options=[*pings, ("grpc.http2.max_pings_without_data", 0)])
+        grpc.channel_ready_future(stack.enter_context(idle)).result(10)
+        idle.subscribe((states := []).append)
+        host, port = server.address.split(":")
+        for _ in range(1500):
+            stack.enter_context(socket.create_connection((host, int(port)), 10))
+        assert health(server.address) == SERVING
+        eventually(lambda: scrape(server)("process_open_fds") > 1500)
+        time.sleep(2)
+        assert set(states) == {grpc.ChannelConnectivity.READY}
+
+
+def test_every_failure_is_counted_from_zero(server):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        f"http://{server.metrics_address}/metrics", timeout=10
+    ) as page:
+        assert b'jagtree_calls_total{method="ReadTree",status="INTERNAL"} 0.0' in page.read()
+    assert scrape(server)("jagtree_limit", limit="calls_in_flight") == 128
 
 
 def test_defaults_are_loopback_and_the_stated_limits(ops):

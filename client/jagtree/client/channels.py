@@ -18,7 +18,7 @@ from jagtree.client.connection import LONGEST_PING_MS, Connection
 from jagtree.core.errors import UnavailableError
 
 _RESOLVE_SECONDS = 30  # for the names in a list; gRPC looks after a single one
-_RELAXED_SECONDS = 10
+_NEAR_SECONDS = 1
 _UNANSWERED = re.compile("ping timeout|keepalive (watchdog )?timeout|Connection timed out")
 
 
@@ -43,21 +43,18 @@ class PooledChannel:
         return method(call.frames(), timeout=retry.timeout, metadata=connection.metadata())
 
 
+Retire = Callable[[list[PooledChannel]], None]
+"""Gets the channels that a pool drops, whose calls may still run."""
+
+
 class ChannelPool:
     """The channels of one process and, for asyncio, one event loop. Busy clients have several."""
 
-    def __init__(
-        self,
-        api: ModuleType,
-        owner: object,
-        ping_ms: int,
-        retire: Callable[[list[PooledChannel]], None],
-    ) -> None:
-        """`retire` gets the channels that are dropped, whose calls may still run."""
+    def __init__(self, api: ModuleType, owner: object, ping_ms: int, retire: Retire) -> None:
         self.owner, self.channels = owner, list[PooledChannel]()
         self._api, self._target, self._resolve_at = api, "", 0.0
         self._ping_ms = self._usual_ping_ms = ping_ms
-        self._relaxed_until, self._retire = 0.0, retire
+        self._last_quick, self._retire = -math.inf, retire
         self._lock = threading.Lock()
 
     def acquire(self, connection: Connection) -> PooledChannel:
@@ -88,27 +85,25 @@ class ChannelPool:
                 self.channels, self._ping_ms = [], ping_ms or self._ping_ms
 
     def note_success(self, pooled: PooledChannel, retry: RetryState[Any]) -> None:
-        """Pings get their usual time again once a call has shown that the link is quick."""
-        is_due = self._ping_ms > self._usual_ping_ms and time.monotonic() > self._relaxed_until
-        if is_due and 1000 * retry.elapsed < self._usual_ping_ms / 4:
-            self.renew(pooled, self._usual_ping_ms)
+        """A quick call shows that some replica is near enough for the usual pings."""
+        if 1000 * retry.elapsed < self._usual_ping_ms / 2:
+            self._last_quick = time.monotonic()
+            if self._ping_ms > self._usual_ping_ms:
+                self.renew(pooled, self._usual_ping_ms)
 
     def note_failure(self, pooled: PooledChannel, retry: RetryState[Any], failure: Any) -> None:
-        """Pings get more time wherever the link, and no replica, may be what is slow."""
+        """Pings get more time if it may be the link that is slow, and no one replica."""
         status, longer = failure.code().name, min(4 * self._usual_ping_ms, LONGEST_PING_MS)
+        may_be_far = time.monotonic() - self._last_quick > _NEAR_SECONDS
         if status == "UNAVAILABLE" and _UNANSWERED.search(failure.details() or ""):
             retry.silences += 1
-            self._relax(pooled, self._ping_ms * min(retry.silences, 2))
-        elif status == "DEADLINE_EXCEEDED" and self._ping_ms < longer:
-            self._relax(pooled, longer)
+            self.renew(pooled, self._ping_ms * (2 if may_be_far and retry.silences > 1 else 1))
+        elif status == "DEADLINE_EXCEEDED" and may_be_far and self._ping_ms < longer:
+            self.renew(pooled, longer)
         with self._lock:  # so that a retry reaches another worker
             self.channels = self.channels[1:] + self.channels[:1]
         if self._resolve_at < math.inf:
             self._resolve_at = min(self._resolve_at, time.monotonic() + 1)
-
-    def _relax(self, pooled: PooledChannel, ping_ms: int) -> None:
-        self._relaxed_until = time.monotonic() + _RELAXED_SECONDS
-        self.renew(pooled, ping_ms)
 
     def _resolve(self, connection: Connection) -> None:
         try:

@@ -9,7 +9,9 @@ held by `with`, and a fork's marks are removed by hooks that are not written in 
 
 import _thread
 import functools
+import gc
 import os
+import signal
 import threading
 import time
 from typing import NamedTuple
@@ -23,6 +25,7 @@ _POLL_SECONDS = 0.001
 _QUICK_SECONDS = 0.02  # a fork holds all calls back for no longer than this at a time
 _EVERYONE = 0
 _INTERRUPTED = "as Ctrl-C kept its fork from waiting for a call"
+_ASYNCIO_OPEN = "which was forked while an asyncio client was open: close it first, or use spawn"
 _AIO_POLLER = "(_poll_wrapper)"  # the thread of grpc.aio, which runs while it has any channel
 
 
@@ -123,18 +126,26 @@ def _wait_for_calls() -> None:
             time.sleep(_POLL_SECONDS)
 
 
+def _is_asyncio_open() -> bool:
+    def is_polled() -> bool:
+        return any(thread.name.endswith(_AIO_POLLER) for thread in threading.enumerate())
+
+    if not (_has_used_asyncio and is_polled()):
+        return False
+    gc.collect()  # its channels may all be garbage
+    return is_polled()
+
+
 def _before_fork() -> None:
-    _pending.append(_Fork(list(channels), _INTERRUPTED))
     try:
+        is_open = _is_asyncio_open()
         _wait_for_calls()
+        _pending.append(_Fork(list(channels), _ASYNCIO_OPEN if is_open else ""))
     except KeyboardInterrupt:
+        _pending.append(_Fork(list(channels), _INTERRUPTED))
         # A hook cannot stop the fork, and Python drops what it raises. So interrupt again after it.
-        threading.Timer(_QUICK_SECONDS, _thread.interrupt_main).start()
-        return
-    names = [thread.name for thread in threading.enumerate()]
-    is_polled = _has_used_asyncio and any(name.endswith(_AIO_POLLER) for name in names)
-    why = "which was forked while an asyncio client was open: close it first, or use spawn"
-    _pending.append(_Fork(list(channels), why if is_polled else ""))
+        again = threading.main_thread().ident, signal.SIGINT
+        threading.Timer(_QUICK_SECONDS, signal.pthread_kill, again).start()
 
 
 def _in_child() -> None:

@@ -11,7 +11,7 @@ import grpc
 
 from jagtree.client import forks
 from jagtree.client.call import PreparedCall, RetryState
-from jagtree.client.channels import ChannelPool, PooledChannel
+from jagtree.client.channels import ChannelPool, PooledChannel, Retire
 from jagtree.client.connection import Connection
 
 R = TypeVar("R")
@@ -25,6 +25,7 @@ class _Transport:
 
     def __init__(self) -> None:
         self._pools: dict[int, ChannelPool] = {}  # a channel's pings suit one range of timeouts
+        self._retire: Retire = lambda channels: None  # a blocking channel closes as it is freed
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -35,9 +36,6 @@ class _Transport:
             self._retire(pool.channels if pool else [])
             pool = self._pools[ping_ms] = ChannelPool(api, owner, ping_ms, self._retire)
         return pool
-
-    def _retire(self, channels: list[PooledChannel]) -> None:
-        """A blocking channel closes itself, once its last call lets go of it."""
 
     def _detach(self) -> list[PooledChannel]:
         pools, self._pools = list(self._pools.values()), {}
@@ -116,6 +114,7 @@ class AsyncTransport(_Transport):
     def __init__(self) -> None:
         super().__init__()
         self._blocking, self._retired = Transport(), list[PooledChannel]()
+        self._retire = self._retired.extend
 
     async def call(self, connection: Connection, call: PreparedCall[R]) -> R:
         retry = RetryState(connection, call)
@@ -150,13 +149,10 @@ class AsyncTransport(_Transport):
         pool.note_success(pooled, retry)
         return retry.result(frame)
 
-    def _retire(self, channels: list[PooledChannel]) -> None:
-        self._retired += channels
-
     async def _close_retired(self, busy_too: bool) -> None:
         """grpc.aio's channels keep their connections until they are closed."""
         idle = [each for each in self._retired if busy_too or not each.calls]
-        self._retired = [each for each in self._retired if each not in idle]
+        self._retired[:] = [each for each in self._retired if each not in idle]
         for pooled in idle:
             if pooled.generation == forks.generation:
                 await pooled.channel.close()

@@ -91,6 +91,8 @@ class Catalog:
             raise NotFoundError(f"{asked}; this server has {short_repr(list(current), 200)}")
         try:
             loaded = self._lookup(name, version) or self._fetches.result((name, version), pause)
+        except JagtreeError:  # of which some are OSErrors too
+            raise
         except OSError as error:  # its text would show the caller a path
             raise _unreadable(name, error) from None
         loaded.last_call = monotonic()

@@ -15,8 +15,9 @@ R = TypeVar("R")
 Pause = Callable[[], AbstractContextManager[float]]
 """Entered while a call waits. It gives the seconds until the call's deadline."""
 
-WAIT_SECONDS = 2.0
+_WAIT_SECONDS = 1.0
 """Calls wait for a fetch until it is this old. Later ones are told at once to try again."""
+_KEPT_SECONDS = 2.0  # longer than a client's pause between tries
 _MOST_FETCHES = 16
 
 
@@ -47,7 +48,7 @@ class Fetches(Generic[R]):
             if key not in self._running:
                 if len(self._running) >= _MOST_FETCHES:
                     return Future(), 0.0
-                fetch = Future[R](), time.monotonic() + WAIT_SECONDS
+                fetch = Future[R](), time.monotonic() + _WAIT_SECONDS
                 threading.Thread(target=self._run, args=(key, *fetch), daemon=True).start()
                 self._running[key] = fetch
             return self._running[key]
@@ -58,7 +59,7 @@ class Fetches(Generic[R]):
         except Exception as error:
             outcome = error
         if time.monotonic() > until:  # its calls were turned away, and will be back
-            threading.Timer(WAIT_SECONDS, self._forget, (key,)).start()
+            threading.Timer(_KEPT_SECONDS, self._forget, (key,)).start()
         else:
             self._forget(key)
         if isinstance(outcome, Exception):

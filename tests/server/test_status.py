@@ -1,11 +1,14 @@
-"""`jagtree status`, and serving on a Unix socket."""
+"""`jagtree status`, serving on a Unix socket, and secrets that cannot be read."""
 
+import os
 import socket
+from contextlib import contextmanager
 
 import pytest
 
 from jagtree.cli.status import reachable
 from jagtree.client import RaggedClient
+from jagtree.server.transport.access import Certificates, Tokens
 from tests.served import TREES
 from tests.server.running import free_address, jagtree, on_cpu
 
@@ -50,4 +53,23 @@ def test_a_stale_unix_socket_is_replaced_and_a_live_one_is_not(tmp_path_factory)
         shown = jagtree("status", server.address, "--token-file", folder / "tokens")
         assert "no trees" in shown.stdout
         shown = jagtree("status", server.address)
-        assert (shown.returncode, "token" in shown.stderr) == (1, True)
+        assert (shown.returncode, "JAGTREE_TOKEN_FILE" in shown.stderr) == (1, True)
+
+
+@contextmanager
+def unprivileged():
+    """Yields the user id. Root may read any file, so it becomes the image's user meanwhile."""
+    original = os.geteuid()
+    os.seteuid(original or 10001)
+    try:
+        yield os.geteuid()
+    finally:
+        os.seteuid(original)
+
+
+@pytest.mark.parametrize("read", [Tokens, lambda key: Certificates(key, key, None)])
+def test_an_unreadable_secret_names_the_user(tmp_path, read):
+    (secret := tmp_path / "secret").touch(mode=0)
+    with unprivileged() as user, pytest.raises(PermissionError) as refusal:
+        read(secret)
+    assert str(refusal.value).startswith(f"user id {user} may not read {secret};")

@@ -11,7 +11,7 @@ import typer
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from jagtree.client.connection import Connection
-from jagtree.core.errors import UnavailableError
+from jagtree.core.errors import UnauthenticatedError, UnavailableError
 from jagtree.core.limits import BUSY_SECONDS, format_bytes
 from jagtree.core.wire.tokens import first_token
 
@@ -54,8 +54,15 @@ def status(
         typer.echo(f"{address} is {health}")
     if health != "SERVING":
         raise typer.Exit(1)
-    if not quiet:
+    if quiet:
+        return
+    try:
         _describe(address, options | {"token": first_token(token_file) if token_file else None})
+    except UnauthenticatedError:
+        raise UnauthenticatedError(
+            "the rest needs a token that the server accepts; "
+            "name its file with --token-file or JAGTREE_TOKEN_FILE"
+        ) from None
 
 
 def reachable(address: str) -> str:

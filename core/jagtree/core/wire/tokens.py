@@ -1,5 +1,6 @@
 """Bearer tokens. No error here quotes one."""
 
+import os
 import re
 from pathlib import Path
 
@@ -14,12 +15,24 @@ def check_token(name: str, token: object) -> str:
     return token
 
 
+def read_secret(path: Path) -> bytes:
+    """A refusal names the user, who in a container is seldom the one that made the file."""
+    try:
+        return path.read_bytes()
+    except PermissionError:
+        raise PermissionError(
+            f"user id {os.geteuid()} may not read {path}; run as its owner (in Docker, with "
+            "--user), or give this user access to the file and its folder"
+        ) from None
+
+
 def scan_tokens(path: Path) -> tuple[list[str], InvalidArgumentError | None]:
     """One a line, and the first malformed line's error. Blank lines and comments are skipped."""
     tokens, first_error = [], None
-    for number, line in enumerate(path.read_text("utf-8-sig", "replace").split("\n"), 1):
+    for number, raw in enumerate(read_secret(path).splitlines(), 1):
+        line = raw.decode("utf-8-sig", "replace").strip()
         try:
-            if (line := line.strip()) and not line.startswith("#"):
+            if line and not line.startswith("#"):
                 tokens.append(check_token(f"line {number} of {path}", line))
         except InvalidArgumentError as error:
             first_error = first_error or error

@@ -8,7 +8,7 @@ from pathlib import Path
 import grpc
 
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.wire.tokens import HEADER, SCHEME, read_tokens, scan_tokens
+from jagtree.core.wire.tokens import HEADER, SCHEME, read_secret, read_tokens, scan_tokens
 from jagtree.server.transport.grpc_core import Headers
 
 log = logging.getLogger(__name__)
@@ -22,8 +22,8 @@ _STALE_MOUNT = (
 class Tokens:
     def __init__(self, path: Path) -> None:
         self._path, self._problem = path, ""
-        self._had_links = path.stat().st_nlink > 0  # some file systems always report 0 links
         self._accepted = [token.encode() for token in read_tokens(path)]
+        self._had_links = path.stat().st_nlink > 0  # some file systems always report 0 links
         if not self._accepted:
             raise InvalidArgumentError(f"--token-file {path} has no token")
 
@@ -92,8 +92,8 @@ class Certificates:
         return grpc.ssl_server_certificate_configuration([(key, cert)], client_ca)
 
     def _read(self) -> tuple[bytes, bytes, bytes | None]:
-        client_ca = self._client_ca.read_bytes() if self._client_ca else None
-        return self._key.read_bytes(), self._cert.read_bytes(), client_ca
+        client_ca = read_secret(self._client_ca) if self._client_ca else None
+        return read_secret(self._key), read_secret(self._cert), client_ca
 
     def _check(self) -> None:
         """Validates the files, since gRPC would only report that it cannot bind."""

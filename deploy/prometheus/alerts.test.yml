@@ -25,6 +25,37 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: No replica is serving.}
 
+  - name: pods are found by annotation, in one job with other programs; the replica is lost at minute 5
+    interval: 1m
+    input_series:
+      - {series: 'up{job="kubernetes-pods", instance="a", pod="jagtree-x"}', values: 1x4 0x5}
+      - {series: 'jagtree_ready{job="kubernetes-pods", instance="a", pod="jagtree-x"}', values: 1x4 stale}
+      - {series: 'up{job="kubernetes-pods", instance="c", pod="other"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: JagtreeUnavailable}
+      - {eval_time: 4m, alertname: JagtreeReplicaDown}
+      - eval_time: 7m
+        alertname: JagtreeUnavailable
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: No replica is serving.}
+      - eval_time: 7m
+        alertname: JagtreeReplicaDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: kubernetes-pods, instance: a, pod: jagtree-x}
+            exp_annotations: {summary: a does not answer scrapes.}
+
+  - name: a replica in the job named jagtree never answers
+    interval: 1m
+    input_series:
+      - {series: 'up{job="jagtree", instance="a"}', values: 0x2}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: JagtreeReplicaDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: jagtree, instance: a}
+            exp_annotations: {summary: a does not answer scrapes.}
+
   - name: one replica warms up, and the other never does
     interval: 1m
     input_series:
@@ -42,6 +73,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'process_start_time_seconds{job="jagtree", instance="a"}', values: 1 1 2 2 3 3 4}
+      - {series: 'jagtree_ready{job="jagtree", instance="a"}', values: 0x6}
+      - {series: 'process_start_time_seconds{job="other", instance="c"}', values: 1+1x6}
     alert_rule_test:
       - {eval_time: 3m, alertname: JagtreeRestarting}
       - eval_time: 6m
@@ -66,7 +99,7 @@ tests:
     interval: 1m
     input_series:
       - series: 'jagtree_calls_total{job="jagtree", instance="a", method="Run", status="INTERNAL"}'
-        values: _x5 1x15 2x5
+        values: 0x4 1x15 2x5
       - series: 'jagtree_calls_total{job="jagtree", instance="a", method="Run", status="NOT_FOUND"}'
         values: 0+60x25
     alert_rule_test:

@@ -5,6 +5,6 @@ global:
 rule_files: [alerts.yml]
 
 scrape_configs:
-  - job_name: jagtree  # the alerts and the dashboard select on this name
+  - job_name: jagtree
     static_configs:
       - targets: ["jagtree:9464"]

@@ -4,7 +4,6 @@ import json
 import re
 import urllib.parse
 
-import grpc
 import pytest
 import yaml
 
@@ -42,10 +41,12 @@ def prometheus(stack, tmp_path_factory):
     config = yaml.safe_load((FOLDER / "prometheus.yml").read_text())
     config["global"] |= {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
     config["rule_files"] = [str(FOLDER / name) for name in config["rule_files"]]
-    config["scrape_configs"][0]["static_configs"] = [{"targets": [stack.server.metrics_address]}]
+    # As discovery by annotation has it: one job of another name, which holds other programs too.
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    targets = [{"targets": [stack.server.metrics_address, address]}]
+    config["scrape_configs"][0] |= {"job_name": "kubernetes-pods", "static_configs": targets}
     folder = tmp_path_factory.mktemp("prometheus")
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-    address = f"127.0.0.1:{free_ports(1)[0]}"
     with running(
         "prometheus",
         f"--config.file={folder}/prometheus.yml",
@@ -53,14 +54,14 @@ def prometheus(stack, tmp_path_factory):
         f"--web.listen-address={address}",
     ) as wait:
         prometheus = Prometheus(address, wait)
-        wait(lambda: prometheus.series("up == 1"))
+        wait(lambda: prometheus.series("sum(up) == 2"))
 
         (stack.trees / "demo" / f"{'0' * 16}.safetensors").write_bytes(b"damaged")
         (stack.trees / "demo" / "current").write_text("0" * 16)
         with pytest.raises(JagtreeError), TDMClient(stack.server.address, token="wrong") as tdm:
             tdm.info()
         stack.send_traffic(seconds=2)
-        wait(lambda: prometheus.series("jagtree_tree_load_failures_total > 0"))
+        wait(lambda: prometheus.series('ALERTS{alertstate="firing"}'))
         yield prometheus
 
 
@@ -90,14 +91,26 @@ def test_prometheus_counts_the_calls_that_the_server_counts(stack, prometheus):
     prometheus.wait(lambda: prometheus.series(expression))
 
 
+def expanded(target):
+    return target["expr"].replace("$__rate_interval", "5m").replace("$instance", ".+")
+
+
 @pytest.mark.parametrize("title", PANELS)
-def test_every_dashboard_query_returns_data(prometheus, title):
+def test_every_dashboard_query_returns_data_of_replicas_alone(stack, prometheus, title):
     for target in PANELS[title]:
-        expression = target["expr"].replace("$__rate_interval", "5m").replace("$instance", ".+")
-        found = prometheus.series(expression)
-        assert found, expression
+        found = prometheus.series(expanded(target))
+        assert found, target["expr"]
+        assert {labels.get("instance") for labels in found} <= {None, stack.server.metrics_address}
         legend = set(re.findall(r"{{(\w+)}}", target.get("legendFormat", "")))
         assert all(legend <= set(labels) for labels in found)
+
+
+def test_legends_leave_out_idle_methods(prometheus):
+    targets = [target for panel in PANELS.values() for target in panel]
+    by_method = [each for each in targets if "{{method}}" in each.get("legendFormat", "")]
+    lines = [prometheus.ask("query", query=expanded(each))["result"] for each in by_method]
+    shown = {line["metric"]["method"] for panel in lines for line in panel}
+    assert shown == {"Info", "Sample", "Cutoff", "Cross"}
 
 
 def test_the_dashboard_lists_the_replicas(stack, prometheus):
@@ -108,20 +121,17 @@ def test_the_dashboard_lists_the_replicas(stack, prometheus):
 
 @pytest.mark.parametrize("name", ALERTS)
 def test_every_alert_reads_metrics_that_exist(prometheus, name):
-    selectors = re.findall(r"\w+{[^}]*}", ALERTS[name])
+    selectors = re.findall(r"(?:jagtree|process)_\w+(?:{[^}]*})?", ALERTS[name])
     assert selectors
-    for selector in selectors:
-        # A sound server has no series for INTERNAL, so of a status only the spelling is checked.
-        for status in re.findall(r'status="(\w+)"', selector):
-            assert status in grpc.StatusCode.__members__
-        assert prometheus.series(re.sub(r'status="\w+"', 'status="OK"', selector)), selector
+    assert [each for each in selectors if not prometheus.series(each)] == []
 
 
 def test_the_damaged_tree_is_the_only_alert_that_fires(prometheus):
-    firing = prometheus.wait(lambda: prometheus.series('ALERTS{alertstate="firing"}'))
+    firing = prometheus.series('ALERTS{alertstate="firing"}')
     assert [(each["alertname"], each["tree"]) for each in firing] == [
         ("JagtreeTreeLoadFailing", "demo")
     ]
+    assert not prometheus.series('ALERTS{alertname="JagtreeUnavailable"}')  # not even pending
     rules = [rule for group in prometheus.ask("rules")["groups"] for rule in group["rules"]]
     assert {rule["name"]: rule["health"] for rule in rules} == dict.fromkeys(ALERTS, "ok")
 

@@ -3,11 +3,13 @@
 services:
   jagtree:
     build:
+      context: ..
+      dockerfile: deploy/Dockerfile
       args: {DEVICE: cuda}
-    image: jagtree:cuda
-    pull_policy: build
+    image: ${COMPOSE_PROJECT_NAME}:cuda
     deploy:
       resources:
+        limits: {memory: 8G}
         reservations:
           devices:
             - {driver: nvidia, count: 1, capabilities: [gpu]}

@@ -7,11 +7,11 @@ x-confined: &confined
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
 
+# `prepare` builds one image for all three services, since `up --build` skips those in a profile.
 x-jagtree: &jagtree
   <<: *confined
-  build:
-    context: ..
-    dockerfile: deploy/Dockerfile
+  image: ${COMPOSE_PROJECT_NAME}:cpu
+  pull_policy: never  # in a public registry, that name is not ours
   environment:
     JAGTREE_TOKEN_FILE: /data/token
   tmpfs: ["/tmp:exec"]  # Triton loads what it compiles from there
@@ -19,6 +19,7 @@ x-jagtree: &jagtree
 services:
   prepare:
     <<: *jagtree
+    build: {context: .., dockerfile: deploy/Dockerfile}
     entrypoint: [python, /demo/prepare.py]
     volumes: ["data:/data", "./demo:/demo:ro"]
     network_mode: none
@@ -29,6 +30,9 @@ services:
     command: [serve, --drain-seconds, "20"]
     stop_grace_period: 30s
     restart: unless-stopped
+    deploy:
+      resources:
+        limits: {cpus: "2", memory: 4G}  # the server's threads and byte limits follow from these
     ports: ["127.0.0.1:50051:50051"]
     volumes: ["data:/data:ro"]
     depends_on:

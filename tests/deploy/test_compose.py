@@ -35,7 +35,8 @@ def services(device):
 
 def server_options(services):
     server = services["jagtree"]
-    built_for = server["build"].get("args", {}).get("DEVICE", "cpu")
+    builds = {each["image"]: each["build"] for each in services.values() if "build" in each}
+    built_for = builds[server["image"]].get("args", {}).get("DEVICE", "cpu")
     return serve_options(server["command"], image_variables(built_for) | server["environment"])
 
 
@@ -52,6 +53,14 @@ def test_the_server_takes_its_flags_and_variables(services, device):
     assert not options["insecure"]
     assert options["listen"].endswith(f":{services['jagtree']['ports'][0]['target']}")
     assert options["drain_seconds"] < int(services["jagtree"]["stop_grace_period"].rstrip("s"))
+
+
+def test_up_builds_every_image_of_ours(services, device):
+    built = {
+        each["image"] for each in services.values() if "build" in each and "profiles" not in each
+    }
+    assert built == {"jagtree:cpu", f"jagtree:{device}"}
+    assert {services[name]["image"] for name in ("prepare", "jagtree", "traffic")} == built
 
 
 def test_only_the_cuda_server_gets_a_gpu(services, device):

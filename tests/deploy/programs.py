@@ -1,5 +1,6 @@
 """Runs outside programs. One that is missing fails the test, and never skips it."""
 
+import re
 import shutil
 import socket
 import subprocess
@@ -68,3 +69,14 @@ def free_ports(count):
 def fetch(url):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as page:
         return page.read().decode()
+
+
+def documented(words):
+    """The one block of shell commands in docs/deploy.md that has these words."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "deploy.md").read_text(), re.DOTALL)
+    [block] = [each for each in blocks if words in each]
+    return block
+
+
+def shell(script, **options):
+    return run("bash", "-euo", "pipefail", "-c", script, **options)

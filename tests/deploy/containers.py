@@ -13,6 +13,8 @@ import typer
 from jagtree.cli.app import make_app
 from tests.deploy.programs import DEPLOY, run
 
+_FOR_STATUS = {"JAGTREE_TLS_CA", "JAGTREE_TLS_SERVER_NAME"}
+
 
 def instructions(keyword):
     """The text of each of the Dockerfile's instructions of one kind."""
@@ -49,7 +51,7 @@ def serve_options(arguments, variables):
     with mock.patch.dict(os.environ, variables):
         context = command.make_context(name, flags)
     read = {f"{context.auto_envvar_prefix}_{option.name.upper()}" for option in command.params}
-    unread = set(variables) - read - {"JAGTREE_THREADS"}  # the kernels read that one
+    unread = {name for name in variables if name.startswith("JAGTREE_")} - read - _FOR_STATUS
     assert not unread, f"the server would ignore {unread}"
     return context.params
 

@@ -1,7 +1,10 @@
 """The manifests, before a real API server. It has no nodes, so no pod runs."""
 
+import base64
 import json
+import os
 import secrets
+import shlex
 from pathlib import PurePosixPath
 
 import pytest
@@ -9,8 +12,20 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tests.deploy.containers import image_variables, instructions, serve_options
-from tests.deploy.programs import DEPLOY, attempt, free_ports, run, running
+from jagtree.client import RaggedClient, UnavailableError
+from jagtree.core import RELEASE
+from jagtree.server.local import LocalServer
+from tests.deploy.containers import image_variables, installed, instructions, serve_options
+from tests.deploy.programs import (
+    DEPLOY,
+    attempt,
+    documented,
+    fetch,
+    free_ports,
+    run,
+    running,
+    shell,
+)
 
 pytestmark = pytest.mark.external
 
@@ -95,10 +110,16 @@ def container(pod):
 
 
 @pytest.fixture(scope="module")
-def options(container):
-    variables = {each["name"]: each.get("value", "1") for each in container["env"]}
+def variables(container):
+    """As a pod in the namespace `default` has them."""
+    given = {each["name"]: each.get("value", "default") for each in container["env"]}
+    return {name: text.replace("$(NAMESPACE)", given["NAMESPACE"]) for name, text in given.items()}
+
+
+@pytest.fixture(scope="module")
+def options(container, variables):
     arguments = container.get("args") or json.loads(*instructions("CMD"))
-    return serve_options(arguments, image_variables(container["image"].split(":")[-1]) | variables)
+    return serve_options(arguments, image_variables(container["image"].split("-")[-1]) | variables)
 
 
 def test_the_api_server_accepts_everything(kubectl, manifests):
@@ -107,6 +128,7 @@ def test_the_api_server_accepts_everything(kubectl, manifests):
     assert {each["kind"] for each in json.loads(done.stdout)["items"]} == {
         "Deployment",
         "HorizontalPodAutoscaler",
+        "NetworkPolicy",
         "PersistentVolumeClaim",
         "PodDisruptionBudget",
         "Service",
@@ -126,17 +148,19 @@ def test_the_api_server_would_notice_a_mistake(kubectl, manifests, right, wrong,
     assert complaint in done.stderr
 
 
-def test_the_device_fits_the_resources(variant, container, options):
+def test_the_image_is_this_releases_and_fits_the_resources(variant, container, options):
+    assert container["image"].endswith(f":{RELEASE}-{DEVICES[variant]}")
     assert options["device"] == DEVICES[variant]
     assert container["resources"]["limits"].get("nvidia.com/gpu", 0) == (variant == "gpu")
 
 
-def test_probes_and_ports_lead_to_the_server(objects, container, options):
+def test_ports_lead_to_the_server(objects, container, options):
     ports = {each["name"]: each["containerPort"] for each in container["ports"]}
     assert options["listen"] == f"0.0.0.0:{ports['grpc']}"
     assert options["metrics"] == f"0.0.0.0:{ports['metrics']}"
-    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
-        assert container[probe]["grpc"] == {"port": ports["grpc"]}
+    rules = objects["NetworkPolicy"]["spec"]["ingress"]
+    assert {each["port"] for rule in rules for each in rule["ports"]} == set(ports)
+    assert all(rule["from"] for rule in rules)  # a rule without one admits everybody
 
     service = objects["Service"]["spec"]
     assert service["clusterIP"] == "None"
@@ -149,6 +173,7 @@ def test_everything_selects_the_deployment(objects):
     labels = deployment["spec"]["template"]["metadata"]["labels"]
     assert objects["Service"]["spec"]["selector"] == labels
     assert objects["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == labels
+    assert objects["NetworkPolicy"]["spec"]["podSelector"]["matchLabels"] == labels
     scaled = objects["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]
     assert (scaled["kind"], scaled["name"]) == ("Deployment", deployment["metadata"]["name"])
 
@@ -166,8 +191,44 @@ def test_the_trees_and_the_token_come_from_their_volumes(objects, pod, container
     assert not options["insecure"]
 
 
-def test_a_pod_has_time_to_drain_and_room_for_its_limits(pod, container, options):
+def test_a_pod_has_time_to_drain(pod, container, options):
     pause = container["lifecycle"]["preStop"]["sleep"]["seconds"]
     assert pause + options["drain_seconds"] < pod["terminationGracePeriodSeconds"]
-    memory = int(container["resources"]["limits"]["memory"].removesuffix("Gi")) << 30
-    assert options["max_bytes_in_flight"] + options["pinned_tree_bytes"] < memory
+
+
+def test_the_server_is_left_to_derive_its_limits_from_the_pods(container, variables):
+    assert {"cpu", "memory"} <= set(container["resources"]["limits"])
+    assert [name for name in variables if "BYTES" in name or "THREADS" in name] == []
+
+
+@pytest.mark.parametrize("variant", ["base"], indirect=True)
+def test_with_the_documented_secrets_it_serves_tls_and_passes_its_probes(
+    kubectl, pod, container, variables, tmp_path
+):
+    (tmp_path / "jagtree/secrets").mkdir(parents=True)
+    (tmp_path / "jagtree/secrets/token").write_text("sesame\n")
+    script = documented("kubectl create secret").replace("kubectl", shlex.join(kubectl))
+    shell(script, cwd=tmp_path, env=os.environ | {"HOME": str(tmp_path)})
+
+    # What a kubelet would mount, with tmp_path as the container's root.
+    paths = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
+    for volume in [each for each in pod["volumes"] if "secret" in each]:
+        (folder := tmp_path / paths[volume["name"]].lstrip("/")).mkdir(parents=True)
+        secret = run(*kubectl, "get", "secret", volume["secret"]["secretName"], "--output=json")
+        for name, content in json.loads(secret)["data"].items():
+            (folder / name).write_bytes(base64.b64decode(content))
+    env = {name: text.replace("/etc/", f"{tmp_path}/etc/") for name, text in variables.items()}
+
+    with LocalServer("--device", "cpu", env=env) as server:
+        probe = installed(container["readinessProbe"]["exec"]["command"])
+        env = os.environ | env | {"JAGTREE_LISTEN": server.address}
+        run(*probe, env=env)
+        assert "on cpu" in run(*installed(["jagtree", "status"]), env=env)
+
+        liveness = container["livenessProbe"]["httpGet"]
+        address = {"grpc": server.address, "metrics": server.metrics_address}[liveness["port"]]
+        assert "jagtree_ready" in fetch(f"http://{address}{liveness['path']}")
+
+        in_the_clear = RaggedClient(server.address, token="sesame", retries=0)
+        with in_the_clear, pytest.raises(UnavailableError):
+            in_the_clear.server_info()

@@ -30,35 +30,35 @@ spec:
             matchLabels: {app.kubernetes.io/name: jagtree}
       containers:
         - name: jagtree
-          image: jagtree:cpu
+          image: jagtree
           env:
             - {name: JAGTREE_TOKEN_FILE, value: /etc/jagtree/token}
             - {name: JAGTREE_DRAIN_SECONDS, value: "20"}
-            - {name: JAGTREE_MAX_BYTES_IN_FLIGHT, value: 4GiB}
-            - {name: JAGTREE_PINNED_TREE_BYTES, value: 4GiB}
-            - name: JAGTREE_THREADS  # or the kernels would count the whole node's cores
+            - {name: JAGTREE_TLS_CERT, value: /etc/jagtree-tls/tls.crt}
+            - {name: JAGTREE_TLS_KEY, value: /etc/jagtree-tls/tls.key}
+            # The rest is for `jagtree status`, which checks the certificate as a client does.
+            - {name: JAGTREE_TLS_CA, value: /etc/jagtree-tls/ca.crt}
+            - name: NAMESPACE
               valueFrom:
-                resourceFieldRef: {resource: requests.cpu}
+                fieldRef: {fieldPath: metadata.namespace}
+            - {name: JAGTREE_TLS_SERVER_NAME, value: jagtree.$(NAMESPACE).svc}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 9464}
           resources:
-            # No CPU limit: throttling shows up as tail latency. Memory is the two limits above,
-            # plus the current trees and the process itself.
+            # The server's threads and byte limits follow from the limits.
             requests: {cpu: "2", memory: 12Gi}
-            limits: {memory: 12Gi}
-          # Up to ten minutes for compiling kernels and loading trees.
-          startupProbe:
-            grpc: {port: 50051}
-            periodSeconds: 2
-            failureThreshold: 300
+            limits: {cpu: "2", memory: 12Gi}
+          # A command, because the kubelet's own gRPC probe cannot speak TLS.
           readinessProbe:
-            grpc: {port: 50051}
-            periodSeconds: 5
-            timeoutSeconds: 3
-          # Slow to give up: restarting a replica that is merely busy adds to the others' load.
+            exec:
+              command: [jagtree, status, --quiet]
+            periodSeconds: 10
+            timeoutSeconds: 10
+          # Not the health check: a restart does not help a replica that is compiling kernels, or
+          # can load no tree. Slow to give up: restarting a busy replica adds to the others' load.
           livenessProbe:
-            grpc: {port: 50051}
+            httpGet: {path: /metrics, port: metrics}
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
@@ -72,6 +72,7 @@ spec:
           volumeMounts:
             - {name: trees, mountPath: /data/trees, readOnly: true}
             - {name: token, mountPath: /etc/jagtree, readOnly: true}
+            - {name: tls, mountPath: /etc/jagtree-tls, readOnly: true}
             - {name: scratch, mountPath: /tmp}
       volumes:
         - name: trees
@@ -80,5 +81,7 @@ spec:
           secret:
             secretName: jagtree-token
             items: [{key: token, path: token}]
+        - name: tls
+          secret: {secretName: jagtree-tls}
         - name: scratch
           emptyDir: {sizeLimit: 1Gi}

@@ -9,5 +9,5 @@ spec:
   clusterIP: None
   selector: {app.kubernetes.io/name: jagtree}
   ports:
-    - {name: grpc, port: 50051, targetPort: grpc, appProtocol: kubernetes.io/h2c}
+    - {name: grpc, port: 50051, targetPort: grpc, appProtocol: https}
     - {name: metrics, port: 9464, targetPort: metrics, appProtocol: http}

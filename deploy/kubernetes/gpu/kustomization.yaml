@@ -4,6 +4,6 @@ kind: Kustomization
 resources: [../base]
 images:
   - name: registry.example/jagtree
-    newTag: cuda
+    newTag: 0.1.0-cuda
 patches:
   - path: deployment.yaml

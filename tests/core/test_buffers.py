@@ -46,4 +46,4 @@ def test_threads_never_share_a_block():
 def test_what_is_kept_is_bounded():
     arrays = [buffers.empty((2**23,), INT64) for _ in range(8)]
     del arrays
-    assert 0 < sum(map(len, buffers._free.values())) <= buffers.KEPT_BYTES
+    assert 0 < sum(map(len, buffers._free.values())) <= buffers.kept_bytes

@@ -270,6 +270,8 @@ def test_the_cache_keeps_the_tables_used_last_within_its_bytes():
     assert cache.nbytes == 3 * size
     del tree
     gc.collect()
+    assert cache.nbytes == size  # which a call may still be reading
+    del favourite
     assert cache.nbytes == 0
 
 

@@ -29,6 +29,7 @@ MAX_ITEMS = 2**48
 """More than any array holds, and few enough that row arithmetic cannot overflow."""
 NOT_AN_ARRAY = (ValueError, TypeError, LookupError, RuntimeError)
 """What `np.asarray` may raise, given an arbitrary object."""
+_CAST_BLOCK = 1 << 15  # elements at a time, which keeps the temporaries of bfloat16 small
 
 
 class Chunks:
@@ -220,14 +221,24 @@ def cast(array: Array, dtype: str) -> Array:
         return array
     if is_tensor(array):
         return array.to(getattr(sys.modules["torch"], dtype))
-    if array.dtype == BFLOAT16:
-        return cast((array.view(np.uint16).astype(np.uint32) << 16).view(np.float32), dtype)
-    if dtype == "bfloat16":
-        floats = array.astype(np.float32)
-        bits = np.where(np.isnan(floats), np.uint32(0x7FC00000), floats.view(np.uint32))
-        nearest_even = (bits + (bits >> 16 & 1) + 0x7FFF) >> 16
-        return np.asarray(nearest_even, np.uint16).view(BFLOAT16)
-    return array.astype(dtype)
+    if array.dtype != BFLOAT16 and dtype != "bfloat16":
+        return array.astype(dtype)
+    flat, out = array.reshape(-1), np.empty(array.size, HOST_DTYPES[dtype])
+    convert = _to_bfloat16 if dtype == "bfloat16" else _from_bfloat16
+    for at in range(0, len(flat), _CAST_BLOCK):
+        out[at : at + _CAST_BLOCK] = convert(flat[at : at + _CAST_BLOCK])
+    return out.reshape(array.shape)
+
+
+def _from_bfloat16(array: NDArray) -> NDArray:
+    return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+
+
+def _to_bfloat16(array: NDArray) -> NDArray:
+    floats = array.astype(np.float32)
+    bits = np.where(np.isnan(floats), np.uint32(0x7FC00000), floats.view(np.uint32))
+    nearest_even = (bits + (bits >> 16 & 1) + 0x7FFF) >> 16
+    return np.asarray(nearest_even, np.uint16).view(BFLOAT16)
 
 
 def reinterpret(array: Array, dtype: str) -> Array:

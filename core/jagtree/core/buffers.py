@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-KEPT_BYTES = 1 << 28
 _KEPT_BLOCKS = 32
 
+kept_bytes = 1 << 28
 smallest_bytes = 1 << 17
 """Below this size, the C allocator keeps freed memory itself."""
 
@@ -29,7 +29,7 @@ _lent: dict[int, tuple[object, Block]] = {}
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> _Array:
     """As `np.empty`."""
     size = (count := math.prod(shape)) * dtype.itemsize
-    if not smallest_bytes <= size <= KEPT_BYTES:
+    if not smallest_bytes <= size <= kept_bytes:
         return np.empty(shape, dtype)
     block = _acquire(size)
     array = np.frombuffer(block.data, dtype, count)
@@ -58,11 +58,11 @@ def _acquire(size: int) -> Block:
     for key, block in reversed(_free.copy().items()):  # the newest may still be in cache
         if size <= len(block) <= size + size // 4 and _free.pop(key, None) is block:
             return block
-    return np.empty(min(size + size // 16, KEPT_BYTES), np.uint8)  # room for a batch a bit larger
+    return np.empty(min(size + size // 16, kept_bytes), np.uint8)  # room for a batch a bit larger
 
 
 def _release(loan: object) -> None:
     _, block = _lent.pop(id(loan))
     _free[id(block)] = block
-    while len(kept := _free.copy()) > _KEPT_BLOCKS or sum(map(len, kept.values())) > KEPT_BYTES:
+    while len(kept := _free.copy()) > _KEPT_BLOCKS or sum(map(len, kept.values())) > kept_bytes:
         _free.pop(next(iter(kept)), None)

@@ -88,6 +88,13 @@ class Strings:
         lengths = self._offsets[1:][index] - starts
         return Strings.unchecked(self._data[expand_ranges(starts, lengths)], offsets_of(lengths))
 
+    def equal_to(self, text: str) -> NDArray:
+        """Which of them are `text`."""
+        is_equal: NDArray = np.diff(self._offsets) == len(encoded := _encode(text))
+        for place, byte in enumerate(encoded):
+            is_equal[is_equal] = self._data[place:][self._offsets[:-1][is_equal]] == byte
+        return is_equal
+
     def copy(self) -> "Strings":
         return Strings.unchecked(self._data.copy(), self._offsets)
 

@@ -83,7 +83,7 @@ class Context:
     def to_backend(self, array: Array, dtype: str | None = None) -> Array:
         """The array as a primitive reads it: contiguous, aligned, and on the back end's device."""
         array = self.backend.upload(array, self.triton)
-        return array if dtype is None else cast(array, dtype)
+        return array if dtype is None else self.converted(array, dtype)
 
     def to_backend_bytes(self, array: Array) -> Array:
         """As `to_backend`, for the copies. On the CPU they read tensors and Chunks in place."""
@@ -139,6 +139,13 @@ class Context:
         self.budget.reserve_bytes(HOST_DTYPES[dtype].itemsize * math.prod(array.shape))
         return cast(self.to_caller(array) if self.is_resident else array, dtype)
 
+    def converted(self, array: Array, dtype: str) -> Array:
+        """As `cast`, for a temporary or for a result that was reserved in a wider type."""
+        if dtype_name(array.dtype) == dtype:
+            return array
+        self.budget.reserve_scratch(HOST_DTYPES[dtype].itemsize * math.prod(array.shape))
+        return cast(array, dtype)
+
     def arange(self, count: int) -> Array:
         """In the working kind."""
         self.budget.reserve_bytes(8 * count)
@@ -183,6 +190,7 @@ class Context:
         """New values on the rows of `x`, whose weights it shares: see `Op.shares`."""
         weights = None if x.columns[1] is None else self.to_caller(x.weights)
         layout = x.layout
+        self.budget.reserve_scratch(layout.nbytes)  # a plan may have copied it out of a batch
         if self.is_resident and device_of(values) is not None:
             layout = self.place(layout)
         return Ragged.unchecked(values, layout, weights, x.max_len, x.min_len)

@@ -52,7 +52,7 @@ class Op(Generic[R]):
     work: ClassVar[Work | None] = Work.COPY
     """None if it launches nothing on a GPU."""
     is_slow: ClassVar[bool] = False
-    """Whether it takes much longer than copying its bytes, and so must not run inline."""
+    """Whether it takes much longer than copying its bytes, and so sets a pipeline's pace."""
     is_check: ClassVar[bool] = False
     """Whether it declares a check, and so stays in a pipeline that does not use its result."""
     per_feature: ClassVar[tuple[str, ...]] = ()
@@ -63,6 +63,8 @@ class Op(Generic[R]):
     agree in all the other arguments, by stacking their rows."""
     joins_values: ClassVar[bool] = True
     """False if, when fused, it reads each feature's values in place and concatenates none."""
+    copies: ClassVar[tuple[str, ...]] = ()
+    """The arguments that its checks copy if they come as arrays, however few rows the rest have."""
 
     __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
 
@@ -88,6 +90,11 @@ class Op(Generic[R]):
         """A named part of its result, as a pipeline reads it."""
         return getattr(result, part)
 
+    @classmethod
+    def copied_rows(cls, arguments: Mapping[str, Operand]) -> int:
+        """The entries of those in `copies`, for a server to reserve before it makes the op."""
+        return sum([_entries(arguments.get(name)) for name in cls.copies])
+
     def work_bytes(self, request_bytes: int) -> int:
         """The size by which a server chooses between its CPU and its GPU."""
         return request_bytes
@@ -98,6 +105,12 @@ class Op(Generic[R]):
     def device(self) -> Device:
         """Where the result belongs. For a call on data, so no argument may be a Value."""
         return device_among(self.__dict__.values())
+
+
+def _entries(argument: Operand) -> int:
+    if type(argument) is tuple:
+        return sum(map(_entries, argument))
+    return argument.size if type(argument) is np.ndarray else 0
 
 
 def device_among(arguments: Iterable[Operand]) -> Device:

@@ -142,6 +142,7 @@ class Halves(NamedTuple):
 @dataclass
 class Split(Op[Halves], name="split"):
     record = Halves
+    copies = ("left", "right")
 
     x: Ragged
     left: Operand = None

@@ -219,6 +219,8 @@ class Cutoff(Op[Cut | CutBatch], name="cutoff"):
     rpc = "Cutoff"
     per_feature = ("x", "keep", "drop", "pad")
     joins_values = False
+    is_for_reply = False
+    """Set for the Cutoff RPC, which reads only `kept`."""
 
     x: Operand
     keep: Operand
@@ -279,6 +281,8 @@ class Cutoff(Op[Cut | CutBatch], name="cutoff"):
 
 @dataclass
 class TopkIndex(Op[Ragged], name="topk_index"):
+    copies = ("offsets",)
+
     offsets: Operand
     dropped: Array
     padded: Array

@@ -101,6 +101,8 @@ class FromDense(Op[Ragged], name="from_dense"):
 
 @dataclass
 class Unpad(Op[Ragged], name="unpad"):
+    copies = ("offsets",)
+
     dense: Array
     offsets: Operand
     pad: Side = "right"

@@ -60,6 +60,11 @@ class Graph:
         self._changed()
         return value
 
+    def clear(self) -> None:
+        """Forgets every node. Values refer to their graph, so only a collection would free both."""
+        self.nodes, self.results, self.inputs, self.outputs = [], [], {}, {}
+        self._changed()
+
     def _changed(self) -> None:
         Graph.by_revision.pop(self.revision, None)
         self.cache, self.revision = {}, str(next(_revisions))

@@ -56,6 +56,8 @@ class Modulo(IdOp, name="modulo"):
 
 @dataclass
 class Bucketize(IdOp, name="bucketize"):
+    copies = ("bounds",)
+
     bounds: Array
 
     def __post_init__(self) -> None:

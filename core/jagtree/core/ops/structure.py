@@ -62,6 +62,7 @@ class MakeRagged(Op[Ragged | Features], name="make_ragged"):
     shares = "everything"
     is_check = True
     per_feature = ("values",)
+    copies = ("offsets",)
 
     values: Operand
     offsets: Operand

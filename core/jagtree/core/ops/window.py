@@ -7,7 +7,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jagtree.core.arrays import Array, device_of, is_tensor, require_within, to_device, to_host
+from jagtree.core.arrays import (
+    Array,
+    device_of,
+    first_true,
+    is_tensor,
+    require_within,
+    to_device,
+    to_host,
+)
 from jagtree.core.coerce import as_choice, as_indices, as_int, as_values
 from jagtree.core.dtypes import INT64_MAX, INTEGERS, dtype_name
 from jagtree.core.errors import InvalidArgumentError, short_repr
@@ -65,13 +73,17 @@ def sides(name: str, value: Operand) -> PerRow:
         if is_resident(device_of(flags := as_values(name, value))):
             return flags.clone()
         return np.not_equal(to_host(flags).view(np.uint8), 0)
-    words = value.tolist() if isinstance(value, Strings) else value
-    if isinstance(words, list | tuple) and set(map(type, words)) == {bool}:
-        return np.array(words)
-    for at, word in enumerate(words):
+    if isinstance(value, Strings):
+        is_left = value.equal_to("left")
+        if (at := first_true(~(is_left | value.equal_to("right")))) is not None:
+            as_choice(f"{name}[{at}]", value[at], _SIDES)
+        return is_left
+    if isinstance(value, list | tuple) and set(map(type, value)) == {bool}:
+        return np.array(value)
+    for at, word in enumerate(value):
         if not isinstance(word, str) or word not in _SIDES:
             as_choice(f"{name}[{at}]", word, _SIDES)
-    return np.array([word == "left" for word in words], bool)
+    return np.array([word == "left" for word in value], bool)
 
 
 def is_per_row(value: object) -> bool:

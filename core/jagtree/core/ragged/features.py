@@ -10,6 +10,7 @@ from itertools import groupby, islice
 from types import MappingProxyType
 from typing import Any
 
+from jagtree.core.arrays import nbytes_of
 from jagtree.core.ragged.batch import DenseBatch, LazyStack, RaggedBatch
 from jagtree.core.ragged.ragged import Ragged
 
@@ -100,6 +101,17 @@ class Features:
         for batch in self.batches:
             values.update(batch.items())
         return {name: values[name] for name in self.names}
+
+
+def stacking_cost(operands: Iterable[Features], joins_values: bool) -> tuple[int, int]:
+    """The offsets that packing would stack, and the bytes it would copy. Packed ones are free."""
+    offsets = values = 0
+    for batch in [batch for each in operands for batch in each.batches]:
+        if isinstance(batch, LazyStack):
+            offsets += sum([x.layout.nbytes for x in batch.features])
+            if joins_values or batch.example.dtype == "string":
+                values += sum([nbytes_of(x.columns[0]) for x in batch.features])
+    return offsets // 8, offsets + values
 
 
 def zip_batches(operands: Sequence[Features]) -> Iterator[list[RaggedBatch]]:

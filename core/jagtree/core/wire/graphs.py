@@ -9,9 +9,10 @@ from google.protobuf import json_format
 from jagtree.core.errors import InvalidArgumentError, TooLargeError, error_prefix, short_repr
 from jagtree.core.limits import Limits
 from jagtree.core.ops import OPS, Graph, Op, OpType, Spec, Value
-from jagtree.core.ragged import Layout
+from jagtree.core.ragged import Features, Layout
+from jagtree.core.ragged.features import stacking_cost
 from jagtree.core.wire.incoming import Incoming, parse
-from jagtree.core.wire.reader import NO_LIMITS, Reader
+from jagtree.core.wire.reader import NO_LIMITS, ReadBudget, Reader
 from jagtree.core.wire.writer import Writer
 from jagtree.v1 import pipeline_pb2, values_pb2
 
@@ -34,6 +35,10 @@ def read_node(reader: Reader, message: pipeline_pb2.Node) -> Op[object]:
         )
     arguments = reader.entries(message.arguments)
     _require_names(kind, arguments)
+    if kind.copies:
+        reader.count_rows(kind.copied_rows(arguments))
+    if reader.budget and (many := [x for x in arguments.values() if type(x) is Features]):
+        reader.budget.reserve_scratch(stacking_cost(many, kind.joins_values)[1])
     op = kind(**arguments)
     for name in arguments:
         if type(layout := getattr(op, name)) is Layout:  # it may have come as a list of arrays
@@ -60,7 +65,12 @@ def encode(pipeline: Graph) -> pipeline_pb2.Pipeline:
     return message
 
 
-def decode(pipeline: G, message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMITS) -> G:
+def decode(
+    pipeline: G,
+    message: pipeline_pb2.Pipeline,
+    limits: Limits = NO_LIMITS,
+    budget: ReadBudget | None = None,
+) -> G:
     """Adds the nodes to an empty graph, so that it passes every check that building does."""
     if message.format != FORMAT:
         cause = "a later release saved it" if message.format else "it may have been cut short"
@@ -81,7 +91,7 @@ def decode(pipeline: G, message: pipeline_pb2.Pipeline, limits: Limits = NO_LIMI
         return whole.with_part(reference.part) if reference.part else whole
 
     reader = Reader(Incoming(), limits)
-    reader.reference = earlier
+    reader.reference, reader.budget = earlier, budget
     for index, node in enumerate(message.nodes):
         with error_prefix(f"node %{index} ({node.op[:40]})"):
             spec = pipeline.add(read_node(reader, node)).spec
@@ -99,8 +109,10 @@ def _require_levels(name: str, levels: int, limits: Limits) -> None:
         raise TooLargeError(f"{name} has {levels} levels; the limit is {limits.ragged_levels}")
 
 
-def from_bytes(empty: G, data: bytes, limits: Limits = NO_LIMITS) -> G:
-    return decode(empty, parse(pipeline_pb2.Pipeline, data), limits)
+def from_bytes(
+    empty: G, data: bytes, limits: Limits = NO_LIMITS, budget: ReadBudget | None = None
+) -> G:
+    return decode(empty, parse(pipeline_pb2.Pipeline, data), limits, budget)
 
 
 def to_json(pipeline: Graph) -> str:

@@ -41,11 +41,12 @@ def write_cutoff(writer: Writer, op: Cutoff) -> pb.CutoffRequest:
 def read_cutoff(reader: Reader, request: pb.CutoffRequest) -> list[Cutoff]:
     """An op for each stack."""
     ops = []
-    for stack in request.stacks[:]:
+    for stack in reader.each(request.stacks):
         x = reader.ragged(stack.x, "x")
         keep = reader.host(stack.row_keep, "row_keep") if stack.HasField("row_keep") else stack.keep
         sides = [_read_side(reader, stack, name, x.rows) for name in ("drop", "pad")]
-        ops.append(Cutoff(x, keep, *sides))
+        ops.append(op := Cutoff(x, keep, *sides))
+        op.is_for_reply = True
     return ops
 
 

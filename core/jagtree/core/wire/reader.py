@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,22 @@ _STRING, _INT64 = WIRE_DTYPES["string"], WIRE_DTYPES["int64"]
 _MAX_AXES = 16
 _RECORDS: dict[str, Any] = {op.record.__name__: op.record for op in OPS.values() if op.record}
 
+# The Python objects that a call makes of each, from its request to its reply.
+_MESSAGE_BYTES, _NAME_BYTES = 1024, 384
+
+T = TypeVar("T")
+
+
+class ReadBudget(Protocol):
+    """What a server's Reader calls before it allocates. Each may raise to refuse."""
+
+    def reserve_request_bytes(self, size: int) -> None:
+        """Given `decoded_bytes` before that grows past the payload's size."""
+
+    def reserve_scratch(self, count: int) -> None: ...
+
+    def reserve_rows(self, rows: int) -> None: ...
+
 
 class Reader:
     """Arrays come out new and writable, as the kind that `device` stands for.
@@ -35,11 +51,10 @@ class Reader:
     A reader that `borrows` may leave the values of a Ragged in the message, read-only.
     """
 
-    decoded_bytes = 0
+    decoded_bytes = _rows = 0
     reference: Callable[[pb.Reference], Value] | None = None
     """Set while a pipeline is read."""
-    reserve_bytes: Callable[[int], None] | None = None
-    """Given `decoded_bytes` before that grows past the payload's size. It may raise to refuse."""
+    budget: ReadBudget | None = None
 
     def __init__(
         self,
@@ -57,7 +72,28 @@ class Reader:
             if (dtype := message.dtype) != _STRING:
                 return self._array(message, _HOST_DTYPES.get(dtype), own)
             data, offsets = self._array(message, HOST_DTYPES["uint8"], own), message.string_offsets
-            return Strings(data, self._array(offsets, _HOST_DTYPES.get(offsets.dtype), False))
+            bounds = self._array(offsets, _HOST_DTYPES.get(offsets.dtype), False)
+            self.count_rows(bounds.size)
+            return Strings(data, bounds)
+
+    def ids(self, message: pb.Tensor, name: str) -> Array:
+        """As `host`, for integers that their checks will widen to int64."""
+        ids = self.host(message, name)
+        if self.budget and type(ids) is np.ndarray and ids.dtype != np.int64:
+            self.budget.reserve_scratch(8 * ids.size)
+        return ids
+
+    def each(self, repeated: Sequence[T], size: int = _MESSAGE_BYTES) -> Sequence[T]:
+        """The field as a list, which is quicker to iterate. Each entry will take `size` bytes."""
+        if self.budget and (count := len(repeated)):
+            self.budget.reserve_scratch(size * count)
+        return repeated[:]
+
+    def count_rows(self, rows: int) -> None:
+        """Reserves room to work on them. They add up, as an op may stack them all."""
+        if self.budget:
+            self._rows += rows
+            self.budget.reserve_rows(self._rows)
 
     def tensor(self, message: pb.Tensor, name: str, own: bool = True) -> Array:
         host = self.host(message, name, own)
@@ -75,16 +111,19 @@ class Reader:
         innermost = messages[-1]
         known = self._layouts.get(key := innermost.offset or innermost.data)
         if known is not None and known[0] == messages:
-            self._count(known[1].nbytes)  # an op may copy them for each Ragged
+            self._count(size := known[1].nbytes)  # an op may copy them for each Ragged
+            self.count_rows(size // 8)
             return known[1]
         levels = [self.host(level, name, False) for level in messages]
+        self.count_rows(sum([level.shape[0] for level in levels if level.shape]))
         self._layouts[key] = messages, (layout := Layout.checked(levels, None, name))
         return layout
 
     def ragged(self, message: pb.Ragged, name: str, copies: int = 1) -> Ragged:
         layout = self.offsets(message.offsets, f"{name}.offsets")
         if copies > 1:
-            self._count(copies * sum(level.nbytes for level in layout.levels))
+            self._count(size := copies * layout.nbytes)
+            self.count_rows(size // 8)
             if copies * layout.size >= 2**62:
                 raise InvalidArgumentError(
                     f"{name}.offsets end at {layout.size}, beyond its values"
@@ -98,8 +137,8 @@ class Reader:
             return Ragged(values, layout, weights, max_len=max_len)
 
     def bundle(self, message: pb.Bundle) -> Features:
-        batches: list[AnyBatch] = [self._ragged_batch(each) for each in message.ragged[:]]
-        batches += [self._dense_batch(each) for each in message.dense[:]]
+        batches: list[AnyBatch] = [self._ragged_batch(each) for each in self.each(message.ragged)]
+        batches += [self._dense_batch(each) for each in self.each(message.dense)]
         rest = Features.of(self.entries(message.others))
         names = (*chain.from_iterable(batch.names for batch in batches), *rest.names)
         if len(set(names)) < len(names):
@@ -107,7 +146,9 @@ class Reader:
         return Features(names, [*batches, *rest.batches], rest.others)
 
     def entries(self, messages: Sequence[pb.Entry]) -> dict[str, Operand]:
-        named = {entry.name: self.value(entry.value, entry.name[:80]) for entry in messages[:]}
+        named = {
+            entry.name: self.value(entry.value, entry.name[:80]) for entry in self.each(messages)
+        }
         if len(named) < len(messages):
             check_names([entry.name for entry in messages])
         return named
@@ -123,7 +164,7 @@ class Reader:
         if kind == "bundle":
             return self.bundle(message.bundle)
         if kind == "list":
-            items = tuple([self.value(item, name) for item in message.list.values[:]])
+            items = tuple([self.value(item, name) for item in self.each(message.list.values)])
             record = _RECORDS.get(message.list.record)
             return record(*items) if record and len(items) == len(record._fields) else items
         if kind == "reference":
@@ -172,11 +213,11 @@ class Reader:
                 f"the request holds at least {format_bytes(self.decoded_bytes)}; the limit is "
                 f"{format_bytes(self.limits.request_bytes)}"
             )
-        if self.reserve_bytes:
-            self.reserve_bytes(self.decoded_bytes)
+        if self.budget:
+            self.budget.reserve_request_bytes(self.decoded_bytes)
 
     def _ragged_batch(self, message: pb.RaggedBatch) -> RaggedBatch:
-        names = check_names(message.names[:])
+        names = check_names(self.each(message.names, _NAME_BYTES))
         name = short_repr(names[0]) if len(names) == 1 else f"the batch of {short_repr(names[0])}"
         copies = len(names) if message.shared_offsets else 1
         packed = self.ragged(message.packed, name, copies)
@@ -197,7 +238,7 @@ class Reader:
         return batch
 
     def _dense_batch(self, message: pb.DenseBatch) -> DenseBatch:
-        names, sizes = check_names(message.names[:]), message.shapes[:]
+        names, sizes = check_names(self.each(message.names, _NAME_BYTES)), message.shapes[:]
         packed, axes = self.tensor(message.packed, short_repr(names[0])), len(sizes) // len(names)
         shapes = list(zip(*[iter(sizes)] * axes)) if 0 < axes <= _MAX_AXES else []
         is_valid = shapes and axes * len(names) == len(sizes) and min(sizes) >= 0

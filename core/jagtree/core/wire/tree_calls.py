@@ -100,7 +100,7 @@ def read_sample(reader: Reader, request: pb.SampleRequest, layer_sizes: tuple[in
     layers = tuple(request.layers[:]) or None
     columns = columns_of(layer_sizes, negatives, not request.omit_positive, layers)
     return Sample(
-        as_items(reader.host(request.items, "items")),
+        as_items(reader.ids(request.items, "items")),
         columns,
         Draw(request.seed, request.rank, as_step(request.step[:] or 0), request.stream),
         read_dtype(request),
@@ -142,7 +142,7 @@ def write_ancestors(writer: Writer, request: pb.AncestorsRequest, call: Sample) 
 def read_ancestors(
     reader: Reader, request: pb.AncestorsRequest, layer_sizes: tuple[int, ...]
 ) -> Sample:
-    items, layers = reader.host(request.items, "items"), request.layers[:] or None
+    items, layers = reader.ids(request.items, "items"), request.layers[:] or None
     return ancestors_call(layer_sizes, items, layers, read_dtype(request), read_unknown(request))
 
 
@@ -156,7 +156,7 @@ def write_nodes(
 def read_nodes(
     reader: Reader, request: pb.ChildrenRequest | pb.AttributesRequest, dtype: str = "int64"
 ) -> NodeQuery:
-    return NodeQuery.of(reader.host(request.nodes, "nodes"), read_unknown(request), dtype)
+    return NodeQuery.of(reader.ids(request.nodes, "nodes"), read_unknown(request), dtype)
 
 
 def write_children(writer: Writer, response: pb.ChildrenResponse, found: ChildTable) -> None:

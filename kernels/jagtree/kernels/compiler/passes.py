@@ -96,20 +96,20 @@ def merge_repeats(graph: Schedule) -> Schedule:
     """Common subexpression elimination."""
     first: dict[Hashable, int] = {}
     survivor: dict[int, int] = {}
-
-    def redirect(argument: Operand) -> Operand:
-        if isinstance(argument, Value):
-            return replace(argument, node=survivor[argument.node])
-        return tuple(map(redirect, argument)) if type(argument) is tuple else argument
-
     nodes = []
     for node in graph.nodes:
-        arguments = {name: redirect(each) for name, each in node.arguments.items()}
+        arguments = {name: _redirect(each, survivor) for name, each in node.arguments.items()}
         survivor[node.index] = first.setdefault((node.kind.op_name, _key(arguments)), node.index)
         if survivor[node.index] == node.index:
             nodes.append(replace(node, arguments=arguments))
-    outputs = {name: redirect(value) for name, value in graph.outputs.items()}
+    outputs = {name: _redirect(value, survivor) for name, value in graph.outputs.items()}
     return Schedule([[node] for node in nodes], outputs)
+
+
+def _redirect(argument: Operand, nodes: dict[int, int]) -> Operand:
+    if type(argument) is tuple:
+        return tuple([_redirect(each, nodes) for each in argument])
+    return replace(argument, node=nodes[argument.node]) if isinstance(argument, Value) else argument
 
 
 def drop_unused(graph: Schedule) -> Schedule:

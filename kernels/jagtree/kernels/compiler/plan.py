@@ -76,6 +76,8 @@ class Plan:
             self._steps.append((Step(nodes, wanted.get(number, set()), address_of), reads - live))
             live |= reads
         self._steps.reverse()
+        self.python_microseconds = 20 * len(work) + 2 * (len(graph.nodes) + len(graph.outputs))
+        """Roughly what a run takes, however little data it has."""
 
     def run(self, context: Context, inputs: Features) -> Features:
         """`inputs` has exactly the names of `self.inputs`."""

@@ -4,13 +4,12 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from jagtree.core.arrays import nbytes_of
 from jagtree.core.errors import InvalidArgumentError, JagtreeError, error_prefix
 from jagtree.core.limits import MIB
 from jagtree.core.ops import Operand, Value
 from jagtree.core.ops.window import entry, is_per_row
-from jagtree.core.ragged import Features, LazyStack, RaggedBatch
-from jagtree.core.ragged.features import zip_batches
+from jagtree.core.ragged import Features, RaggedBatch
+from jagtree.core.ragged.features import stacking_cost, zip_batches
 from jagtree.kernels.compiler.passes import Node, interchangeable
 from jagtree.kernels.context import Context
 from jagtree.kernels.executor import execute
@@ -81,17 +80,24 @@ class Step:
     def run(self, context: Context, results: Results) -> Results:
         if len(self._nodes) > 1:
             varying = {argument: self._read(argument, results) for argument in self._varying}
-            size = sum(self._stacking_bytes(varying[argument]) for argument in self._operands)
+            rows, size = stacking_cost(
+                [varying[name] for name in self._operands], self._kind.joins_values
+            )
             if size <= _MAX_STACKED_BYTES:
                 context.budget.check_cancelled()
                 context.budget.reserve_bytes(size)
-                result = self._run_fused(context, self._bind(self._shared, results) | varying)
+                context.budget.reserve_rows(rows)
+                result = self._run_fused(
+                    context, self._bind(context, self._shared, results) | varying
+                )
                 return {slot: self._part(result, slot) for slot in self._slots}
         made = {}
         for name, node in self._nodes.items():
             context.budget.check_cancelled()
             with error_prefix(node.label):
-                made[name] = execute(self._kind(**self._bind(node.arguments, results)), context)
+                made[name] = execute(
+                    self._kind(**self._bind(context, node.arguments, results)), context
+                )
         return {
             slot: Features.of({name: self._part(result, slot) for name, result in made.items()})
             for slot in self._slots
@@ -135,18 +141,13 @@ class Step:
             constants = constants | dict(selector.read(results).to_mapping().items())
         return Features.of(constants) if argument in self._operands else constants
 
-    def _stacking_bytes(self, operand: Features) -> int:
-        """What packing an operand would copy. A batch that came packed costs nothing."""
-        total = 0
-        for batch in operand.batches:
-            if isinstance(batch, LazyStack):
-                total += sum([x.layout.nbytes for x in batch.features])
-                if self._kind.joins_values or batch.example.dtype == "string":
-                    total += sum([nbytes_of(x.columns[0]) for x in batch.features])
-        return total
-
-    def _bind(self, arguments: dict[str, Operand], results: Results) -> dict[str, Operand]:
-        return {name: self._data_for(each, results) for name, each in arguments.items()}
+    def _bind(
+        self, context: Context, arguments: dict[str, Operand], results: Results
+    ) -> dict[str, Operand]:
+        bound = {name: self._data_for(each, results) for name, each in arguments.items()}
+        if self._kind.copies:
+            context.budget.reserve_rows(self._kind.copied_rows(bound))
+        return bound
 
     def _data_for(self, argument: Operand, results: Results) -> Operand:
         if isinstance(argument, Value):

@@ -4,6 +4,7 @@ import numpy as np
 
 from jagtree.core.arrays import Array, Chunks, Indices, NDArray
 from jagtree.core.ops.window import PerRow
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.jit import inlined, kernel, memory, parallel_for, read_only
 from jagtree.kernels.primitives.rows import Rows
 
@@ -23,6 +24,7 @@ def copy_rows(
     drop_left: PerRow,
     pad_left: PerRow,
     fill: int,
+    budget: Budget,
 ) -> None:
     if type(source) is Chunks:
         address, parts = 0, np.array([*source.starts, *memory.addresses_of(*source.parts)])
@@ -49,6 +51,7 @@ def copy_rows(
         _FOR_ALL_ROWS[pad_left] if type(pad_left) is bool else pad_left,
         fill,
         size >= _STREAMED_BYTES,
+        budget=budget,
     )
 
 
@@ -155,6 +158,7 @@ def move_halves(
     offsets: Indices,
     left_offsets: Indices,
     prefix: int,
+    budget: Budget,
     *,
     joins: bool,
 ) -> None:
@@ -169,7 +173,9 @@ def move_halves(
         *sizes,
         prefix,
     )
-    parallel_for(_move_halves, total, cost, *arguments, joins, size >= _STREAMED_BYTES)
+    parallel_for(
+        _move_halves, total, cost, *arguments, joins, size >= _STREAMED_BYTES, budget=budget
+    )
 
 
 @kernel
@@ -219,9 +225,19 @@ def _cut_offsets(out: Indices, offsets: Indices, row_keep: Indices, keep: int) -
         out[row + 1] = size
 
 
-def trimmed_lengths(out: Indices, bits: NDArray, mask: int, low: int, high: int) -> None:
+def trimmed_lengths(
+    out: Indices, bits: NDArray, mask: int, low: int, high: int, budget: Budget
+) -> None:
     parallel_for(
-        _trimmed_lengths, len(bits), bits.size * 0.2, out, read_only(bits), mask, low, high
+        _trimmed_lengths,
+        len(bits),
+        bits.size * 0.2,
+        out,
+        read_only(bits),
+        mask,
+        low,
+        high,
+        budget=budget,
     )
 
 

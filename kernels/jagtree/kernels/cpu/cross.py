@@ -8,8 +8,10 @@ from jagtree.core import buffers
 from jagtree.core.arrays import MAX_ITEMS, Indices, NDArray
 from jagtree.core.dtypes import HOST_DTYPES
 from jagtree.core.offsets import expand_ranges
+from jagtree.kernels.budget import UNLIMITED, Budget
 from jagtree.kernels.cpu import murmur
 from jagtree.kernels.jit import inlined, kernel, parallel_for, read_only, simd
+from jagtree.kernels.jit.parallel import get_threads
 from jagtree.kernels.primitives.cross import Distinct, Side
 
 U64 = np.uint64
@@ -23,20 +25,28 @@ _NO_WEIGHTS = {dtype.name: read_only(empty) for dtype, empty in _UNWANTED.items(
 _SALT = secrets.randbits(63) | 1
 
 
-def distinct(x: Side, y: Side, dtype: str, add: bool, with_slots: bool) -> Distinct:
+def distinct(x: Side, y: Side, dtype: str, add: bool, with_slots: bool, budget: Budget) -> Distinct:
     """Each row's distinct ids stay at the start of that row, so rows are independent."""
     given: list[NDArray] = []
     for ids, weights, offsets in (x, y):
         weights = _NO_WEIGHTS[dtype] if weights is None else read_only(weights)
         given += read_only(ids), weights, offsets
     size, rows = len(x.ids) + len(y.ids), len(x.offsets) + len(y.offsets) - 2
+    # Each thread's hash table has up to four slots for each id of its longest row.
+    hashed = size
+    if size > 1 << _ROOMY_TABLE_BITS and budget is not UNLIMITED:
+        longest = max(int(np.diff(side.offsets).max(initial=0)) for side in (x, y))
+        hashed = min(size, longest * get_threads())
+    spans_bytes = 24 * rows + 32 * max(len(x.offsets), len(y.offsets))  # paired ones too
+    per_id = 8 + HOST_DTYPES[dtype].itemsize
+    budget.reserve_workspace(per_id * size + 32 * hashed + spans_bytes)
     found = (
         buffers.empty((size,), HOST_DTYPES["uint64"]),
         buffers.empty((size,), HOST_DTYPES[dtype]),
         np.empty((rows, 2), HOST_DTYPES["int64"]),
         np.empty(size, HOST_DTYPES["int64"]) if with_slots else _NO_SLOTS,
     )
-    repeats = parallel_for(_distinct, rows, size * 1.5, *given, add, _SALT, *found)
+    repeats = parallel_for(_distinct, rows, size * 1.5, *given, add, _SALT, *found, budget=budget)
     return Distinct(*found, sum(repeats))
 
 
@@ -155,10 +165,18 @@ def pair_slots(out: Indices, x: Indices, y: Indices, offsets: Indices) -> None:
 
 
 def cross(
-    ids: Indices, weights: NDArray | None, found: Distinct, x: Indices, y: Indices, offsets: Indices
+    ids: Indices,
+    weights: NDArray | None,
+    found: Distinct,
+    x: Indices,
+    y: Indices,
+    offsets: Indices,
+    budget: Budget,
 ) -> None:
     weights = _UNWANTED[found.weights.dtype] if weights is None else weights
-    parallel_for(_cross, len(ids), len(ids) * 0.4, ids, weights, offsets, x, y, *found[:2])
+    parallel_for(
+        _cross, len(ids), len(ids) * 0.4, ids, weights, offsets, x, y, *found[:2], budget=budget
+    )
 
 
 @kernel
@@ -180,17 +198,20 @@ def _cross(
             break
         if not width:  # or a long x that is broadcast would be walked for every empty row
             continue
-        for x in range(x_spans[row, 0], x_spans[row, 0] + x_spans[row, 1]):
-            if start <= at < stop:
-                state = murmur.absorb(words[np.uint64(x)], murmur.PAIR_START)
-                weight = factors[np.uint64(x)]
-                # Whole vectors where there is room: the next runs overwrite the excess.
-                room = min(max(width, stop - at), len(words) - first_y)
-                for j in range(0, width, _LANES):
-                    y, left = first_y + j, room - j
-                    paired = murmur.absorb(simd.load(words, y, left, _LANES), state)
-                    simd.store(ids, at + j, left, murmur.finish(paired))
-                    if len(weights):
-                        products = simd.load(factors, y, left, _LANES) * weight
-                        simd.store(weights, at + j, left, products)
+        skipped = max(start - at + width - 1, 0) // width
+        at += skipped * width
+        for x in range(x_spans[row, 0] + skipped, x_spans[row, 0] + x_spans[row, 1]):
+            if at >= stop:
+                break
+            state = murmur.absorb(words[np.uint64(x)], murmur.PAIR_START)
+            weight = factors[np.uint64(x)]
+            # Whole vectors where there is room: the next runs overwrite the excess.
+            room = min(max(width, stop - at), len(words) - first_y)
+            for j in range(0, width, _LANES):
+                y, left = first_y + j, room - j
+                paired = murmur.absorb(simd.load(words, y, left, _LANES), state)
+                simd.store(ids, at + j, left, murmur.finish(paired))
+                if len(weights):
+                    products = simd.load(factors, y, left, _LANES) * weight
+                    simd.store(weights, at + j, left, products)
             at += width

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.jit import kernel, parallel_for, read_only
 from jagtree.kernels.jit.simd import multiply_high
 
@@ -10,9 +11,18 @@ _BLOCK = 256
 _FEW_BOUNDS = 48
 
 
-def modulo(out: Indices, ids: Indices, n: int) -> None:
+def modulo(out: Indices, ids: Indices, n: int, budget: Budget) -> None:
     reciprocal = np.uint64((2**64 - 1) // n)
-    parallel_for(_modulo, len(out), len(out) * 0.6, out, read_only(ids), np.uint64(n), reciprocal)
+    parallel_for(
+        _modulo,
+        len(out),
+        len(out) * 0.6,
+        out,
+        read_only(ids),
+        np.uint64(n),
+        reciprocal,
+        budget=budget,
+    )
 
 
 @kernel
@@ -26,9 +36,9 @@ def _modulo(
         out[i] = min(rest, rest - n)
 
 
-def bucketize(out: Indices, values: NDArray, bounds: NDArray) -> None:
+def bucketize(out: Indices, values: NDArray, bounds: NDArray, budget: Budget) -> None:
     cost = len(out) * 0.4 * max(len(bounds).bit_length(), 1)
-    parallel_for(_bucketize, len(out), cost, out, read_only(values), bounds)
+    parallel_for(_bucketize, len(out), cost, out, read_only(values), bounds, budget=budget)
 
 
 @kernel

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.cpu.copy import row_at
 from jagtree.kernels.jit import inlined, kernel, parallel_for, read_only, simd
 
@@ -19,11 +20,23 @@ def row_products(
     bias: NDArray | None,
     offsets: Indices,
     transposed: bool,
+    budget: Budget,
 ) -> None:
     cost = out.size * (x.shape[1] * _NANOSECONDS_PER_PRODUCT + _NANOSECONDS_PER_SUM)
     flat = [read_only(each.reshape(-1)) for each in (x, dense, out[:0] if bias is None else bias)]
     sizes = x.shape[1], out.shape[1]
-    parallel_for(_row_products, len(out), cost, out.reshape(-1), *flat, offsets, *sizes, transposed)
+    parallel_for(
+        _row_products,
+        len(out),
+        cost,
+        out.reshape(-1),
+        *flat,
+        offsets,
+        *sizes,
+        transposed,
+        budget=budget,
+        grain=_TILE_ROWS,
+    )
 
 
 @kernel

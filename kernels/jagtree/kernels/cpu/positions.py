@@ -4,11 +4,14 @@ import numpy as np
 
 from jagtree.core.arrays import Indices
 from jagtree.core.errors import InvalidArgumentError
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.jit import kernel, parallel_for, read_only
 
 
-def number_items(out: Indices, offsets: Indices) -> None:
-    parallel_for(_number_items, len(offsets) - 1, out.shape[1], offsets, out[0], out[1])
+def number_items(out: Indices, offsets: Indices, budget: Budget) -> None:
+    parallel_for(
+        _number_items, len(offsets) - 1, out.shape[1], offsets, out[0], out[1], budget=budget
+    )
 
 
 @kernel

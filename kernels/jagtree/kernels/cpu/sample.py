@@ -7,6 +7,7 @@ import numpy as np
 from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.jit import inlined, kernel, parallel_for, simd
 from jagtree.kernels.primitives import hashes
 from jagtree.kernels.primitives.permutation import block_table
@@ -19,10 +20,10 @@ _STEP = np.uint64(hashes.SPLITMIX_STEP)
 _FIRST, _SECOND = np.uint64(hashes.SPLITMIX_FIRST), np.uint64(hashes.SPLITMIX_SECOND)
 
 
-def paths(out: NDArray, tree: Tree, leaves: NDArray) -> None:
+def paths(out: NDArray, tree: Tree, leaves: NDArray, budget: Budget) -> None:
     """`out[layer, i]` is the position of `leaves[i]`'s ancestor there, or -1 below the leaf."""
     links = tree.parents, tree.layer_offsets, tree.fan_out_bits
-    parallel_for(_paths, len(leaves), out.size * 2, out, leaves, *links)
+    parallel_for(_paths, len(leaves), out.size * 2, out, leaves, *links, budget=budget)
 
 
 @kernel
@@ -63,12 +64,12 @@ def _climb(
                     here[i] = parents[np.uint32(here[i])]
 
 
-def sample(out: NDArray, tree: Tree, leaves: NDArray, call: Sample) -> None:
+def sample(out: NDArray, tree: Tree, leaves: NDArray, call: Sample, budget: Budget) -> None:
     rows = len(leaves)
     cost = out.size + 8 * rows * len(tree.layer_sizes)
     nodes = tree.parents, tree.layer_offsets, tree.fan_out_bits, tree.node_ids, tree.ids_in_order
     draws = leaves, block_table(tree, call.columns), *call.kernel_arguments()
-    parallel_for(_sample, -(-rows // _LANES), cost, out, *nodes, *draws)
+    parallel_for(_sample, -(-rows // _LANES), cost, out, *nodes, *draws, budget=budget)
 
 
 @inlined

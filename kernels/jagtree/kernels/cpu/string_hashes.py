@@ -6,6 +6,7 @@ import numpy as np
 
 from jagtree.core.arrays import Indices
 from jagtree.core.strings import Strings
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.cpu import murmur
 from jagtree.kernels.jit import inlined, kernel, parallel_for
 from jagtree.kernels.jit.memory import read
@@ -16,10 +17,12 @@ u64 = np.uint64
 _K0, _K1, _K2 = u64(0xC3A5C85C97CB3127), u64(0xB492B66FBE98F273), u64(0x9AE16A3B2F90404F)
 
 
-def hash_strings(out: Indices, strings: Strings, kind: str) -> None:
+def hash_strings(out: Indices, strings: Strings, kind: str, budget: Budget) -> None:
     hash_all = _murmur_all if kind == "murmur" else _farm_all
     cost = len(out) * 5 + len(strings.data) * 0.2
-    parallel_for(hash_all, len(out), cost, out, strings.data.ctypes.data, strings.offsets)
+    parallel_for(
+        hash_all, len(out), cost, out, strings.data.ctypes.data, strings.offsets, budget=budget
+    )
 
 
 @kernel

@@ -3,15 +3,18 @@
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.cpu.copy import NANOSECONDS_PER_BYTE, NANOSECONDS_PER_ROW
 from jagtree.kernels.jit import kernel, memory, parallel_for, read_only
 
 
-def gather_rows(out: NDArray, table: NDArray, indices: Indices) -> None:
+def gather_rows(out: NDArray, table: NDArray, indices: Indices, budget: Budget) -> None:
     row = out.nbytes // len(out)
     cost = out.nbytes * NANOSECONDS_PER_BYTE + len(out) * NANOSECONDS_PER_ROW
     addresses = memory.addresses_of(out, table)
-    parallel_for(_gather_rows, len(out), cost, *addresses, len(table), row, read_only(indices))
+    parallel_for(
+        _gather_rows, len(out), cost, *addresses, len(table), row, read_only(indices), budget=budget
+    )
 
 
 @kernel

@@ -1,7 +1,5 @@
 """Functions that map each number to an id."""
 
-import math
-
 import numpy as np
 
 from jagtree.core.arrays import Array, NDArray, cast
@@ -19,7 +17,7 @@ def modulo(context: Context, ids: Array, last: int) -> Array:
     out = context.empty(tuple(ids.shape), "int64")
     if context.must_fill(out):
         flat = context.to_backend(ids, "int64").reshape(-1)
-        context.backend.modulo(out.reshape(-1), flat, last + 1)
+        context.backend.modulo(out.reshape(-1), flat, last + 1, context.budget)
     return context.to_caller(out)
 
 
@@ -39,8 +37,10 @@ def bucketize(context: Context, values: Array, bounds: Array) -> Array:
         flat, shift = context.to_backend(values, "int64"), _INT64_MIN * (dtype == "uint64")
         bounds = _integer_bounds(bounds, shift)
         if shift:  # flipping the top bit makes a signed comparison order unsigned values
+            context.budget.reserve_scratch(flat.nbytes)
             flat = flat ^ shift
-    context.backend.bucketize(out.reshape(-1), flat.reshape(-1), context.to_backend(bounds))
+    bounds = context.to_backend(bounds)
+    context.backend.bucketize(out.reshape(-1), flat.reshape(-1), bounds, context.budget)
     return context.to_caller(out)
 
 
@@ -54,13 +54,17 @@ def _float_bounds(bounds: NDArray, dtype: str) -> NDArray:
     rounded = bounds.astype(np.float64)
     if bounds.dtype.kind == "f":
         return rounded
-    too_low = rounded.astype(object) < bounds.astype(object)
+    fits = rounded < float(np.iinfo(bounds.dtype).max + 1)
+    too_low = fits & (np.where(fits, rounded, 0).astype(bounds.dtype) < bounds)
     return np.where(too_low, np.nextafter(rounded, np.inf), rounded)
 
 
 def _integer_bounds(bounds: NDArray, shift: int) -> NDArray:
     """Each bound rounded up to an integer, plus `shift`. Those above all integers are left out."""
-    if bounds.dtype.kind == "i" and not shift:
-        return bounds.astype(np.int64)
-    ceilings = [math.ceil(max(b, -(2**64))) + shift for b in bounds.tolist() if b < math.inf]
-    return np.array([max(b, _INT64_MIN) for b in ceilings if b <= INT64_MAX], np.int64)
+    if bounds.dtype.kind == "f":
+        bounds = np.ceil(bounds[bounds < 2.0**63 - shift]).clip(min=float(_INT64_MIN - shift))
+    elif bounds.dtype.kind == "u" and not shift:
+        bounds = bounds[bounds <= np.uint64(INT64_MAX)]
+    elif shift:
+        bounds = bounds.clip(min=0)
+    return bounds.astype(np.uint64).view(np.int64) ^ shift if shift else bounds.astype(np.int64)

@@ -26,7 +26,7 @@ def count_pairs(
     context: Context, x: Side, y: Side, rows: Array | str, dtype: str, add: bool, with_slots: bool
 ) -> Pairs:
     """`rows` is as in `cross`, and `dtype` is that of the weights."""
-    found = context.backend.distinct(x, y, dtype, add, with_slots)
+    found = context.backend.distinct(x, y, dtype, add, with_slots, context.budget)
     x_spans, y_spans = _paired_spans(found.spans, len(x.offsets) - 1, rows)
     context.budget.reserve_bytes(8 * len(x_spans))
     return Pairs(found, x_spans, y_spans, *context.backend.count_pairs(found, x_spans, y_spans))
@@ -36,9 +36,9 @@ def hash_pairs(context: Context, pairs: Pairs, weights: Array | None, buckets: i
     """The ids. It also fills `weights`, if given."""
     ids = context.empty((pairs.size,), "int64")
     if pairs.size:
-        context.backend.cross(ids, weights, *pairs[:4])
+        context.backend.cross(ids, weights, *pairs[:4], context.budget)
         if buckets is not None:
-            context.backend.modulo(ids, ids, buckets)
+            context.backend.modulo(ids, ids, buckets, context.budget)
     return ids
 
 

@@ -10,7 +10,7 @@ def number_items(context: Context, offsets: Array, size: int) -> Array:
     """[2, size] The row of each item, and its place in that row."""
     out = context.empty((2, size), "int64")
     if context.must_fill(out):
-        context.backend.number_items(out, context.to_backend(offsets))
+        context.backend.number_items(out, context.to_backend(offsets), context.budget)
     return context.to_caller(out)
 
 

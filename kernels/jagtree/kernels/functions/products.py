@@ -31,8 +31,9 @@ def row_products(
     if context.must_fill(out):
         x, dense = _operand(context, x, dtype), _operand(context, dense, dtype)
         bias = None if bias is None else _operand(context, bias, dtype)
-        context.backend.row_products(out, x, dense, bias, context.to_backend(offsets), transposed)
-    return cast(context.to_caller(out), given)
+        offsets = context.to_backend(offsets)
+        context.backend.row_products(out, x, dense, bias, offsets, transposed, context.budget)
+    return context.converted(context.to_caller(out), given)
 
 
 @gradient_of(row_products)

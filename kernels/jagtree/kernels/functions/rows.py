@@ -75,7 +75,9 @@ def copy_rows(
     drop_left = drop_left if type(drop_left) is bool else given(drop_left, "bool")
     pad_left = pad_left if type(pad_left) is bool else given(pad_left, "bool")
     source = context.to_backend_bytes(source)
-    context.backend.copy_rows(out, source, _rows(old), _rows(new), drop_left, pad_left, fill)
+    context.backend.copy_rows(
+        out, source, _rows(old), _rows(new), drop_left, pad_left, fill, context.budget
+    )
     return context.to_caller(out)
 
 
@@ -136,7 +138,9 @@ def concat_rows(
             context.to_backend_bytes(joined(right)),
         )
         offsets, left_offsets = context.to_backend(offsets), context.to_backend(left_offsets)
-        context.backend.move_halves(out, left, right, offsets, left_offsets, prefix, joins=True)
+        context.backend.move_halves(
+            out, left, right, offsets, left_offsets, prefix, context.budget, joins=True
+        )
     return context.to_caller(out)
 
 
@@ -175,7 +179,9 @@ def split_rows(
     if context.must_fill(source):
         source = context.to_backend_bytes(joined(source))
         offsets, left_offsets = context.to_backend(offsets), context.to_backend(left_offsets)
-        context.backend.move_halves(source, left, right, offsets, left_offsets, prefix, joins=False)
+        context.backend.move_halves(
+            source, left, right, offsets, left_offsets, prefix, context.budget, joins=False
+        )
     return context.to_caller(left), context.to_caller(right)
 
 
@@ -193,5 +199,5 @@ def trimmed_lengths(context: Context, dense: Array, mask: int, low: int, high: i
     if context.must_fill(out):
         flat = context.to_backend(dense).reshape(len(dense), math.prod(dense.shape[1:]))
         bits = reinterpret(flat, f"int{8 * flat.itemsize}")
-        context.backend.trimmed_lengths(out, bits, mask, low, high)
+        context.backend.trimmed_lengths(out, bits, mask, low, high, context.budget)
     return context.to_caller(out)

@@ -14,7 +14,8 @@ def gather_rows(context: Context, table: Array, indices: Array) -> Array:
     """Rows of `table`, and zeros for an index outside it, such as -1."""
     out = context.empty((indices.shape[0], *table.shape[1:]), dtype_name(table.dtype))
     if context.must_fill(out):
-        context.backend.gather_rows(out, context.to_backend(table), context.to_backend(indices))
+        table, indices = context.to_backend(table), context.to_backend(indices)
+        context.backend.gather_rows(out, table, indices, context.budget)
     return context.to_caller(out)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from jagtree.core.arrays import Device
 from jagtree.core.ops.window import PerRow
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.gpu.launch import gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import even_rows, find_rows, is_within, tile_positions
 from jagtree.kernels.gpu.units import unit_for, units_at
@@ -37,6 +38,7 @@ def copy_rows(
     drop_left: PerRow,
     pad_left: PerRow,
     fill: int,
+    budget: Budget,
 ) -> None:
     unit = unit_for(item := (size := out.nbytes) // new_rows.size, out, source)
     no_offsets, no_flags = _unused(out.device, torch.int64), _unused(out.device, torch.bool)
@@ -125,6 +127,7 @@ def move_halves(
     offsets: Tensor,
     left_offsets: Tensor,
     prefix: int,
+    budget: Budget,
     *,
     joins: bool,
 ) -> None:
@@ -190,7 +193,9 @@ def _cut_lengths(
     tl.store(out_ptr + row + 1, tl.maximum(tl.minimum(length, most), 0), row + 1 < size)
 
 
-def trimmed_lengths(out: Tensor, bits: Tensor, mask: int, low: int, high: int) -> None:
+def trimmed_lengths(
+    out: Tensor, bits: Tensor, mask: int, low: int, high: int, budget: Budget
+) -> None:
     rows, width = bits.shape
     out.zero_()
     if chunks := -(-width // _TRIM_COLUMNS):

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from jagtree.core.offsets import offsets_of
 from jagtree.core.tracing import read_sizes
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import find_rows, tile_positions
 from jagtree.kernels.primitives import hashes
@@ -24,7 +25,13 @@ def count_pairs(found: Distinct, x: Tensor, y: Tensor) -> tuple[Tensor, int, int
 
 
 def cross(
-    ids: Tensor, weights: Tensor | None, found: Distinct, x: Tensor, y: Tensor, offsets: Tensor
+    ids: Tensor,
+    weights: Tensor | None,
+    found: Distinct,
+    x: Tensor,
+    y: Tensor,
+    offsets: Tensor,
+    budget: Budget,
 ) -> None:
     weights = found.weights[:0] if weights is None else weights
     arguments = (

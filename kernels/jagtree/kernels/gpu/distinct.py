@@ -9,6 +9,7 @@ import secrets
 import torch
 import triton.language as tl
 
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
 from jagtree.kernels.gpu.tables import scatter_add_rows
 from jagtree.kernels.gpu.tiling import find_rows, is_within, tile_positions
@@ -19,7 +20,7 @@ TILE = 128  # with one warp, asking whether any lane is still probing takes no b
 _SALT = secrets.randbits(63) | 1
 
 
-def distinct(x: Side, y: Side, dtype: str, add: bool, with_slots: bool) -> Distinct:
+def distinct(x: Side, y: Side, dtype: str, add: bool, with_slots: bool, budget: Budget) -> Distinct:
     ids, offsets = torch.cat([x.ids, y.ids]), torch.cat([x.offsets[:-1], y.offsets + len(x.ids)])
     size, rows = len(ids), len(offsets) - 1
     table, before = ids.new_zeros(2 * size), ids.new_zeros(size + 1)

@@ -4,13 +4,14 @@ import numpy as np
 import triton.language as tl
 from torch import Tensor
 
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.gpu.launch import gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import tile_positions
 
 TILE = 1024
 
 
-def modulo(out: Tensor, ids: Tensor, n: int) -> None:
+def modulo(out: Tensor, ids: Tensor, n: int, budget: Budget) -> None:
     signed = np.array([n, (2**64 - 1) // n], np.uint64).view(np.int64).tolist()
     launch(_modulo, -(-len(out) // TILE), out, ids, *signed, len(out), TILE=TILE)
 
@@ -33,7 +34,7 @@ def _modulo(
     tl.store(out_ptr + position, rest.to(tl.int64), position < size)
 
 
-def bucketize(out: Tensor, values: Tensor, bounds: Tensor) -> None:
+def bucketize(out: Tensor, values: Tensor, bounds: Tensor, budget: Budget) -> None:
     launch(_bucketize, -(-len(out) // TILE), out, values, bounds, len(bounds), len(out), TILE=TILE)
 
 

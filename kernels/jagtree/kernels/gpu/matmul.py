@@ -4,6 +4,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.gpu.launch import INTERPRETED, device_function, gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import find_row
 from jagtree.kernels.gpu.units import unit_for
@@ -16,7 +17,13 @@ TILE = 64
 
 
 def row_products(
-    out: Tensor, x: Tensor, dense: Tensor, bias: Tensor | None, offsets: Tensor, transposed: bool
+    out: Tensor,
+    x: Tensor,
+    dense: Tensor,
+    bias: Tensor | None,
+    offsets: Tensor,
+    transposed: bool,
+    budget: Budget,
 ) -> None:
     (total, inner), columns, rows = x.shape, out.shape[1], offsets.shape[0] - 1
     chunks = -(-columns // TILE)

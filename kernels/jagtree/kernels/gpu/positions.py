@@ -3,13 +3,14 @@
 import triton.language as tl
 from torch import Tensor
 
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.gpu.launch import asserting_kernel, gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import even_rows, find_rows, is_within, tile_positions
 
 TILE = 512
 
 
-def number_items(out: Tensor, offsets: Tensor) -> None:
+def number_items(out: Tensor, offsets: Tensor, budget: Budget) -> None:
     size = out.shape[1]
     launch(_number_items, -(-size // TILE), out, offsets, len(offsets) - 1, size, TILE=TILE)
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from jagtree.core.arrays import NDArray
 from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.gpu.launch import device_function, gpu_kernel, launch
 from jagtree.kernels.gpu.lookup import IdIndex, find_positions, item_index
 from jagtree.kernels.gpu.resident import resident, resident_blocks
@@ -58,7 +59,7 @@ def _paths(
         here = tl.where(on_layer, tl.load(parents_ptr + here, on_layer, 0), here)
 
 
-def sample(out: Tensor, tree: Tree, leaves: NDArray, call: Sample) -> None:
+def sample(out: Tensor, tree: Tree, leaves: NDArray, call: Sample, budget: Budget) -> None:
     path = torch.empty((len(tree.layer_sizes), len(out)), dtype=torch.int32, device=out.device)
     paths(path, tree, upload(leaves, out.device), are_items=False)
     sample_paths(out, None, None, tree, path, call)

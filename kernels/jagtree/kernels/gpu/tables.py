@@ -4,6 +4,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.gpu.launch import gpu_kernel, launch
 from jagtree.kernels.gpu.tiling import is_within, matrix_tiles, tile_cells
 from jagtree.kernels.gpu.units import unit_for, units_at
@@ -12,7 +13,7 @@ TILE = 1024
 _SPARE_ROWS = 1024
 
 
-def gather_rows(out: Tensor, table: Tensor, indices: Tensor) -> None:
+def gather_rows(out: Tensor, table: Tensor, indices: Tensor, budget: Budget) -> None:
     unit = unit_for(row := out.nbytes // (rows := out.shape[0]), out, table)
     programs, *tiling = matrix_tiles(rows, row // unit, TILE)
     numbers = table.shape[0], rows, row // unit, *tiling

@@ -10,7 +10,9 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from jagtree.core.cgroups import usable_cores
 from jagtree.core.coerce import as_int
+from jagtree.kernels.budget import UNLIMITED, Budget
 from jagtree.kernels.jit.simd import REGISTER_BYTES
 
 R = TypeVar("R")
@@ -19,16 +21,25 @@ R = TypeVar("R")
 # quoted for AVX-512; the same work takes two or three times as long without it.
 _MIN_CHUNK_NANOSECONDS = 100_000 if REGISTER_BYTES == 64 else 35_000
 _LONG_JOB_CHUNKS = 4  # a core; a longer job has two chunks a core, to balance the load
+_SLOW_NANOSECONDS = 2_000_000
 
 
 class _Job(Generic[R]):
     """The chunks of one call. The caller takes them too, so it never waits for a worker to wake."""
 
-    def __init__(self, kernel: Callable[..., R], args: tuple[object, ...], size: int, chunks: int):
-        self._kernel, self._args = kernel, args
+    def __init__(
+        self,
+        kernel: Callable[..., R],
+        args: tuple[object, ...],
+        size: int,
+        chunks: int,
+        budget: Budget,
+    ):
+        self._kernel, self._args, self._budget = kernel, args, budget
         self._todo = [(size * i // chunks, size * (i + 1) // chunks) for i in range(chunks)]
-        self._outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+        self._done: SimpleQueue[None] = SimpleQueue()
         self._chunks = chunks
+        self._errors: list[BaseException] = []
         self.results: list[R] = []
 
     def work(self) -> None:
@@ -38,24 +49,26 @@ class _Job(Generic[R]):
             except IndexError:
                 return
             try:
-                self.results.append(self._kernel(start, stop, *self._args))
+                if not self._errors:
+                    self._budget.check_cancelled()
+                    self.results.append(self._kernel(start, stop, *self._args))
             except BaseException as error:
-                self._outcomes.put(error)
-            else:
-                self._outcomes.put(None)
+                self._errors.append(error)
+            self._done.put(None)
 
     def wait(self) -> None:
         """Waits for every chunk, even after Ctrl-C, since they write to the caller's memory."""
-        errors, waiting = [], self._chunks
+        waiting = self._chunks
         while waiting:
             try:
-                errors.append(self._outcomes.get())
+                self._done.get()
                 waiting -= 1
             except KeyboardInterrupt as interrupt:
-                errors.append(interrupt)
-        self._args = ()
-        for error in filter(None, errors):
-            raise error
+                self._errors.append(interrupt)
+        self._args, self._budget = (), UNLIMITED
+        if self._errors:
+            del self._errors[1:]  # a traceback refers to the job, so one kept here makes a cycle
+            raise self._errors.pop()
 
 
 class _Pool:
@@ -88,7 +101,7 @@ class _Pool:
 def _default_threads() -> int:
     if configured := os.environ.get("JAGTREE_THREADS"):
         return as_int("JAGTREE_THREADS", int(configured) if configured.isdigit() else configured, 1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores()
 
 
 _pool = _Pool(_default_threads())
@@ -108,23 +121,39 @@ def get_threads() -> int:
 
 
 def set_threads(count: int) -> None:
-    """Sets that number. The default is `JAGTREE_THREADS`, else every core. No result changes."""
+    """Sets that number, which changes no result.
+
+    The default is `JAGTREE_THREADS`, else every core that the CPU quota allows.
+    """
     _pool.threads = as_int("count", count, 1)
 
 
-def parallel_for(kernel: Callable[..., R], size: int, nanoseconds: float, *args: object) -> list[R]:
+def parallel_for(
+    kernel: Callable[..., R],
+    size: int,
+    nanoseconds: float,
+    *args: object,
+    budget: Budget = UNLIMITED,
+    grain: int = 1,
+) -> list[R]:
     """Calls `kernel(start, stop, *args)` over `range(size)`, given the whole job's rough cost.
 
-    Gives what those calls return, in no order.
+    Gives what those calls return, in no order. For a `budget` that may cancel it, a slow job is cut
+    into short chunks, though not below `grain`, where the kernel would lose its speed.
     """
-    if nanoseconds < 2 * _MIN_CHUNK_NANOSECONDS or size < 2:
+    if nanoseconds < 2 * _MIN_CHUNK_NANOSECONDS:
         return [kernel(0, size, *args)]
+    fewest_chunks = 1
+    if nanoseconds > _SLOW_NANOSECONDS and budget is not UNLIMITED:
+        budget.expect_slow_work()
+        fewest_chunks = min(int(nanoseconds // _SLOW_NANOSECONDS), size // grain)
     pool, most_chunks = _pool, min(int(nanoseconds // _MIN_CHUNK_NANOSECONDS), size)
     cores = pool.acquire(most_chunks)
     try:
-        if cores == 1:
+        if cores == 1 and fewest_chunks <= 1:
             return [kernel(0, size, *args)]
-        job = _Job(kernel, args, size, cores * (2 if most_chunks > cores * _LONG_JOB_CHUNKS else 1))
+        chunks = max(cores * (2 if most_chunks > cores * _LONG_JOB_CHUNKS else 1), fewest_chunks)
+        job = _Job(kernel, args, size, chunks, budget)
         for _ in range(cores - 1):
             pool.jobs.put(job)
         job.work()

@@ -149,6 +149,8 @@ def padded(
             for bounds in (offsets[:-1], offsets[1:])
         ]
         counts, each = [n * w for n, w in zip(counts, own)], size
+        if is_per_row(drop_left) or is_per_row(pad_left):
+            context.budget.reserve_scratch(2 * sum(counts))
         if new_offsets is not None:
             each = new_offsets[1:] - new_offsets[:-1]
         drop_left, pad_left = (
@@ -167,6 +169,7 @@ def _slots(
         return None, widths[0]
     context.require_shape((size := sum(map(operator.mul, counts, widths)),))
     context.budget.reserve_bytes(8 * sum(counts))
+    context.budget.reserve_rows(sum(counts))
     return offsets_of(context.inner.to_caller(spread(widths, counts, layout))), size
 
 
@@ -220,6 +223,7 @@ def from_dense(dense: ArrayLike, fill: Scalar = 0) -> Ragged:
 def _from_dense(context: Context, op: FromDense) -> Ragged:
     item = op.dense.shape[2:]
     context.require_shape(op.dense.shape)
+    context.budget.reserve_rows(op.dense.shape[0])
     matching = _bits_equal_to(op.fill, dtype_name(op.dense.dtype))
     dense = context.to_caller(op.dense) if context.is_resident else op.dense
     elements, each = trimmed_lengths(context.inner, dense, *matching), math.prod(item)

@@ -34,7 +34,7 @@ def hash_strings(x: Ragged | ArrayLike, kind: HashKind = "murmur") -> object:
 def _hash_strings(context: Context, op: HashStrings) -> Ragged | Array:
     out = context.host.empty((len(strings := _values(op.x)),), "int64")
     if len(out):
-        string_hashes.hash_strings(out, strings, op.kind)
+        string_hashes.hash_strings(out, strings, op.kind, context.budget)
     return _like(context, op.x, context.to_caller(out))
 
 

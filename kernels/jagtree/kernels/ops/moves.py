@@ -47,6 +47,8 @@ def cutoff(x: Ragged | Many, keep: Keep, drop: Sides = "right", pad: Sides = "ri
 
 @runs(ops.Cutoff)
 def _cutoff(context: Context, op: ops.Cutoff) -> Cut | CutBatch:
+    if not op.is_for_reply:  # a plan may keep `dropped` and `padded`
+        context.budget.reserve_scratch(16 * sum([stack.x.rows for stack in op.stacks]))
     return op.result([cut(context, x, window) for x, window, _ in op.stacks], call)
 
 
@@ -190,6 +192,7 @@ def _outer_size(x: Ragged | Layout) -> int:
 
 
 def _uniform(context: Context, rows: int, length: int, narrow: bool) -> Layout:
+    context.budget.reserve_rows(rows)
     return context.layout([context.arange(rows + 1) * length], narrow, rows * length, 0)
 
 

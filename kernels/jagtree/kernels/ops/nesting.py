@@ -73,10 +73,12 @@ def _spans(
 ) -> list[Spans]:
     """Moves the bounds of the lists as if they were values."""
     shifted, inner, found = [levels[0]], context.inner, []
+    context.budget.reserve_rows(sum([offsets.shape[0] for offsets in levels]))
     for offsets in levels[1:]:
         shifted.append(offsets + shifted[-1][-1])
     all_starts = move(inner, *[offsets[:-1] for offsets in shifted])
     for starts, ends in zip(all_starts, move(inner, *[offsets[1:] for offsets in shifted])):
+        context.budget.reserve_rows(starts.shape[0])
         found.append((starts, ends, context.layout([offsets_of(ends - starts)], False, size, room)))
     return found
 

@@ -22,6 +22,7 @@ from jagtree.core.hints import Duplicates, Pairing
 from jagtree.core.limits import PIECE_BYTES
 from jagtree.core.ops import Cross
 from jagtree.core.ragged import Layout, Ragged
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.context import Context, allocate
 from jagtree.kernels.cpu import backend as cpu
 from jagtree.kernels.executor import call, runs
@@ -66,34 +67,38 @@ def _cross(context: Context, op: Cross) -> Ragged:
     pairs = count_pairs(context, x, y, rows, working, add, False)
 
     may_omit = op.is_for_reply and dtype == "float32" and not (add and pairs.repeats)
-    omits_weights = may_omit and all(map(_are_ones, given))
+    omits_weights = may_omit and all(_are_ones(context, each) for each in given)
     if omits_weights and not context.triton and 8 * pairs.size > PIECE_BYTES:
         context.budget.reserve_bytes(8 * pairs.size)
         stored = "int32" if op.buckets is not None and op.buckets <= 2**31 else "int64"
-        pieces = partial(_pieces, op.buckets, stored, pairs)
+        pieces = partial(_pieces, op.buckets, stored, pairs, context.budget)
         stream = Stream((pairs.size,), stored, pieces, stored == "int32")
         return Ragged.unchecked(stream, Layout((pairs.offsets,), narrow))
     weights = None if omits_weights else context.empty((pairs.size,), working)
     ids = context.to_caller(hash_pairs(context, pairs, weights, op.buckets))
-    weights = None if weights is None else cast(context.to_caller(weights), dtype)
+    weights = None if weights is None else context.converted(context.to_caller(weights), dtype)
     return context.ragged(ids, context.layout([pairs.offsets], narrow, pairs.size, 0), weights)
 
 
-def _pieces(buckets: int | None, dtype: str, pairs: Pairs) -> Iterator[Indices]:
+def _pieces(buckets: int | None, dtype: str, pairs: Pairs, budget: Budget) -> Iterator[Indices]:
     """The ids, in the shortest runs of whole rows that have `PIECE_BYTES`."""
     (found, x, y, offsets, *_), stop = pairs, 0
     while offsets[start := stop] < offsets[-1]:
         stop = min(int(offsets.searchsorted(offsets[start] + PIECE_BYTES // 8)), len(x))
         own = offsets[start : stop + 1] - offsets[start]
         ids = allocate((own[-1],), "int64", None)
-        cpu.cross(ids, None, found, x[start:], y[start:], own)
+        cpu.cross(ids, None, found, x[start:], y[start:], own, budget)
         if buckets is not None:
-            cpu.modulo(ids, ids, buckets)
-        yield cast(ids, dtype)
+            cpu.modulo(ids, ids, buckets, budget)
+        for at in range(0, len(ids), step := PIECE_BYTES // 4):  # one row may hold them all
+            yield cast(ids[at : at + step], dtype)
 
 
-def _are_ones(weights: Array) -> bool:
-    return weights is None or bool((cast(weights, "float32") == 1).all())
+def _are_ones(context: Context, weights: Array) -> bool:
+    if weights is None:
+        return True
+    weights = context.converted(weights, "float32")
+    return bool(weights.min(initial=1) == weights.max(initial=1))
 
 
 def _side(context: Context, x: Ragged, dtype: str) -> Side:

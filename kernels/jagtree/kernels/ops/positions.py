@@ -37,6 +37,7 @@ def _to_sparse(context: Context, op: ToSparse) -> Sparse:
     indices = number_items(context.inner, levels[-1], layout.size)
     if len(levels) > 1:
         context.budget.reserve_bytes(8 * (len(levels) - 1) * layout.size)
+        context.budget.reserve_workspace(8 * (len(levels) + 2) * layout.size)
         # Each value's list on the current level, which ends as its outermost row.
         owners, places = indices[0], [indices[1]]
         for offsets, inner in zip(levels[-2::-1], levels[:0:-1]):
@@ -78,11 +79,13 @@ def topk_index(
 @runs(TopkIndex)
 def _topk_index(context: Context, op: TopkIndex) -> Ragged:
     layout, arrays = context.place(op.offsets), [op.dropped, op.padded, op.rows]
+    context.budget.reserve_rows(op.topk.shape[0])
     on_host = not any(is_gpu(device_of(each)) for each in arrays)
     if context.checks_on_host(layout) and (on_host or not context.asserts):
         _require_cut(op)  # and else the kernel checks the rows that it reads
     topk = op.topk
     if dtype_name(topk.dtype) == "uint64" and not is_resident(device_of(topk)):
+        context.budget.reserve_scratch(topk.nbytes)
         topk = as_indices("topk", topk)  # which refuses one beyond int64
     rows = None if op.rows is None else context.cast(op.rows, "int64")
     sides = op.drop == "left", op.pad == "left"

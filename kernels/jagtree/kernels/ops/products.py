@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import reduce
 
-from jagtree.core.arrays import cast
 from jagtree.core.dtypes import dtype_name, wider_float
 from jagtree.core.entry_points import traceable
 from jagtree.core.hints import ArrayLike
@@ -36,4 +35,4 @@ def _bmm_add(context: Context, op: BmmAdd) -> Ragged:
         dtype = reduce(wider_float, dtypes)
         arrays = [None if each is None else context.cast(each, dtype) for each in arrays]
     out = row_products(context, arrays[0], arrays[1], arrays[2], offsets, False)
-    return context.rows_like(op.x, cast(out, op.x.dtype))
+    return context.rows_like(op.x, context.converted(out, op.x.dtype))

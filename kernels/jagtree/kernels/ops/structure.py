@@ -17,6 +17,8 @@ from jagtree.kernels.ops.moves import cut_in_place
 class CheckOffsets(Op[Layout], name="check_offsets", internal=True):
     """The one check of offsets that several `make_ragged` nodes share."""
 
+    copies = ("offsets",)
+
     offsets: Operand
     min_len: int | None
     max_len: int | None
@@ -64,6 +66,7 @@ def _make_ragged(context: Context, op: MakeRagged) -> Ragged | Features:
 @runs(WeightsOf)
 def _weights_of(context: Context, op: WeightsOf) -> Ragged:
     x, weights = op.x, context.to_caller(context.weights_of(op.x))
+    context.budget.reserve_scratch(x.layout.nbytes)  # as in `Context.rows_like`
     return Ragged.unchecked(weights, x.layout, None, x.max_len, x.min_len)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import overload
 
@@ -64,6 +65,8 @@ def _tile_many(context: Context, op: Tile) -> Features:
         indices.append(slots.reshape(-1))
         names += batch.names
         shapes += zip(batch.counts, widths)
+    if len(indices) > 1:
+        context.budget.reserve_scratch(8 * sum(map(math.prod, shapes)))
     out = gather_rows(context, op.table, Chunks(indices or [context.arange(0)]).join())
     return Features(op.x.names, [DenseBatch(tuple(names), out, shapes)])
 

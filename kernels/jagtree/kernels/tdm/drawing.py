@@ -10,6 +10,8 @@ from jagtree.kernels.primitives import hashes
 
 STEP = np.uint64(hashes.SPLITMIX_STEP)
 """Add it to a stream's state before each use."""
+SET_BYTES_PER_KEY = 20
+"""The most that a thread needs for a large set, and for a list of its keys."""
 
 _TWIST = np.uint64(hashes.SPLITMIX_FIRST)
 _ROOMY_SLOTS = 4096  # which still fits the L1 cache

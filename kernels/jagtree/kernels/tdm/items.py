@@ -8,26 +8,32 @@ from jagtree.core.errors import UnknownIdError, short_repr
 from jagtree.core.strings import Strings
 from jagtree.core.tdm.sampling import Sample, require_kind
 from jagtree.core.tree import Tree
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.jit import inlined, kernel, parallel_for, read_only
 
 _BLOCK = 256
 
 
-def find_leaves(tree: Tree, call: Sample) -> tuple[NDArray, NDArray | None]:
+def find_leaves(tree: Tree, call: Sample, budget: Budget) -> tuple[NDArray, NDArray | None]:
     """Each item's leaf, as int32 positions. With `unknown="mask"`, 0 (the root) for no leaf.
 
     Also how many layers each one's path has, as uint8, or None if all reach the call's last.
     """
     items, known, by_rank, count = call.items, tree.item_ids, tree.item_leaves, len(call.items)
+    budget.reserve_workspace(16 * count)
     leaves = np.empty(count, HOST_DTYPES["int32"])
     if not count:
         return leaves, None
     require_kind("items", items, isinstance(known, Strings))
     if isinstance(items, Strings) and isinstance(known, Strings):
         columns = read_only(items.data), items.offsets, read_only(known.data), known.offsets
-        highest = parallel_for(_find_strings, count, count * 400, leaves, by_rank, *columns)
+        highest = parallel_for(
+            _find_strings, count, count * 400, leaves, by_rank, *columns, budget=budget
+        )
     else:
-        highest = parallel_for(_find_integers, count, count * 30, leaves, by_rank, items, known)
+        highest = parallel_for(
+            _find_integers, count, count * 30, leaves, by_rank, items, known, budget=budget
+        )
     if (highest_leaf := min(highest)) >= tree.layer_offsets.item(call.columns.layers[-1]):
         return leaves, None
     if not highest_leaf and call.unknown == "error":

@@ -25,10 +25,28 @@ def find_nodes(host: Context, tree: Tree, query: NodeQuery) -> NDArray:
     ids = read_only(query.ids)
     positions: NDArray = host.empty(ids.shape, "int32")
     if tree.ids_in_order:
-        parallel_for(_find_in_order, len(ids), 0, positions, ids, tree.root, len(tree.node_ids))
+        parallel_for(
+            _find_in_order,
+            len(ids),
+            0,
+            positions,
+            ids,
+            tree.root,
+            len(tree.node_ids),
+            budget=host.budget,
+        )
     else:
         cost = len(ids) * 4 * _MISS_NANOSECONDS
-        parallel_for(_find_by_search, len(ids), cost, positions, ids, tree.node_ids, tree.id_order)
+        parallel_for(
+            _find_by_search,
+            len(ids),
+            cost,
+            positions,
+            ids,
+            tree.node_ids,
+            tree.id_order,
+            budget=host.budget,
+        )
     if query.unknown == "error" and positions.min(initial=0) < 0:
         at = int(positions.argmin())
         place = ", ".join(map(str, np.unravel_index(at, query.shape or (1,))))
@@ -43,23 +61,49 @@ def child_table(host: Context, tree: Tree, query: NodeQuery) -> ChildTable:
     positions = find_nodes(host, tree, query)
     rows, cost = len(positions), len(positions) * _MISS_NANOSECONDS
     firsts, counts = host.empty((2, rows), "int32")
-    parallel_for(_read_ranges, rows, cost, firsts, counts, positions, tree.child_ranges)
+    parallel_for(
+        _read_ranges, rows, cost, firsts, counts, positions, tree.child_ranges, budget=host.budget
+    )
     width = int(counts.max(initial=0))
     nodes = host.empty((rows, width), query.dtype)
     if tree.ids_in_order:
-        parallel_for(_count_runs, rows, nodes.size, nodes, firsts, counts, tree.root)
+        parallel_for(
+            _count_runs, rows, nodes.size, nodes, firsts, counts, tree.root, budget=host.budget
+        )
     else:
-        parallel_for(_read_runs, rows, cost + nodes.size, nodes, firsts, counts, tree.node_ids, 0)
+        parallel_for(
+            _read_runs,
+            rows,
+            cost + nodes.size,
+            nodes,
+            firsts,
+            counts,
+            tree.node_ids,
+            0,
+            budget=host.budget,
+        )
     if not width or int(firsts.max()) + width <= tree.first_leaf:
         return ChildTable(nodes, counts, None, None)
 
     numbers = host.empty(nodes.shape, "int32")
-    parallel_for(_read_runs, rows, cost + nodes.size, numbers, firsts, counts, tree.node_items, -1)
+    parallel_for(
+        _read_runs,
+        rows,
+        cost + nodes.size,
+        numbers,
+        firsts,
+        counts,
+        tree.node_items,
+        -1,
+        budget=host.budget,
+    )
     is_leaf = np.greater_equal(numbers, 0, out=host.empty(nodes.shape, "bool"))
     if isinstance(tree.item_ids, Strings):
         return ChildTable(nodes, counts, is_leaf, _entries(host, tree.item_ids, numbers.ravel()))
     items, cost = host.empty((nodes.size,), "int64"), nodes.size * _MISS_NANOSECONDS
-    parallel_for(_read_items, nodes.size, cost, items, numbers.ravel(), tree.item_ids)
+    parallel_for(
+        _read_items, nodes.size, cost, items, numbers.ravel(), tree.item_ids, budget=host.budget
+    )
     return ChildTable(nodes, counts, is_leaf, items)
 
 
@@ -74,6 +118,7 @@ def attribute_columns(
 def _entries(host: Context, column: Column, rows: NDArray) -> Column:
     """Zeros, or the empty string, for a row of -1."""
     host.budget.check_cancelled()
+    host.budget.reserve_rows(len(rows))
     if not isinstance(column, Strings):
         out: NDArray = host.empty((len(rows), *column.shape[1:]), dtype_name(column.dtype))
         column.take(rows, axis=0, out=out, mode="clip")[rows < 0] = 0
@@ -82,7 +127,16 @@ def _entries(host: Context, column: Column, rows: NDArray) -> Column:
     starts = column.offsets.take(rows, mode="clip")
     bounds, cost = offsets_of(column.offsets[rows + 1] - starts), len(rows) * 4 * _MISS_NANOSECONDS
     data = host.empty((bounds.item(-1),), "uint8")
-    parallel_for(_read_strings, len(rows), cost, data, bounds, starts, read_only(column.data))
+    parallel_for(
+        _read_strings,
+        len(rows),
+        cost,
+        data,
+        bounds,
+        starts,
+        read_only(column.data),
+        budget=host.budget,
+    )
     return Strings.unchecked(data, bounds)
 
 

@@ -69,12 +69,12 @@ def _draw(
     if not rows:
         return nodes, mask
     paths, are_items = context.empty((len(tree.layer_sizes), rows), "int32"), is_tensor(call.items)
-    ids = call.items if are_items else find_leaves(tree, call)[0]
+    ids = call.items if are_items else find_leaves(tree, call, context.budget)[0]
     gpu.paths(paths, tree, context.to_backend(ids), are_items)
     if width:
         gpu.sample_paths(nodes, labels, mask, tree, paths, call)
     if are_items and call.unknown == "error" and gpu.download(paths[0].min()) < 0:
-        find_leaves(tree, replace(call, items=as_items(call.items, name)))
+        find_leaves(tree, replace(call, items=as_items(call.items, name)), context.budget)
     return nodes, mask
 
 

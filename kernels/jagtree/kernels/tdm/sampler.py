@@ -1,7 +1,7 @@
 """sample: each item's ancestors as positives, and other nodes of their layers as negatives."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -13,12 +13,17 @@ from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import PIECE_BYTES
 from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.context import Context, allocate
 from jagtree.kernels.cpu.sample import paths, sample
+from jagtree.kernels.jit.parallel import get_threads
+from jagtree.kernels.tdm.drawing import SET_BYTES_PER_KEY
 from jagtree.kernels.tdm.items import find_leaves
 from jagtree.kernels.tdm.siblings import sample_siblings
 from jagtree.kernels.tdm.table_cache import tables
 from jagtree.kernels.tdm.weighted import sample_weighted
+
+_FILLS_ROWS = 1024  # at a time, which keeps the temporaries small
 
 
 class Drawn(NamedTuple):
@@ -39,24 +44,27 @@ def draw(context: Context, tree: Tree, call: Sample, dtype: str, streams: bool =
     row_bytes = HOST_DTYPES[dtype].itemsize * shape[1]
     if streams and is_uniform and not context.triton and shape[0] * row_bytes > PIECE_BYTES:
         context.budget.reserve_bytes(shape[0] * row_bytes)
-        leaves, depths = find_leaves(tree, call)
-        pieces = partial(_pieces, tree, leaves, call, dtype, max(PIECE_BYTES // row_bytes, 1))
+        leaves, depths = find_leaves(tree, call, context.budget)
+        rows = max(PIECE_BYTES // row_bytes, 1)
+        pieces = partial(_pieces, tree, leaves, call, dtype, rows, context.budget)
         return Drawn(Stream(shape, dtype, pieces), depths)
     nodes = (context if is_uniform else context.host).empty(shape, dtype)
-    leaves, depths = find_leaves(tree, call)
+    leaves, depths = find_leaves(tree, call, context.budget)
     if not is_uniform:
         return Drawn(nodes, depths, *_draw_on_host(nodes, tree, leaves, call, context.host))
     if 0 not in shape:
-        context.backend.sample(nodes, tree, leaves, call)
+        context.backend.sample(nodes, tree, leaves, call, context.budget)
     return Drawn(nodes, depths)
 
 
-def _pieces(tree: Tree, leaves: NDArray, call: Sample, dtype: str, rows: int) -> Iterator[NDArray]:
+def _pieces(
+    tree: Tree, leaves: NDArray, call: Sample, dtype: str, rows: int, budget: Budget
+) -> Iterator[NDArray]:
     for start in range(0, len(leaves), rows):
         out = allocate((min(rows, len(leaves) - start), call.columns.width), dtype, None)
         own = copy.copy(call)  # not `replace`, which would check the shifted row as a caller's
         own.first_row += start
-        sample(out, tree, leaves[start : start + rows], own)
+        sample(out, tree, leaves[start : start + rows], own, budget)
         yield out
 
 
@@ -64,28 +72,33 @@ def _draw_on_host(
     out: NDArray, tree: Tree, leaves: NDArray, call: Sample, host: Context
 ) -> tuple[NDArray | None, NDArray | None]:
     """Fills `out` with negatives among siblings or by weight. Gives `fills` and `log_q`."""
-    layers, counts = call.columns.blocks[:, 0], call.columns.blocks[:, 2:].astype(np.int32)
-    host.budget.reserve_bytes(4 * len(leaves) * len(layers))
-    paths(path := host.empty((len(tree.layer_sizes), len(leaves)), "int32"), tree, leaves)
+    budget, (layers, _, counts) = host.budget, call.columns.blocks.T
+    budget.reserve_bytes(4 * len(leaves) * len(layers))
+    budget.reserve_scratch(SET_BYTES_PER_KEY * int(counts.max()) * min(len(leaves), get_threads()))
+    paths(path := host.empty((len(tree.layer_sizes), len(leaves)), "int32"), tree, leaves, budget)
     if call.distribution == "siblings":
         if out.size:
-            sample_siblings(out, tree, path, call)
-        positives = path[layers]
-        return _fills(tree.child_ranges[tree.parents[positives], 1] - 1, positives, counts), None
-    log_q, table = host.empty(out.shape, "float32"), tables.table(tree, call.alpha, host.budget)
+            sample_siblings(out, tree, path, call, budget)
+        return _fills(call, path, lambda at, _: tree.child_ranges[tree.parents[at], 1] - 1), None
+    log_q, table = host.empty(out.shape, "float32"), tables.table(tree, call.alpha, budget)
     if out.size:
-        sample_weighted(out, log_q, tree, table, path, call)
-    if ((drawable := np.diff(table.entry_offsets)[layers, None]) > counts).all():
+        sample_weighted(out, log_q, tree, table, path, call, budget)
+    if ((drawable := np.diff(table.entry_offsets))[layers] > counts).all():
         return None, log_q
-    positives = path[layers]
-    return _fills(drawable - np.isfinite(table.log_share[positives]), positives, counts), log_q
+    return _fills(call, path, lambda at, of: drawable[of] - np.isfinite(table.log_share[at])), log_q
 
 
-def _fills(candidates: NDArray, positives: NDArray, counts: NDArray) -> NDArray | None:
-    """From the number of candidates for each of the positives, both [sampled layers, rows]."""
-    fills = np.minimum(candidates.astype(np.int32), counts)
-    fills[(positives < 0) | (fills < 0)] = 0
-    return None if (fills == counts).all() else fills.T.copy()
+def _fills(
+    call: Sample, path: NDArray, candidates: Callable[[NDArray, NDArray], NDArray]
+) -> NDArray | None:
+    """`candidates` counts those of positives, given their positions and their layers."""
+    layers, _, counts = call.columns.blocks.T
+    fills, is_full = np.empty((path.shape[1], len(layers)), np.int32), True
+    for start in range(0, len(fills), _FILLS_ROWS):
+        positives = path[layers, start : start + _FILLS_ROWS].T
+        found = candidates(positives, layers).clip(0, counts) * (positives >= 0)
+        fills[start : start + _FILLS_ROWS], is_full = found, is_full and (found == counts).all()
+    return None if is_full else fills
 
 
 def require_fit(tree: Tree, dtype: str) -> None:

@@ -5,16 +5,17 @@ import numpy as np
 from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.cpu.sample import draw_key
 from jagtree.kernels.jit import kernel, parallel_for, simd
 from jagtree.kernels.tdm.drawing import STEP, bits_at, slot_of, slots_for
 
 
-def sample_siblings(out: NDArray, tree: Tree, path: NDArray, call: Sample) -> None:
+def sample_siblings(out: NDArray, tree: Tree, path: NDArray, call: Sample, budget: Budget) -> None:
     """Fills `out`, [rows, width]."""
     columns = tree.node_ids, tree.parents, tree.child_ranges
     draws = path, call.columns.blocks, *call.kernel_arguments()
-    parallel_for(_sample, len(out), out.size + path.size * 20, out, *columns, *draws)
+    parallel_for(_sample, len(out), out.size + path.size * 20, out, *columns, *draws, budget=budget)
 
 
 @kernel

@@ -15,6 +15,7 @@ import numpy as np
 from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.offsets import offsets_of
 from jagtree.core.tree import Tree
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.jit import kernel
 from jagtree.kernels.tdm.inclusion import solve
 
@@ -22,6 +23,7 @@ BAND_WIDTH = 1 / 64
 """In log weight."""
 
 _MOST_SOLVED = 1024  # the memo is bounded, since callers choose the counts
+_QUICK_BANDS = 1000  # of a layer, which are solved in about a millisecond
 
 ENTRY = np.dtype([("label", np.int32), ("log_share", np.float32)], align=True)
 """The label is the node's id or, in a tree of 64-bit ids, its position."""
@@ -56,15 +58,22 @@ class WeightTable:
     def nbytes(self) -> int:
         return sum(each.nbytes for each in vars(self).values() if isinstance(each, np.ndarray))
 
-    def inclusion(self, layer: int, count: int) -> tuple[float, float, float]:
+    def inclusion(self, layer: int, count: int, budget: Budget) -> tuple[float, float, float]:
         """`inclusion.solve` for `count` negatives of a layer, memoised."""
         if (solved := self._solved.get((layer, count))) is None:
             if len(self._solved) >= _MOST_SOLVED:
                 self._solved.clear()
             span = slice(*self.band_offsets[layer : layer + 2])
             sizes = self.bands["size"][span].astype(np.int64)
+            if len(sizes) > _QUICK_BANDS:
+                budget.expect_slow_work()
             solved = self._solved[layer, count] = solve(sizes, self.band_means[span], count)
         return solved
+
+
+def building_bytes(tree: Tree) -> tuple[int, int]:
+    """The size of a table without its few bands, and that of the temporaries for one layer."""
+    return (4 + ENTRY.itemsize) * len(tree.node_ids), 20 * max(tree.layer_sizes)
 
 
 def build_table(tree: Tree, weights: NDArray, alpha: float) -> WeightTable:

@@ -13,6 +13,7 @@ import numpy as np
 from jagtree.core.arrays import Indices, NDArray
 from jagtree.core.tdm.sampling import Sample
 from jagtree.core.tree import Tree
+from jagtree.kernels.budget import Budget
 from jagtree.kernels.cpu.sample import draw_key
 from jagtree.kernels.jit import inlined, kernel, parallel_for, simd
 from jagtree.kernels.jit.memory import prefetch
@@ -33,15 +34,23 @@ _SURE = np.uint64(math.exp(-BAND_WIDTH) * 2**64)
 
 
 def sample_weighted(
-    out: NDArray, log_q: NDArray, tree: Tree, table: WeightTable, path: NDArray, call: Sample
+    out: NDArray,
+    log_q: NDArray,
+    tree: Tree,
+    table: WeightTable,
+    path: NDArray,
+    call: Sample,
+    budget: Budget,
 ) -> None:
     """Fills `out` and `log_q`, both [rows, width]."""
     blocks = call.columns.blocks
     arrays = table.log_share, table.entries, table.entry_offsets, table.bands, table.band_offsets
-    solved = [table.inclusion(layer, count) for layer, _, count in blocks.tolist()]
+    solved = [table.inclusion(layer, count, budget) for layer, _, count in blocks.tolist()]
     inclusion = np.array(solved, np.float32)
     draws = inclusion, path, blocks, *call.kernel_arguments()
-    parallel_for(_sample, len(out), out.size * 4, out, log_q, tree.node_ids, *arrays, *draws)
+    parallel_for(
+        _sample, len(out), out.size * 4, out, log_q, tree.node_ids, *arrays, *draws, budget=budget
+    )
 
 
 @inlined

@@ -273,14 +273,15 @@ def test_the_limit_on_levels_holds_for_offsets_sent_as_plain_arrays(channel):
 @pytest.mark.parametrize(
     ("size", "others", "is_slow", "hand_offs"),
     [
-        (MIB, 1, True, 0),
+        (MIB, 1, False, 0),
+        (100, 0, True, 1),
         (3 * MIB, 0, False, 0),
         (3 * MIB, 1, False, 1),
         (3 * MIB, 0, True, 1),
         (5 * MIB, 0, False, 1),
     ],
 )
-def test_a_large_call_hands_off_unless_it_is_short_and_alone(size, others, is_slow, hand_offs):
+def test_a_call_hands_off_if_it_is_slow_or_large_and_not_alone(size, others, is_slow, hand_offs):
     admission, calls = Admission(Settings(), CONCURRENCY), []
     caller = SimpleNamespace(active=True)
     *_, permit = [

@@ -1,5 +1,7 @@
 """The server as an operator meets it."""
 
+from unittest.mock import Mock
+
 import grpc
 import numpy as np
 import pytest
@@ -146,10 +148,11 @@ def test_the_plan_cache_is_bounded_and_keeps_what_is_in_use():
         return p
 
     cache, busy = PlanCache(Limits(), capacity=100_000), pipeline(1)
-    compiled = cache.compile(busy.to_bytes())
+    meter = Mock()
+    compiled = cache.compile(busy.to_bytes(), meter)
     for n in range(2, 30):
-        cache.compile(pipeline(n).to_bytes())
+        cache.compile(pipeline(n).to_bytes(), meter)
         assert cache.find(busy.digest) is compiled
-    assert cache.find(pipeline(29).digest) is cache.compile(pipeline(29).to_bytes())
+    assert cache.find(pipeline(29).digest) is cache.compile(pipeline(29).to_bytes(), meter)
     with pytest.raises(UnknownPlanError):
         cache.find(pipeline(2).digest)

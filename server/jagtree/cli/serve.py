@@ -8,9 +8,11 @@ from typing import Annotated
 
 import typer
 
+from jagtree.core.cgroups import usable_memory
 from jagtree.core.limits import GIB, MIB, Limits
 from jagtree.server.process.launch import launch
 from jagtree.server.settings import Settings
+from jagtree.server.sizing import sized
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 1024, "mib": MIB, "gib": GIB}
 _DEFAULT, _LIMITS = Settings(), Limits()
@@ -89,25 +91,34 @@ def serve(
             rich_help_panel="Access",
         ),
     ] = False,
+    memory_bytes: Annotated[
+        int | None,
+        _size("For the whole server: by default the cgroup's. Unset limits are derived from it."),
+    ] = None,
     pinned_tree_bytes: Annotated[
-        int, _size("Older versions that clients are bound to.")
-    ] = _DEFAULT.pinned_tree_bytes,
-    max_request_bytes: Annotated[int, _size("A request's arrays.")] = _LIMITS.request_bytes,
-    max_result_bytes: Annotated[int, _size("All that one call allocates.")] = _LIMITS.result_bytes,
+        int | None, _size("Older versions that clients are bound to.")
+    ] = None,
+    max_request_bytes: Annotated[int | None, _size("A request's arrays.")] = None,
+    max_result_bytes: Annotated[
+        int | None, _size("One call's results, intermediate ones too.")
+    ] = None,
     max_ragged_levels: Annotated[int, _count("Levels of offsets.")] = _LIMITS.ragged_levels,
     max_pipeline_nodes: Annotated[int, _count("Nodes in a pipeline.")] = _LIMITS.pipeline_nodes,
     max_calls_in_flight: Annotated[
-        int, _count("Calls running or queued, in each worker.")
-    ] = _LIMITS.calls_in_flight,
+        int | None, _count("Calls running or queued, in each worker.")
+    ] = None,
     max_bytes_in_flight: Annotated[
-        int, _size("Requests and results of all calls together.")
-    ] = _LIMITS.bytes_in_flight,
+        int | None, _size("Requests, results and scratch of all calls together.")
+    ] = None,
     small_call_bytes: Annotated[
-        int, _size("Calls up to this size never wait, and have room reserved.")
+        int, _size("Quick calls up to this size never wait, and have room reserved.")
     ] = _DEFAULT.small_call_bytes,
 ) -> None:
     """Serve trees and ragged ops over gRPC."""
     flags = locals().copy()  # each is named after its setting
     flags["log_format"] = log_format.value
-    limits = Limits(**{each.name: flags.pop(f"max_{each.name}") for each in fields(Limits)})
-    launch(Settings(limits=limits, **flags))
+    limits = {each.name: flags.pop(f"max_{each.name}") for each in fields(Limits)}
+    limits["pinned_tree_bytes"] = flags.pop("pinned_tree_bytes")
+    given = {name: value for name, value in limits.items() if value is not None}
+    memory = flags.pop("memory_bytes") or usable_memory()
+    launch(sized(Settings(**flags), memory, given))

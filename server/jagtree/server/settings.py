@@ -1,6 +1,7 @@
-"""Everything an operator can set."""
+"""Everything an operator can set, and what `sizing` derives from that."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from jagtree.core.errors import InvalidArgumentError, short_repr
 from jagtree.core.limits import GIB, MIB, Limits
 
 UNIX = "unix:"
+MEMORY_PER_BYTE_IN_FLIGHT = 2
+"""A heap keeps the holes that freed arrays leave in it, which larger ones cannot use."""
 _PATHS = ("trees", "token_file", "tls_cert", "tls_key", "tls_client_ca")
 
 
@@ -27,7 +30,16 @@ class Settings:
     """Memory for versions that are no longer current, but that clients are still bound to."""
     limits: Limits = field(default_factory=Limits)
     small_call_bytes: int = MIB
-    """Calls whose request and result are no larger never queue behind larger ones."""
+    """Quick calls that need no more never queue behind larger ones."""
+    memory_bytes: float = math.inf
+    """For the whole server."""
+    working_bytes: float = math.inf
+    """Each worker's memory for calls, weight tables and its share of the trees."""
+    assured_bytes: int = 0
+    """What a worker's large calls may have in flight, however much of that the trees take."""
+    cache_bytes: int = 256 * MIB
+    """Each worker keeps this much in compiled plans, in freed arrays, and in freed heap."""
+    weight_table_bytes: int = GIB
     stall_seconds: float = 10.0
     drain_seconds: float = 20.0
     reconnect_seconds: float = 120.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jagtree.core.errors import CancelledError, JagtreeError, TooLargeError, UnavailableError
-from jagtree.core.limits import Limits
+from jagtree.core.limits import MESSAGE_BYTES, Limits
 from jagtree.core.wire.incoming import receive
 from jagtree.core.wire.rpcs import IN_PIECES, Rpc
 from jagtree.server.handlers.faults import Faults
@@ -31,6 +31,8 @@ class Endpoint:
             call, response = self._handle(permit, frame, ())
             if call.writer.payload.size > _MAX_MESSAGE_BYTES:
                 raise TooLargeError(f"the reply is too large for one message; call {IN_PIECES}")
+            if call.writer.payload.size > MESSAGE_BYTES:  # every place has room for a smaller copy
+                call.meter.reserve_scratch(call.writer.payload.size)
             reply = call.writer.payload.whole(response)
         except Exception as error:
             raise self._failure(permit, error) from None
@@ -55,7 +57,7 @@ class Endpoint:
         if not self.health.has_served:
             raise UnavailableError("the server is still warming up")
         request, payload = receive(self.rpc.request, first, more)
-        call = RequestContext(permit, self.limits, payload, len(first or b""))
+        call = RequestContext(permit, self.limits, request, payload, len(first or b""))
         self.handler(call, request, response := self.rpc.response())
         call.meter.reserve_total(call.writer.payload.size)
         return call, response

@@ -18,6 +18,7 @@ class Meter(Budget):
     """A reply refers to it, so it holds none: a cycle would keep arrays until a collection."""
 
     _reserved = compute_seconds = 0.0
+    _workspace = 0
 
     def __init__(self, permit: Permit, max_result_bytes: int) -> None:
         self._permit, self._max_result_bytes = permit, max_result_bytes
@@ -51,10 +52,24 @@ class Meter(Budget):
     def reserve_scratch(self, count: int) -> None:
         self._permit.reserve_bytes(count)
 
+    def reserve_workspace(self, count: int) -> None:
+        if count > self._workspace:
+            self._permit.reserve_bytes(count - self._workspace)
+            self._workspace = count
+
+    def reserve_request_bytes(self, size: int) -> None:
+        self._permit.reserve_request_bytes(size)
+
     def reserve_total(self, size: float) -> None:
         """Reserves whatever `size` has beyond all that the call has reserved."""
         if size > self._reserved:
             self.reserve_bytes(size - self._reserved)
+
+    def require_memory(self) -> None:
+        self._permit.admission.require_memory()
+
+    def expect_slow_work(self) -> None:
+        self._permit.expect_slow_work()
 
     def check_cancelled(self) -> None:
         self._permit.require_caller()

@@ -7,23 +7,23 @@ import numpy as np
 
 from jagtree.core.arrays import nbytes_of
 from jagtree.core.errors import InvalidArgumentError
-from jagtree.core.limits import Limits
 from jagtree.core.ops import Cutoff, Op, Operand, select_inputs
 from jagtree.core.ragged import Features, LazyStack, Ragged, RaggedBatch
+from jagtree.core.ragged.features import stacking_cost
 from jagtree.core.wire import graphs, op_calls
 from jagtree.kernels.executor import execute
 from jagtree.server.handlers.plans import Compiled, PlanCache
-from jagtree.server.handlers.request import Handler, RequestContext
+from jagtree.server.handlers.request import PARSED_BYTES_PER_BYTE, Handler, RequestContext
 from jagtree.server.placement import Placement
 from jagtree.v1 import service_pb2 as pb
 
 R = TypeVar("R")
-_PARSED_BYTES_PER_BYTE = 32  # protobuf makes a struct of every two-byte message
+_SLOW_MICROSECONDS = 5000
 
 
 class OpHandlers:
-    def __init__(self, placement: Placement, limits: Limits) -> None:
-        self._placement, self._plans = placement, PlanCache(limits)
+    def __init__(self, placement: Placement, plans: PlanCache) -> None:
+        self._placement, self._plans = placement, plans
 
     def by_rpc(self) -> dict[str, Handler]:
         return {"Cutoff": self.cutoff, "Cross": self.cross, "Run": self.run}
@@ -54,21 +54,26 @@ class OpHandlers:
             call.decoded(sum(map(_rows_of, op.arguments().values())))
             result = self._execute(call, op)
         else:
-            plan, work, is_slow, _ = self._compiled(call, request)
+            plan, work, node_bytes, _ = self._compiled(call, request)
             given = call.reader.bundle(request.inputs)
             call.decoded(_rows_of(given))
-            context = call.run_on(self._placement, work, call.reader.decoded_bytes, is_slow)
+            if plan.python_microseconds > _SLOW_MICROSECONDS:
+                call.meter.expect_slow_work()
+                call.meter.reserve_scratch(node_bytes)
+            context = call.run_on(self._placement, work, call.reader.decoded_bytes)
             inputs = select_inputs(plan.inputs.names, given)
             if context.triton is not None:
                 call.meter.compute(context.stage, inputs)
             result = call.meter.compute(plan.run, context, inputs)
             # Outputs may name one large value any number of times, and encoding copies each.
             call.meter.reserve_total(_bytes_of(result))
+            rows, stacked_bytes = stacking_cost([result], joins_values=True)
+            call.meter.reserve_scratch(stacked_bytes + 12 * rows)  # for the Writer to pack them
         call.writer.value(response.result, result)
 
     def _execute(self, call: RequestContext, op: Op[R]) -> R:
         size = op.work_bytes(call.reader.decoded_bytes)
-        context = call.run_on(self._placement, op.work, size, op.is_slow)
+        context = call.run_on(self._placement, op.work, size)
         if context.triton is not None:
             call.meter.compute(context.stage, list(vars(op).values()))
         return call.meter.compute(execute, op, context)
@@ -79,8 +84,8 @@ class OpHandlers:
         data = call.reader.host(request.pipeline, "pipeline")
         if not isinstance(data, np.ndarray) or data.dtype != np.uint8:
             raise InvalidArgumentError(f"pipeline has dtype {data.dtype}; expected uint8")
-        call.permit.reserve_bytes(_PARSED_BYTES_PER_BYTE * data.size)
-        return self._plans.compile(data.tobytes())
+        call.permit.reserve_bytes(PARSED_BYTES_PER_BYTE * data.size)
+        return self._plans.compile(data.tobytes(), call.meter)
 
 
 def _rows_of(value: object) -> int:

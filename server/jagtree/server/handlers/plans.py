@@ -3,29 +3,32 @@
 import hashlib
 import threading
 from collections import OrderedDict
+from contextlib import suppress
 from typing import NamedTuple
 
 from jagtree.core.errors import UnknownPlanError
-from jagtree.core.limits import MIB, Limits
+from jagtree.core.limits import Limits
 from jagtree.core.ops import Graph, Work
 from jagtree.core.wire import graphs
 from jagtree.kernels.compiler.plan import Plan
+from jagtree.server.handlers.meter import Meter
 
-CACHE_BYTES = 256 * MIB
-_BYTES_PER_NODE = 4096  # the graph's and the plan's Python objects, generously
+_QUICK_BYTES = 4096  # about a hundred nodes, which compile in a few milliseconds
+_BYTES_PER_NODE = 2048  # its Python objects, generously
 
 
 class Compiled(NamedTuple):
     plan: Plan
     work: Work
-    is_slow: bool
+    node_bytes: int
+    """For the objects that compiling it makes, or running it."""
     size: int
 
 
 class PlanCache:
     """An LRU cache, bounded in bytes."""
 
-    def __init__(self, limits: Limits, capacity: int = CACHE_BYTES) -> None:
+    def __init__(self, limits: Limits, capacity: int) -> None:
         self._limits, self._capacity, self._size = limits, capacity, 0
         self._plans: OrderedDict[bytes, Compiled] = OrderedDict()
         self._lock = threading.Lock()
@@ -37,16 +40,27 @@ class PlanCache:
             self._plans.move_to_end(digest)
             return compiled
 
-    def compile(self, data: bytes) -> Compiled:
-        """The hash is taken here, so no caller can put a plan under another's name."""
+    def compile(self, data: bytes, meter: Meter) -> Compiled:
+        """The hash is taken here, so no caller can put a plan under another's name.
+
+        It is not cancelled, or a caller with a short timeout would never get its plan.
+        """
         digest = hashlib.sha256(data).digest()
-        try:
+        with suppress(UnknownPlanError):
             return self.find(digest)
-        except UnknownPlanError:
-            pipeline = graphs.from_bytes(Graph(), data, self._limits)
-        slow = [op.work or Work.COPY for op in pipeline.nodes if op.is_slow]  # they set the pace
-        size = 8 * len(data) + _BYTES_PER_NODE * (len(pipeline.nodes) + len(pipeline.outputs) + 1)
-        compiled = Compiled(Plan(pipeline), slow[0] if slow else Work.COPY, bool(slow), size)
+        if len(data) > _QUICK_BYTES:
+            meter.expect_slow_work()
+        pipeline = Graph()
+        try:
+            graphs.from_bytes(pipeline, data, self._limits, meter)
+            node_bytes = _BYTES_PER_NODE * (len(pipeline.nodes) + len(pipeline.outputs) + 1)
+            work = next((op.work for op in pipeline.nodes if op.is_slow and op.work), Work.COPY)
+            meter.reserve_scratch(node_bytes)
+            compiled = Compiled(
+                Plan(pipeline), work, node_bytes, size := 8 * len(data) + node_bytes
+            )
+        finally:
+            pipeline.clear()
         with self._lock:
             if size <= self._capacity and self._plans.setdefault(digest, compiled) is compiled:
                 self._size += size

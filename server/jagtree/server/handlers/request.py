@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Any
 
 from jagtree.core.errors import TooLargeError
-from jagtree.core.limits import Limits, format_bytes
+from jagtree.core.limits import MESSAGE_BYTES, Limits, format_bytes
 from jagtree.core.ops import Work
 from jagtree.core.wire.incoming import Incoming
 from jagtree.core.wire.reader import Reader
@@ -15,13 +15,18 @@ from jagtree.server.handlers.meter import Meter
 from jagtree.server.placement import Placement
 from jagtree.server.transport.admission import Permit
 
+PARSED_BYTES_PER_BYTE = 32  # protobuf makes a struct of every two-byte message
+_LONG_HEADER_BYTES = MESSAGE_BYTES // PARSED_BYTES_PER_BYTE  # every place has room for one shorter
+
 
 class RequestContext:
     """A handler reads from `reader`, calls `decoded`, works in `meter.compute`, and writes."""
 
     rows = 0
 
-    def __init__(self, permit: Permit, limits: Limits, payload: Incoming, frame_bytes: int) -> None:
+    def __init__(
+        self, permit: Permit, limits: Limits, header: Any, payload: Incoming, frame_bytes: int
+    ) -> None:
         if payload.size > limits.request_bytes:
             raise TooLargeError(
                 f"the request is {format_bytes(payload.size)}; the limit is "
@@ -30,7 +35,9 @@ class RequestContext:
         self.permit, self._decoded = permit, permit.opened
         self.meter = Meter(permit, limits.result_bytes)
         self.reader, self.writer = Reader(payload, limits, borrows=True), Writer()
-        self.reader.reserve_bytes = permit.reserve_request_bytes
+        self.reader.budget = self.meter
+        if frame_bytes > _LONG_HEADER_BYTES and (size := header.ByteSize()) > _LONG_HEADER_BYTES:
+            permit.reserve_bytes(PARSED_BYTES_PER_BYTE * size)
         permit.reserve_request_bytes(max(payload.size, frame_bytes))
 
     def decoded(self, rows: int) -> None:
@@ -44,10 +51,8 @@ class RequestContext:
         received, sent = self.reader.payload.size, self.writer.payload.size
         return decoding, computing, encoding, self.rows, received, sent
 
-    def run_on(self, placement: Placement, work: Work | None, size: int, is_slow: bool) -> Context:
+    def run_on(self, placement: Placement, work: Work | None, size: int) -> Context:
         """The context for the call's work. Its results leave that device as they are written."""
-        if is_slow:
-            self.permit.expect_slow_work()
         context = placement.context(work, size, self.meter)
         self.writer.download = context.download
         return context

@@ -117,9 +117,8 @@ class TreeHandlers:
         stored = "int32" if fits_int32(tree) else "int64"
         if is_widened := (stored, sample.dtype) == ("int32", "int64"):
             call.meter.reserve_bytes(4 * slots)  # the limit on results is on what the client gets
-        is_uniform = sample.distribution == "uniform"
-        work = Work.SAMPLE if is_uniform else None
-        context = call.run_on(self._placement, work, 4 * slots, is_slow=not is_uniform)
+        work = Work.SAMPLE if sample.distribution == "uniform" else None
+        context = call.run_on(self._placement, work, 4 * slots)
         drawn = call.meter.compute(draw, context, tree, sample, stored, streams=True)
         response.version = tree.version
         if drawn.depths is not None:

@@ -11,6 +11,7 @@ from jagtree.core.errors import JagtreeError
 from jagtree.server.process import listening, logs
 from jagtree.server.process.stopping import Stop
 from jagtree.server.settings import Settings
+from jagtree.server.sizing import summary
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ def run_process(log_format: str, main: Callable[[Stop], None]) -> NoReturn:
 def _serve(settings: Settings, stop: Stop) -> None:
     # Imported late: a supervisor needs no kernels, and a refused address should not wait for them.
     with listening.claim_address(settings) as address:
+        log.info("limits: %s", summary(settings))
         if settings.workers > 1:
             from jagtree.server.process.supervisor import supervise
 

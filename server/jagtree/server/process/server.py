@@ -1,6 +1,5 @@
 """Puts one serving process together, and runs it until it is told to stop."""
 
-import gc
 import logging
 import threading
 import time
@@ -11,19 +10,23 @@ from jagtree.core.errors import InvalidArgumentError
 from jagtree.core.limits import MESSAGE_BYTES
 from jagtree.core.wire.rpcs import KEEPALIVE_MILLISECONDS, RPCS
 from jagtree.kernels.jit.parallel import get_threads
+from jagtree.kernels.tdm.table_cache import tables
 from jagtree.server.catalog.catalog import Catalog
 from jagtree.server.catalog.shared_trees import SharedCopies
 from jagtree.server.handlers.endpoint import Endpoint
 from jagtree.server.handlers.faults import Faults
 from jagtree.server.handlers.ops import OpHandlers
+from jagtree.server.handlers.plans import PlanCache
 from jagtree.server.handlers.tdm import TreeHandlers
 from jagtree.server.metrics.calls import MethodMetrics, Metrics
 from jagtree.server.metrics.exposition import expose
 from jagtree.server.placement import Placement
 from jagtree.server.process import ready_line
 from jagtree.server.process.allocator import keep_freed_memory
+from jagtree.server.process.interpreter import shorten_pauses
 from jagtree.server.process.stopping import Stop
 from jagtree.server.settings import UNIX, Settings, split_address
+from jagtree.server.sizing import unplanned_bytes
 from jagtree.server.transport.access import Certificates, Tokens
 from jagtree.server.transport.admission import Admission
 from jagtree.server.transport.health import Health, add_reflection
@@ -37,11 +40,12 @@ _FLUSH_SECONDS = 1.0  # at shutdown, for replies and statuses that are still bei
 
 
 def serve(settings: Settings, stop: Stop, copies: SharedCopies | None = None) -> None:
-    keep_freed_memory()
+    keep_freed_memory(settings.cache_bytes)
+    tables.capacity = settings.weight_table_bytes
     server = _Server(settings, stop, copies)
     # Workers listen only once warm, or SO_REUSEPORT would give connections to a cold one.
     address = server.listen() if settings.workers == 1 else None
-    log.info("warming up on %s", server.placement.name)
+    log.info("warming up on %s", server.placement.name, extra={"threads": get_threads()})
     if _run_interruptibly(server.warm_up, stop):
         server.health.open()
         address = address or server.listen()
@@ -90,8 +94,8 @@ class _Server:
 
     def warm_up(self) -> None:
         self.placement.warm_up()
-        gc.collect()
-        gc.freeze()  # a full collection would walk the compilers' objects, and stall every call
+        shorten_pauses()
+        self._admission.working_bytes -= unplanned_bytes()
         self._catalog.start()
 
     def drain(self, seconds: float) -> None:
@@ -113,7 +117,8 @@ class _Server:
     def _add_service(self, metrics: Metrics) -> None:
         limits, placement = self._settings.limits, self.placement
         trees = TreeHandlers(self._catalog, placement, limits)
-        handlers = trees.by_rpc() | OpHandlers(placement, limits).by_rpc()
+        plans = PlanCache(limits, self._settings.cache_bytes)
+        handlers = trees.by_rpc() | OpHandlers(placement, plans).by_rpc()
         limit = ConcurrencyLimit(limits.calls_in_flight)
         faults = Faults(placement.gpu, self._stop_on_fault)
         for name, rpc in RPCS.items():

@@ -1,9 +1,10 @@
 """Admission control: bounds the memory and the cores that calls use.
 
-A call is small until its request and result outgrow `small_bytes`. That much is set aside for every
-call that the router may let in, so small calls take no lock and never queue. Large calls share the
-remaining bytes and three quarters of the concurrency limit, and are refused beyond that. A
-semaphore lets only a few of them work at once, so that small calls find a core, and the GIL, free.
+A call is small until it outgrows `small_bytes` or expects slow work. That much is set aside for
+every call that the router may let in, so small calls take no lock and never queue. Large calls
+share the remaining bytes, as far as trees and weight tables leave memory for them, and three
+quarters of the concurrency limit, and are refused beyond that. A semaphore lets only a few of them
+work at once, so that small calls find a core, and the GIL, free.
 """
 
 import logging
@@ -14,7 +15,8 @@ from time import perf_counter
 
 from jagtree.core.errors import CancelledError, OverloadedError, TooLargeError
 from jagtree.core.limits import MIB, format_bytes
-from jagtree.server.settings import Settings
+from jagtree.kernels.tdm.table_cache import tables
+from jagtree.server.settings import MEMORY_PER_BYTE_IN_FLIGHT, Settings
 from jagtree.server.transport.grpc_core import ServerCall
 from jagtree.server.transport.semaphore import PrioritySemaphore
 
@@ -38,10 +40,12 @@ class Admission:
         self.stall_seconds = settings.stall_seconds
         self.permits: set[Permit] = set()
         self.semaphore = PrioritySemaphore[Permit](concurrency)
-        self._max_large_bytes = size - calls * self.small_bytes
+        self.working_bytes = settings.working_bytes
+        self._settings, self._all_small_bytes = settings, calls * self.small_bytes
+        self._max_large_bytes = size - self._all_small_bytes
         self._max_large_calls = max(3 * calls // 4, 1)
         self._reserved: dict[Permit, int] = {}
-        self._used = 0
+        self._used = self._tree_bytes = 0
         self._lock = threading.Lock()
         threading.Thread(target=self._watch, name="jagtree-watch", daemon=True).start()
 
@@ -50,6 +54,18 @@ class Admission:
 
     def bytes_in_flight(self) -> float:
         return sum(permit.size for permit in list(self.permits))
+
+    def hold_trees(self, size: int) -> None:
+        """Sets the bytes of all loaded trees, which workers share. Large calls get what is left."""
+        self._tree_bytes = size // self._settings.workers
+
+    def require_memory(self) -> None:
+        """Refuses the weight table that is about to be built, unless there is memory for it."""
+        if self._used > self._bytes_left():
+            raise OverloadedError(
+                f"the server has no memory for {format_bytes(tables.nbytes)} of weight tables "
+                "beside its trees and calls"
+            )
 
     def reserve(self, permit: "Permit", size: float) -> None:
         if size > self._max_large_bytes:
@@ -63,12 +79,22 @@ class Admission:
             used = self._used + (size := int(size)) - self._reserved.get(permit, 0)
             if used > self._max_large_bytes:
                 raise OverloadedError(f"the server has no room for {format_bytes(size)} just now")
+            if used > self._settings.assured_bytes and used > (left := self._bytes_left()):
+                raise OverloadedError(
+                    f"the server has no room for {format_bytes(size)}: its trees and weight tables "
+                    f"leave {format_bytes(max(left, self._settings.assured_bytes))} for large calls"
+                )
             self._used, self._reserved[permit] = used, size
 
     def release(self, permit: "Permit") -> None:
         with self._lock:
             self._used -= self._reserved.pop(permit, 0)
         self.semaphore.release(permit)
+
+    def _bytes_left(self) -> float:
+        """For large calls, by memory alone."""
+        memory = self.working_bytes - self._tree_bytes - tables.nbytes
+        return memory / MEMORY_PER_BYTE_IN_FLIGHT - self._all_small_bytes
 
     def _watch(self) -> None:
         while True:
@@ -97,14 +123,13 @@ class Permit:
     _request_bytes = 0
     waiting_since: float | None = None
     """Set while the call waits for its client to send or to read."""
-    _is_large = False
-    _inline_bytes = _INLINE_BYTES
+    _is_large = _is_slow = False
 
     def __init__(
         self, admission: Admission, caller: ServerCall, method: str, hand_off: Callable[[], None]
     ) -> None:
         """`hand_off` makes another thread the leader, before this one works for long or blocks."""
-        self._admission, self.caller, self.method = admission, caller, method
+        self.admission, self.caller, self.method = admission, caller, method
         self._hand_off: Callable[[], None] | None = hand_off
         self.stall_timeout = admission.stall_seconds
         """Seconds that the call may still wait for its client before it is cancelled."""
@@ -114,9 +139,10 @@ class Permit:
     def reserve_bytes(self, more: float) -> None:
         """Call this before allocating. A large call may be refused here, or be queued."""
         size = self.size + more
-        if size > self._admission.small_bytes:
-            self._admission.reserve(self, size)
-            if self._hand_off and (size > self._inline_bytes or len(self._admission.permits) > 1):
+        if size > self.admission.small_bytes or self._is_slow:
+            self.admission.reserve(self, size)
+            is_long = self._is_slow or size > _INLINE_BYTES
+            if self._hand_off and (is_long or len(self.admission.permits) > 1):
                 self._hand_off()
                 self._hand_off = None
             self.size, self._is_large = size, True
@@ -124,8 +150,8 @@ class Permit:
         self.size = size
 
     def expect_slow_work(self) -> None:
-        """Makes a large call hand off even below `_INLINE_BYTES`, as its work is no mere copy."""
-        self._inline_bytes = 0
+        """Makes the call large, and takes it off the leader thread, however few bytes it has."""
+        self._is_slow = True
         self.reserve_bytes(0)
 
     def reserve_request_bytes(self, size: int) -> None:
@@ -158,9 +184,9 @@ class Permit:
                 self._acquire_if_large()
 
     def close(self) -> None:
-        self._admission.permits.discard(self)
+        self.admission.permits.discard(self)
         if self._is_large:
-            self._admission.release(self)
+            self.admission.release(self)
 
     def close_once_read(self, reply_bytes: int) -> None:
         """Keeps the bytes reserved while gRPC still buffers the last reply for the client."""
@@ -168,7 +194,7 @@ class Permit:
             self.close()
             return
         if self._is_large:
-            self._admission.semaphore.release(self)
+            self.admission.semaphore.release(self)
         self.stall_timeout += reply_bytes / _SLOWEST_BYTES_PER_SECOND
         self.waiting_since = perf_counter()
         self.caller.when_ended(self.close)
@@ -177,9 +203,9 @@ class Permit:
         """Slow-client timeout: each byte moved earns time, and waiting spends it."""
         self.waiting_since = None
         change = moved / _SLOWEST_BYTES_PER_SECOND - (perf_counter() - since)
-        self.stall_timeout = min(self.stall_timeout + change, self._admission.stall_seconds)
+        self.stall_timeout = min(self.stall_timeout + change, self.admission.stall_seconds)
 
     def _acquire_if_large(self) -> None:
-        if self._is_large and self not in (semaphore := self._admission.semaphore).holders:
+        if self._is_large and self not in (semaphore := self.admission.semaphore).holders:
             semaphore.acquire(self, self.opened + self.size / _PRIORITY_BYTES_PER_SECOND)
             self.require_caller()

@@ -9,7 +9,7 @@ OWN_NETWORK := unshare --map-root-user --net
 SERVER := $(VENV)/.server-installed
 DEV := $(VENV)/.dev-installed
 
-.PHONY: demo test lint test-gpu test-slow test-soak test-chaos test-install test-peers bench profile docs stubs
+.PHONY: demo test lint test-gpu test-slow test-soak test-chaos test-install test-peers bench bench-link profile docs stubs
 
 demo: $(SERVER)
 	$(VENV)/bin/jagtree demo
@@ -51,6 +51,9 @@ test-peers: $(PEERS)/.installed
 
 bench: $(PEERS)/.installed
 	$(PEERS)/bin/python -m benchmarks.run $(ARGS)
+
+bench-link: $(DEV)
+	$(OWN_NETWORK) $(VENV)/bin/python -m benchmarks.link
 
 profile: $(DEV)
 	$(VENV)/bin/python -m benchmarks.cpu_profile

@@ -10,7 +10,7 @@ import pdoc.render
 PACKAGES = ["jagtree.client", "jagtree.kernels", "jagtree.trees"]
 INTERNAL = {
     "*": ["connection", "map_arrays", "of", "unchecked"],
-    "Pipeline": ["add", "cache", "nodes", "results"],
+    "Pipeline": ["add", "cache", "clear", "nodes", "results"],
     "Ragged": ["columns", "layout", "sized_columns", "stacking_key"],
     "RaggedBatch": ["counts", "example", "first_out_of_bounds", "renamed", "select", "shared"],
     "SampleBatch": ["columns"],

@@ -193,3 +193,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, tree: shop}
             exp_annotations: {summary: Replicas serve different versions of shop; check the shared volume.}
+
+  - name: one replica loads a large tree, and the other's store hangs
+    interval: 1m
+    input_series:
+      - {series: 'jagtree_store_lag_seconds{job="jagtree", instance="a"}', values: 0 60 120 0x5}
+      - {series: 'jagtree_store_lag_seconds{job="jagtree", instance="b"}', values: 0+60x8}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: JagtreeStoreHung}
+      - eval_time: 6m
+        alertname: JagtreeStoreHung
+        exp_alerts:
+          - exp_labels: {severity: warning, job: jagtree, instance: b}
+            exp_annotations: {summary: b is stuck reading its store.}

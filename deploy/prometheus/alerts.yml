@@ -83,6 +83,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} could not load {{ $labels.tree }}; publish again or roll back."
 
+      - alert: JagtreeStoreHung
+        expr: jagtree_store_lag_seconds > 300
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is stuck reading its store."
+
       - alert: JagtreeReplicasDisagree
         expr: count by (tree) (count by (tree, version) (jagtree_tree_version > 0)) > 1
         for: 10m

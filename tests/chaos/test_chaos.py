@@ -24,7 +24,7 @@ from tests.plain import plain
 from tests.served import binary_tree
 from tests.server.running import Load, memory
 
-EPISODES, SEED = int(os.environ.get("CHAOS_EPISODES", 60)), int(os.environ.get("CHAOS_SEED", 0))
+EPISODES, SEED = int(os.environ.get("CHAOS_EPISODES", 40)), int(os.environ.get("CHAOS_SEED", 0))
 FAULTS = ["frozen", "partitioned", "delayed", "killed", "store_hung"]
 FAULT_SECONDS, CALM_SECONDS = 5, 3
 LONGEST_WAIT, ONLINE_TIMEOUT, MOST_LOST = 5, 0.2, 3

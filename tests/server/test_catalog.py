@@ -7,12 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jagtree.client import CorruptTreeError, JagtreeError, NotFoundError, TooLargeError
+from jagtree.client import (
+    CorruptTreeError,
+    JagtreeError,
+    NotFoundError,
+    OverloadedError,
+    TooLargeError,
+)
+from jagtree.kernels.tdm.table_cache import tables
 from jagtree.server.catalog import retention
 from jagtree.server.catalog.catalog import Catalog
 from jagtree.server.metrics.calls import Metrics
 from jagtree.server.placement import Placement
 from jagtree.server.settings import Settings
+from jagtree.server.transport.admission import Admission
 from jagtree.trees import Store
 from tests.kernels.test_tree_calls import Plain
 from tests.server.swaps import FIRST, FOURTH, SECOND, THIRD, flipped, point_at_damaged
@@ -29,7 +37,9 @@ class Driven:
         for tree in trees:
             self.store.publish("t", tree, renumber=True)
         settings = Settings(folder, poll_seconds=3600, **settings)
-        self.catalog, load = Catalog(settings, Placement("cpu"), metrics), Store.load_with
+        self.admission = Admission(settings, 2)
+        self.catalog = Catalog(settings, Placement("cpu"), metrics, self.admission)
+        load = Store.load_with
 
         def counted(store, read, name, version):
             self.loads.append(version)
@@ -119,6 +129,19 @@ def test_pruned_versions_that_fill_the_budget_fail_no_call_on_a_stored_one(drive
     for tree in (SECOND, FIRST, SECOND, FIRST):
         assert replica.version(tree) == tree.version
     assert replica.metric("loaded_bytes") == 2 * SIZE
+
+
+def test_stored_versions_give_way_when_memory_is_short_and_pruned_ones_do_not(driven):
+    replica = driven(FIRST, SECOND, THIRD, FOURTH)
+    replica.admission.working_bytes = 2.5 * SIZE + tables.nbytes
+    for tree in (SECOND, FIRST):
+        assert replica.version(tree) == tree.version
+        assert replica.metric("loaded_bytes") == 2 * SIZE
+    assert replica.store.prune("t") == [FIRST.version]
+    replica.poll()
+    with pytest.raises(OverloadedError, match="no memory for"):
+        replica.version(SECOND)
+    assert replica.version(FIRST) == FIRST.version
 
 
 def test_a_staged_version_is_served_only_to_those_who_name_it(driven):

@@ -1,5 +1,7 @@
 """Look-ups by node id. They run on the host, whose Context they take."""
 
+from functools import partial
+
 import numpy as np
 
 from jagtree.core.arrays import Indices, NDArray
@@ -22,13 +24,13 @@ _AHEAD = np.uint64(64)
 
 def find_nodes(host: Context, tree: Tree, query: NodeQuery) -> NDArray:
     """int32 positions. With `unknown="mask"`, -1 for an id that is no node."""
-    ids = read_only(query.ids)
+    ids, run = read_only(query.ids), partial(parallel_for, budget=host.budget)
     positions: NDArray = host.empty(ids.shape, "int32")
     if tree.ids_in_order:
-        parallel_for(_find_in_order, len(ids), 0, positions, ids, tree.root, len(tree.node_ids))
+        run(_find_in_order, len(ids), 0, positions, ids, tree.root, len(tree.node_ids))
     else:
         cost = len(ids) * 4 * _MISS_NANOSECONDS
-        parallel_for(_find_by_search, len(ids), cost, positions, ids, tree.node_ids, tree.id_order)
+        run(_find_by_search, len(ids), cost, positions, ids, tree.node_ids, tree.id_order)
     if query.unknown == "error" and positions.min(initial=0) < 0:
         at = int(positions.argmin())
         place = ", ".join(map(str, np.unravel_index(at, query.shape or (1,))))
@@ -40,26 +42,26 @@ def find_nodes(host: Context, tree: Tree, query: NodeQuery) -> NDArray:
 
 def child_table(host: Context, tree: Tree, query: NodeQuery) -> ChildTable:
     require_fit(tree, query.dtype)
-    positions = find_nodes(host, tree, query)
+    positions, run = find_nodes(host, tree, query), partial(parallel_for, budget=host.budget)
     rows, cost = len(positions), len(positions) * _MISS_NANOSECONDS
     firsts, counts = host.empty((2, rows), "int32")
-    parallel_for(_read_ranges, rows, cost, firsts, counts, positions, tree.child_ranges)
+    run(_read_ranges, rows, cost, firsts, counts, positions, tree.child_ranges)
     width = int(counts.max(initial=0))
     nodes = host.empty((rows, width), query.dtype)
     if tree.ids_in_order:
-        parallel_for(_count_runs, rows, nodes.size, nodes, firsts, counts, tree.root)
+        run(_count_runs, rows, nodes.size, nodes, firsts, counts, tree.root)
     else:
-        parallel_for(_read_runs, rows, cost + nodes.size, nodes, firsts, counts, tree.node_ids, 0)
+        run(_read_runs, rows, cost + nodes.size, nodes, firsts, counts, tree.node_ids, 0)
     if not width or int(firsts.max()) + width <= tree.first_leaf:
         return ChildTable(nodes, counts, None, None)
 
     numbers = host.empty(nodes.shape, "int32")
-    parallel_for(_read_runs, rows, cost + nodes.size, numbers, firsts, counts, tree.node_items, -1)
+    run(_read_runs, rows, cost + nodes.size, numbers, firsts, counts, tree.node_items, -1)
     is_leaf = np.greater_equal(numbers, 0, out=host.empty(nodes.shape, "bool"))
     if isinstance(tree.item_ids, Strings):
         return ChildTable(nodes, counts, is_leaf, _entries(host, tree.item_ids, numbers.ravel()))
     items, cost = host.empty((nodes.size,), "int64"), nodes.size * _MISS_NANOSECONDS
-    parallel_for(_read_items, nodes.size, cost, items, numbers.ravel(), tree.item_ids)
+    run(_read_items, nodes.size, cost, items, numbers.ravel(), tree.item_ids)
     return ChildTable(nodes, counts, is_leaf, items)
 
 
@@ -74,6 +76,7 @@ def attribute_columns(
 def _entries(host: Context, column: Column, rows: NDArray) -> Column:
     """Zeros, or the empty string, for a row of -1."""
     host.budget.check_cancelled()
+    host.budget.reserve_rows(len(rows))
     if not isinstance(column, Strings):
         out: NDArray = host.empty((len(rows), *column.shape[1:]), dtype_name(column.dtype))
         column.take(rows, axis=0, out=out, mode="clip")[rows < 0] = 0
@@ -82,7 +85,8 @@ def _entries(host: Context, column: Column, rows: NDArray) -> Column:
     starts = column.offsets.take(rows, mode="clip")
     bounds, cost = offsets_of(column.offsets[rows + 1] - starts), len(rows) * 4 * _MISS_NANOSECONDS
     data = host.empty((bounds.item(-1),), "uint8")
-    parallel_for(_read_strings, len(rows), cost, data, bounds, starts, read_only(column.data))
+    arrays = data, bounds, starts, read_only(column.data)
+    parallel_for(_read_strings, len(rows), cost, *arrays, budget=host.budget)
     return Strings.unchecked(data, bounds)
 
 

@@ -18,6 +18,7 @@ from jagtree.server.catalog.shared_trees import Key, SharedCopies, Usage, latest
 from jagtree.server.metrics.calls import Metrics
 from jagtree.server.placement import Placement
 from jagtree.server.settings import Settings
+from jagtree.server.transport.admission import Admission
 from jagtree.trees import Store
 from jagtree.trees.store.history import listed_versions
 
@@ -36,6 +37,7 @@ class Catalog:
         settings: Settings,
         placement: Placement,
         metrics: Metrics,
+        admission: Admission,
         copies: SharedCopies | None = None,
     ) -> None:
         """`copies` is None unless this process is one of several workers."""
@@ -45,7 +47,7 @@ class Catalog:
                 f"--trees is {short_repr(str(folder), 200)}, which is not a folder"
             )
         self._versions, self._loaded_bytes = metrics.tree_version, metrics.tree_bytes
-        self._failures = metrics.load_failures
+        self._failures, self._admission = metrics.load_failures, admission
         self._settings, self._store, self._copies = settings, Store(folder or ""), copies
         self._loader = TreeLoader(self._store, placement, self._failures, copies)
         self._loading, self._stopping = threading.Lock(), threading.Event()
@@ -111,13 +113,19 @@ class Catalog:
             if not version or self._is_published(name, version):  # published since the last poll
                 return self._switch(name, version or self._store.current(name))
             budget = self._settings.pinned_tree_bytes
-            if size > budget and (name, version) not in self._shared_usage():
+            is_shared = (name, version) in self._shared_usage()
+            if size > budget and not is_shared:
                 raise errors.TooLargeError(
                     f"version {version} of tree {name!r} takes {format_bytes(size)}, and the "
                     f"server has {format_bytes(budget)} for versions that are not current: "
                     "raise --pinned-tree-bytes, or move to the current one with latest()"
                 )
-            loaded = ResidentTree.of(self._loader.load(name, version))
+            if not is_shared and not self._make_room(size):
+                raise errors.OverloadedError(
+                    f"the server has no memory for the {format_bytes(size)} of version {version} "
+                    f"of tree {name!r}, beside its other trees and its calls"
+                )
+            loaded = self._load(name, version, size)
             loaded.last_call, loaded.is_stored = monotonic(), is_stored
             loaded.is_pruned = not is_stored and self._is_pruned(name, version)
             self._retain(self._current, self._older | {(name, version): loaded})
@@ -194,7 +202,9 @@ class Catalog:
         old = self._current.get(name)
         if old is not None and old.tree.version == version:
             return old
-        loaded = self._lookup(name, version) or ResidentTree.of(self._loader.load(name, version))
+        if (loaded := self._lookup(name, version)) is None:
+            self._make_room(size := self._size(name, version)[0])  # it is loaded in any case
+            loaded = self._load(name, version, size)
         loaded.is_stored, loaded.is_pruned = True, False
         older = {key: each for key, each in self._older.items() if key != (name, version)}
         if old is not None:
@@ -205,6 +215,27 @@ class Catalog:
         self._versions.labels(name, version).set(1)
         log.info("serving version %s of tree %r", version, name)
         return loaded
+
+    def _make_room(self, size: int) -> bool:
+        """Drops versions that can be loaded again, least recently used first, until `size` fits."""
+        budget = self._settings.pinned_tree_bytes
+        spare = [key for key, each in self._older.items() if not each.is_irreplaceable(budget)]
+        spare.sort(key=lambda key: self._older[key].last_call, reverse=True)
+        while not (fits := self._admission.has_room_for_trees(self._size_held() + size)) and spare:
+            name, version = dropped = spare.pop()
+            log.warning("dropped version %s of tree %r, for memory to load another", version, name)
+            self._retain(self._current, {k: v for k, v in self._older.items() if k != dropped})
+        return fits
+
+    def _load(self, name: str, version: str, size: int) -> ResidentTree:
+        self._admission.hold_trees(self._size_held() + size)
+        try:
+            return ResidentTree.of(self._loader.load(name, version))
+        finally:
+            self._admission.hold_trees(self._size_held())
+
+    def _size_held(self) -> int:
+        return sum(each.size for each in (*self._older.values(), *self._current.values()))
 
     def _retain(self, current: dict[str, ResidentTree], older: dict[Key, ResidentTree]) -> None:
         """Replaces both mappings. Evicts from `older` by the usage of all workers."""
@@ -219,7 +250,8 @@ class Catalog:
                 text = "dropped version %s of tree %r to keep within --pinned-tree-bytes"
                 log.warning(text, version, name)
         self._older, self._current = kept, current
-        self._loaded_bytes.set(sum(each.size for each in (*kept.values(), *current.values())))
+        self._loaded_bytes.set(size := self._size_held())
+        self._admission.hold_trees(size)
         if self._copies:
             self._copies.exchange_usage(self._own_usage())
 

@@ -57,7 +57,7 @@ class Fetches(Generic[R]):
         try:
             outcome: R | Exception = self._fetch(*key)
         except Exception as error:
-            outcome = error
+            outcome = copy.copy(error)  # without its traceback, which holds this frame and more
         if time.monotonic() > until:  # its calls were turned away, and will be back
             threading.Timer(_KEPT_SECONDS, self._forget, (key,)).start()
         else:

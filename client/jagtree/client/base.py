@@ -37,7 +37,7 @@ class BaseClient:
         self._transport: object = self._transport_type()
 
     def with_timeout(self, timeout: float) -> Self:
-        """The same client, on the same channel, with another deadline for its calls."""
+        """The same client, with another deadline for its calls."""
         twin = copy.copy(self)
         twin.connection = self.connection.with_timeout(timeout)
         return twin

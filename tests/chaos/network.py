@@ -25,8 +25,6 @@ def require_own_network():
 
 
 class Host:
-    """Make each before gRPC is used, as its relay is forked."""
-
     def __init__(self, number):
         self.ip, own_ip = f"10.77.{number}.2", f"10.77.{number}.1"
         near, far = f"near{number}", f"far{number}"

@@ -146,3 +146,23 @@ def test_no_default_client_loses_a_call_and_memory_is_flat(tmp_path):
     _, early, _, late = [np.median(part, axis=0) for part in np.array_split(heaps, 4)]
     print(f"heaps of a replica and of the callers: {early.round()} MiB, then {late.round()}")
     assert (late - early < 48).all()
+
+
+@pytest.mark.external
+def test_a_server_that_is_further_away_than_a_ping_allows_still_serves(tmp_path):
+    require_own_network()
+    (store := Store(tmp_path / "trees")).publish("t", binary_tree(2))
+    lost = 0
+    with (
+        closing(Host(9)) as host,
+        closing(Replica(host, store, tmp_path / "far")) as replica,
+        replica.delayed(0.09),
+        RaggedClient(replica.address, timeout=0.39) as ops,
+    ):
+        assert ops.connection.ping_ms < 2 * 90
+        for _ in range(20):
+            try:
+                ops.server_info()
+            except JagtreeError:
+                lost += 1
+    assert lost <= MOST_LOST

@@ -144,6 +144,13 @@ def test_stored_versions_give_way_when_memory_is_short_and_pruned_ones_do_not(dr
     assert replica.version(FIRST) == FIRST.version
 
 
+def test_in_a_store_that_never_had_a_history_an_absent_version_is_not_found(driven, tmp_path):
+    Store(tmp_path).publish("t", FIRST)
+    (tmp_path / "t" / "history.json").unlink()
+    with pytest.raises(NotFoundError, match="pruned, or never published"):
+        driven().version(SECOND)
+
+
 def test_a_staged_version_is_served_only_to_those_who_name_it(driven):
     replica = driven(FIRST)
     for name in ("t", "new"):

@@ -109,6 +109,23 @@ def test_a_listed_replica_that_moves_is_found_again(server, names):
     assert ops.with_timeout(20).server_info().device == server.device
 
 
+def test_a_name_server_that_hangs_holds_up_no_call(server, monkeypatch):
+    monkeypatch.setattr("jagtree.client.channels._RESOLVE_SECONDS", 0)
+    ops, asked, over = RaggedClient([server.address] * 2), threading.Event(), threading.Event()
+    ops.server_info()
+
+    def hang(address):
+        asked.set()
+        over.wait()
+        return []
+
+    monkeypatch.setattr("jagtree.client.connection._resolve", hang)
+    for _ in range(5):
+        assert ops.server_info().device == server.device
+    assert asked.wait(30)
+    over.set()
+
+
 @pytest.fixture
 def dns():
     """A name server on loopback, and the IPv4 addresses that it gives for every name."""

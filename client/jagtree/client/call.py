@@ -107,6 +107,7 @@ class RetryState(Generic[R]):
             return self.result(reply)
         self._first.stream = reply
         try:
+            self.require_wanted()
             result = self.result(next(reply, None), reply)
             for _ in reply:  # to the final status
                 pass

@@ -9,6 +9,7 @@ import re
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -52,16 +53,19 @@ class ChannelPool:
 
     def __init__(self, api: ModuleType, owner: object, ping_ms: int, retire: Retire) -> None:
         self.owner, self.channels = owner, list[PooledChannel]()
-        self._api, self._target, self._resolve_at = api, "", 0.0
+        self._api, self._target, self._found, self._resolve_at = api, "", "", 0.0
         self._ping_ms = self._usual_ping_ms = ping_ms
         self._last_quick, self._retire = -math.inf, retire
-        self._lock = threading.Lock()
+        self._lock, self._resolving = threading.Lock(), threading.Lock()
 
     def acquire(self, connection: Connection) -> PooledChannel:
         """The least busy one. The caller hands it to `release`."""
         if time.monotonic() >= self._resolve_at:
             self._resolve(connection)
         with self._lock:
+            if (found := self._found) != self._target:
+                self._retire(self.channels)
+                self._target, self.channels = found, []
             for pooled in self.channels:
                 if not pooled.calls:
                     break
@@ -106,13 +110,14 @@ class ChannelPool:
             self._resolve_at = min(self._resolve_at, time.monotonic() + 1)
 
     def _resolve(self, connection: Connection) -> None:
-        try:
-            target = connection.target()
-        except UnavailableError:
-            if not (target := self._target):
-                raise
-        with self._lock:
-            if target != self._target:
-                self._retire(self.channels)
-                self._target, self.channels = target, []
+        """Only the first look-up is waited for, as a name server may hang."""
+        if not self._found:
+            self._found = connection.target()
+        elif self._resolving.acquire(blocking=False):
+            threading.Thread(target=self._resolve_again, args=(connection,), daemon=True).start()
         self._resolve_at = time.monotonic() + _RESOLVE_SECONDS if connection.is_list else math.inf
+
+    def _resolve_again(self, connection: Connection) -> None:
+        with suppress(UnavailableError):
+            self._found = connection.target()
+        self._resolving.release()

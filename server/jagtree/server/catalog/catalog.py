@@ -56,6 +56,7 @@ class Catalog:
         metrics.store_lag.set_function(lambda: max(monotonic() - self._poll_started, 0))
         self._older: dict[Key, ResidentTree] = {}
         self._current: dict[str, ResidentTree] = {}
+        self._with_history: set[str] = set()
 
     @property
     def current(self) -> dict[str, Tree]:
@@ -193,9 +194,10 @@ class Catalog:
         return True
 
     def _is_pruned(self, name: str, version: str) -> bool:
-        """For a version with no file. Without a history that leaves it out, it is only missing."""
-        listed = listed_versions(self._store.folder / name)
-        return listed is not None and version not in listed
+        """For a version with no file. One that the history lists, or may, is only missing."""
+        if (listed := listed_versions(self._store.folder / name)) is None:
+            return name not in self._with_history
+        return version not in listed
 
     def _switch(self, name: str, version: str) -> ResidentTree:
         """Makes a version current. The one before stays loaded for the clients bound to it."""
@@ -206,6 +208,8 @@ class Catalog:
             self._make_room(size := self._size(name, version)[0])  # it is loaded in any case
             loaded = self._load(name, version, size)
         loaded.is_stored, loaded.is_pruned = True, False
+        if listed_versions(self._store.folder / name):
+            self._with_history.add(name)
         older = {key: each for key, each in self._older.items() if key != (name, version)}
         if old is not None:
             old.is_stored = self._is_stored(name, old.tree.version)

@@ -2,12 +2,10 @@
 
 import gc
 import sys
-import time
-from functools import partial
 
 # A call takes the GIL several times, and waits this long for each if another thread is busy.
 _SWITCH_SECONDS = 0.0005
-_LONG_PAUSE_SECONDS = 0.002
+_MOST_UNFROZEN = 20_000  # objects, which take a collection a few milliseconds
 
 
 def shorten_pauses() -> None:
@@ -16,17 +14,18 @@ def shorten_pauses() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(*gc.get_threshold()[:2], 1)
-    gc.callbacks.append(partial(_freeze_survivors, [0.0]))
+    frozen = sys.getallocatedblocks()
 
+    def freeze_survivors(phase: str, info: dict[str, int]) -> None:
+        """A full collection holds the GIL as it walks every object that is not frozen.
 
-def _freeze_survivors(started: list[float], phase: str, info: dict[str, int]) -> None:
-    """A full collection holds the GIL as it walks every object that is not frozen.
+        Only reference counts free a frozen object, so what lives long must have no cycles.
+        """
+        nonlocal frozen
+        if phase == "stop" and info["generation"] == 2:
+            frozen = min(frozen, living := sys.getallocatedblocks())
+            if living - frozen > _MOST_UNFROZEN:
+                gc.freeze()
+                frozen = living
 
-    Only reference counts free a frozen object, so what lives long must have no cycles.
-    """
-    if info["generation"] < 2:
-        return
-    if phase == "start":
-        started[:] = [time.thread_time()]
-    elif time.thread_time() - started[0] > _LONG_PAUSE_SECONDS:
-        gc.freeze()
+    gc.callbacks.append(freeze_survivors)

@@ -27,7 +27,7 @@ def require_own_network():
 class Host:
     def __init__(self, number):
         self.ip, own_ip = f"10.77.{number}.2", f"10.77.{number}.1"
-        near, far = f"near{number}", f"far{number}"
+        self._near, far = (near := f"near{number}"), f"far{number}"
         ends, forking = (_tun(near), _tun(far)), multiprocessing.get_context("fork")
         self._delay = forking.RawValue("d")
         self._relay = forking.Process(target=_relay, args=(*ends, self._delay), daemon=True)
@@ -48,8 +48,10 @@ class Host:
 
     def close(self):
         self._relay.kill()
+        self._relay.join()
         self._namespace.kill()
         self._namespace.communicate()
+        _ip([], f"link delete dev {self._near}")
 
 
 def _ip(prefix, arguments):

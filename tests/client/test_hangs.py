@@ -203,3 +203,18 @@ def test_a_lone_frozen_server_is_unavailable_or_late(other):
         with frozen(other.process), pytest.raises((DeadlineExceededError, UnavailableError)):
             ops.server_info()
         assert ops.with_timeout(30).server_info().device == "cpu"
+
+
+def test_a_missed_deadline_drops_a_frozen_replica_that_no_ping_has(server, other):
+    lost = 0
+    with RaggedClient([server.address, other.address], timeout=1) as ops:
+        vars(ops.connection)["ping_ms"] = 60_000
+        before = calls(other)
+        eventually(lambda: ops.modulo(SMALL, 2).size and calls(other) > before)
+        with frozen(other.process):
+            for _ in range(10):
+                try:
+                    ops.modulo(SMALL, 2)
+                except DeadlineExceededError:
+                    lost += 1
+    assert lost == 1

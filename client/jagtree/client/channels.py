@@ -19,7 +19,7 @@ from jagtree.client.connection import LONGEST_PING_MS, Connection
 from jagtree.core.errors import UnavailableError
 
 _RESOLVE_SECONDS = 30  # for the names in a list; gRPC looks after a single one
-_NEAR_SECONDS = 1
+_NEAR_SECONDS, _RENEWAL_SECONDS = 1, 5
 _UNANSWERED = re.compile("ping timeout|keepalive (watchdog )?timeout|Connection timed out")
 
 
@@ -55,7 +55,7 @@ class ChannelPool:
         self.owner, self.channels = owner, list[PooledChannel]()
         self._api, self._target, self._found, self._resolve_at = api, "", "", 0.0
         self._ping_ms = self._usual_ping_ms = ping_ms
-        self._last_quick, self._retire = -math.inf, retire
+        self._last_quick, self._next_renewal, self._retire = -math.inf, 0.0, retire
         self._lock, self._resolving = threading.Lock(), threading.Lock()
 
     def acquire(self, connection: Connection) -> PooledChannel:
@@ -98,16 +98,21 @@ class ChannelPool:
     def note_failure(self, pooled: PooledChannel, retry: RetryState[Any], failure: Any) -> None:
         """Pings get more time if it may be the link that is slow, and no one replica."""
         status, longer = failure.code().name, min(4 * self._usual_ping_ms, LONGEST_PING_MS)
-        may_be_far = time.monotonic() - self._last_quick > _NEAR_SECONDS
+        may_be_far = (now := time.monotonic()) - self._last_quick > _NEAR_SECONDS
         if status == "UNAVAILABLE" and _UNANSWERED.search(failure.details() or ""):
             retry.silences += 1
             self.renew(pooled, self._ping_ms * (2 if may_be_far and retry.silences > 1 else 1))
         elif status == "DEADLINE_EXCEEDED" and may_be_far and self._ping_ms < longer:
             self.renew(pooled, longer)
+        elif status == "DEADLINE_EXCEEDED" and now > self._next_renewal:
+            # gRPC may hold a ping back for a second after the last one. The pause between these
+            # renewals spares an overloaded server a storm of handshakes.
+            self._next_renewal = now + _RENEWAL_SECONDS
+            self.renew(pooled)
         with self._lock:  # so that a retry reaches another worker
             self.channels = self.channels[1:] + self.channels[:1]
         if self._resolve_at < math.inf:
-            self._resolve_at = min(self._resolve_at, time.monotonic() + 1)
+            self._resolve_at = min(self._resolve_at, now + 1)
 
     def _resolve(self, connection: Connection) -> None:
         """Only the first look-up is waited for, as a name server may hang."""

@@ -138,7 +138,7 @@ class Connection:
         """A channel of `grpc`, or of `grpc.aio`."""
         options = [
             *_CHANNEL_OPTIONS,
-            ("grpc.keepalive_time_ms", ping_ms // 2),
+            ("grpc.keepalive_time_ms", min(ping_ms // 2, 1000)),
             ("grpc.http2.ping_timeout_ms", ping_ms),
             # TCP_USER_TIMEOUT, since a ping that is stuck behind a large request is not timed.
             ("grpc.keepalive_timeout_ms", ping_ms),

@@ -51,7 +51,7 @@ def copy_rows(
     if source_offsets is None:
         rows, item = shape[0], shape[2:]
     else:
-        rows, item = source_offsets.shape[0] - (source_ends is None), shape[1:]
+        rows, item = source_offsets.shape[0] - int(source_ends is None), shape[1:]
     out = context.empty_like_items(
         (rows, size, *item) if offsets is None else (size, *item), source
     )

@@ -160,6 +160,7 @@ def install():
     for name in ("tensor", "as_tensor", "asarray"):
         setattr(torch, name, _built_on_host(getattr(torch, name)))
     _lend_cuda_a_device_guard()
+    torch._subclasses.fake_tensor.init_gpu_context = lambda device: None  # which needs a driver
     vars(torch.cuda).update(CUDA_FUNCTIONS)
     torch._C._cuda_getDevice = torch.cuda.current_device
     torch._C._cuda_getCurrentRawStream = lambda device: current_stream(device).cuda_stream

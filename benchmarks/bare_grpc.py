@@ -10,6 +10,7 @@ import grpc
 
 from jagtree.core.limits import PIECE_BYTES
 from jagtree.server.process.allocator import keep_freed_memory
+from jagtree.server.settings import Settings
 
 _ANY_SIZE = [("grpc.max_receive_message_length", -1)]
 
@@ -68,7 +69,7 @@ def bare_client():
 
 
 def serve():
-    keep_freed_memory()
+    keep_freed_memory(Settings().cache_bytes)
     methods = {
         "Unary": grpc.unary_unary_rpc_method_handler(
             lambda request, _: _zeros(_asked_for(request))

@@ -60,13 +60,7 @@ def _captured(device):
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):  # torch asks for a warm-up on a side stream
         hstu.step(block, given, block.parameters())
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        found = hstu.step(block, given, block.parameters())
-    with torch.no_grad():
-        for static, new in zip(given, hstu.inputs(*after)):
-            static.copy_(new)
-    graph.replay()
-    _require(found, after)
+    _require(hstu.replayed_step(block, given, hstu.inputs(*after)), after)
 
 
 def _export(device):

@@ -51,6 +51,17 @@ def step(model, given, parameters):
     return dense, scored, *torch.autograd.grad(dense.square().sum() + scored.sum(), leaves)
 
 
+def replayed_step(model, captured_on, replayed_on):
+    """What `step` gives when a CUDA graph of it is replayed on other inputs of the same sizes."""
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = step(model, captured_on, model.parameters())
+    with torch.no_grad():
+        for static, new in zip(captured_on, replayed_on):
+            static.copy_(new)
+    graph.replay()
+    return found
+
+
 def expected(*lengths):
     block = Block()
     return step(block.by_rows, inputs(*lengths), block.parameters())

@@ -227,12 +227,7 @@ def test_a_compiled_block_never_waits():
 def test_a_captured_training_step_follows_new_offsets():
     before, after = ([3, 0, 5], [2, 1, 3]), ([1, 6, 1], [4, 1, 1])
     block, given = hstu.Block().cuda(), hstu.inputs(*before, "cuda")
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        found = hstu.step(block, given, block.parameters())
-    with torch.no_grad():
-        for static, new in zip(given, hstu.inputs(*after)):
-            static.copy_(new)
-    graph.replay()
+    found = hstu.replayed_step(block, given, hstu.inputs(*after))
     torch.testing.assert_close(on_the_host(found), hstu.expected(*after))
 
 
